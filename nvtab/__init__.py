@@ -1,0 +1,23 @@
+"""Feature engineering for tabular and recommender data that is too large for memory."""
+
+from nvtab import errors, io, ops
+from nvtab.dataset import Dataset
+from nvtab.graph import ColumnSelector
+from nvtab.ops import get_embedding_sizes
+from nvtab.schema import ColumnSchema, Schema, Tags
+from nvtab.workflow import Workflow
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ColumnSchema",
+    "ColumnSelector",
+    "Dataset",
+    "Schema",
+    "Tags",
+    "Workflow",
+    "errors",
+    "get_embedding_sizes",
+    "io",
+    "ops",
+]

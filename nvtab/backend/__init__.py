@@ -1,0 +1,20 @@
+"""Columns, and the primitives that each backend offers on them."""
+
+from nvtab.backend.base import Backend, KeyIndex, ParquetWriter
+from nvtab.backend.batch import Batch
+from nvtab.backend.choice import choose_backend, host_backend
+from nvtab.backend.columns import Array, ArrayColumn, Column, ListColumn, NativeColumn
+
+__all__ = [
+    "Array",
+    "ArrayColumn",
+    "Backend",
+    "Batch",
+    "Column",
+    "KeyIndex",
+    "ListColumn",
+    "NativeColumn",
+    "ParquetWriter",
+    "choose_backend",
+    "host_backend",
+]

@@ -1,0 +1,289 @@
+"""What a backend must offer, and the parts of that which its array module already settles."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+import pyarrow as pa
+
+from nvtab import dtypes
+from nvtab.backend import casting
+from nvtab.backend.columns import Array, ArrayColumn, Column, ListColumn, NativeColumn, all_valid
+from nvtab.errors import ColumnError
+from nvtab.schema import Schema
+
+Reduction = Literal["add", "min", "max", "first"]
+
+
+class KeyIndex(Protocol):
+    """Numbers distinct keys from 0, in order of first appearance. Null is a key like any other."""
+
+    def __len__(self) -> int: ...
+
+    def add(self, keys: Sequence[Column]) -> Array:
+        """Each row's number, with new numbers for new keys."""
+
+    def find(self, keys: Sequence[Column]) -> Array:
+        """Each row's number, or -1. Keys match by value. Safe from many threads at once."""
+
+    def keys(self) -> list[Column]:
+        """The distinct keys, in the order of their numbers."""
+
+
+class ParquetWriter(Protocol):
+    def write(self, columns: Mapping[str, Column]) -> None:
+        """Append one row group."""
+
+    def close(self) -> Any:
+        """Finish the file, and return its footer as pyarrow's FileMetaData."""
+
+
+class Backend(ABC):
+    """Column primitives. Ops compute with these and with `xp`, which is NumPy or CuPy."""
+
+    name: str
+    xp: Any
+
+    # In and out
+
+    @abstractmethod
+    def from_arrow(self, array: pa.Array | pa.ChunkedArray) -> Column: ...
+
+    @abstractmethod
+    def to_arrow(self, column: Column) -> pa.Array: ...
+
+    @abstractmethod
+    def from_series(self, series: Any) -> Column: ...
+
+    @abstractmethod
+    def to_frame(self, columns: Mapping[str, Column], schema: Schema, num_rows: int) -> Any: ...
+
+    @abstractmethod
+    def read_row_group(
+        self, file: Any, footer: Any, group: int, names: Sequence[str], max_rows: int
+    ) -> Iterator[dict[str, Column]]:
+        """Decode those of the named columns that a row group has, `max_rows` rows at a time."""
+
+    @abstractmethod
+    def parquet_writer(self, file: Any, schema: pa.Schema, compression: Any) -> ParquetWriter: ...
+
+    # Arithmetic
+
+    @abstractmethod
+    def log1p(self, column: ArrayColumn) -> tuple[Array, int]:
+        """ln(1 + x) as float32, and how many values were -1 or less. Those and nulls give NaN."""
+
+    @abstractmethod
+    def scale(self, values: Array, centre: float, spread: float, dtype: pa.DataType) -> Array:
+        """(x - centre) / spread, worked out in float64."""
+
+    @abstractmethod
+    def shift(self, integers: Array, amount: int, dtype: pa.DataType) -> Array:
+        """x + amount, in a new array of an integer type that the caller knows to be wide enough."""
+
+    @abstractmethod
+    def moments(self, values: Array) -> tuple[int, float, float, float, float]:
+        """Count, mean, centred squares, least and greatest of the floats that are not NaN."""
+
+    @abstractmethod
+    def reduce_at(self, how: Reduction, totals: Array, groups: Array, values: Array | None) -> None:
+        """Fold each value into `totals[group]`, skipping NaN. No values means ones.
+
+        "first" stores a value only where the total is still NaN.
+        """
+
+    # Keys and order
+
+    @abstractmethod
+    def hash(self, column: Column) -> Array:
+        """The documented XXH64 of each value, as uint64."""
+
+    @abstractmethod
+    def key_index(self, types: Sequence[pa.DataType], capacity: int = 0) -> KeyIndex: ...
+
+    @abstractmethod
+    def sort_order(self, keys: Sequence[Column], descending: Sequence[bool] = ()) -> Array:
+        """The rows in stable order of the keys, with nulls last."""
+
+    @abstractmethod
+    def group_order(self, groups: Array, count: int) -> tuple[Array, Array]:
+        """The rows in stable order of their group numbers, and each group's offset in that order."""
+
+    @abstractmethod
+    def permutation(self, size: int, seed: Sequence[int]) -> Array: ...
+
+    # Text and times
+
+    @abstractmethod
+    def split_text(self, column: Column, separator: str) -> ListColumn: ...
+
+    @abstractmethod
+    def parse_hex(self, column: Column) -> Column:
+        """Text of up to 16 hexadecimal digits as the int64 of those bits. Empty text is null."""
+
+    @abstractmethod
+    def date_part(self, column: Column, part: str) -> Column: ...
+
+    # The halves of the general primitives below that depend on the backend
+
+    @abstractmethod
+    def gather(self, values: Array, rows: Array) -> Array:
+        """`values[rows]`, with zero where a row is -1."""
+
+    @abstractmethod
+    def fill_array(self, column: ArrayColumn, value: Any) -> Array: ...
+
+    @abstractmethod
+    def expand_ranges(self, starts: Array, offsets: Array) -> Array:
+        """For each i, the `offsets[i + 1] - offsets[i]` integers from `starts[i]` up."""
+
+    @abstractmethod
+    def take_native(self, column: NativeColumn, rows: Array) -> Column: ...
+
+    @abstractmethod
+    def concat_native(self, columns: Sequence[NativeColumn]) -> Column: ...
+
+    @abstractmethod
+    def valid_native(self, column: NativeColumn) -> Array | None: ...
+
+    @abstractmethod
+    def fill_native(self, column: NativeColumn, value: pa.Scalar) -> Column: ...
+
+    @abstractmethod
+    def cast_native(self, column: Column, dtype: pa.DataType) -> Column:
+        """A checked cast in which either side is not a plain number."""
+
+    @abstractmethod
+    def compact(self, column: Column) -> Column:
+        """The column without the memory that it shares with others, ready to be sent."""
+
+    # General primitives
+
+    def nbytes(self, column: Column) -> int:
+        """The column's size once every value is spelt out."""
+        return column.nbytes
+
+    def nulls(self, dtype: pa.DataType, size: int) -> Column:
+        return self.from_arrow(pa.nulls(size, dtype))
+
+    def valid(self, column: Column) -> Array | None:
+        """False at nulls, or None if there are none."""
+        if isinstance(column, NativeColumn):
+            return self.valid_native(column)
+        if isinstance(column, ArrayColumn) and column.values.dtype.kind == "f":
+            known = column.values == column.values
+            return None if known.all() else known
+        return column.valid
+
+    def null_count(self, column: Column) -> int:
+        valid = self.valid(column)
+        return 0 if valid is None else len(column) - int(self.xp.count_nonzero(valid))
+
+    def fill_null(self, column: Column, value: Any) -> Column:
+        """Replace nulls by a value that the column's type can hold."""
+        if isinstance(column, NativeColumn):
+            return self.fill_native(column, pa.scalar(value).cast(column.dtype))
+        if isinstance(column, ListColumn):
+            return ListColumn(column.offsets, self.fill_null(column.values, value), column.valid)
+        if dtypes.family(column.dtype) != "numbers":
+            value = pa.scalar(value).cast(column.dtype).value
+        return ArrayColumn(self.fill_array(column, value), None, column.dtype)
+
+    def cast(self, column: Column, dtype: pa.DataType) -> Column:
+        """Change the type. Floats may round; any other loss is a ColumnError."""
+        if column.dtype == dtype:
+            return column
+        if isinstance(column, ListColumn) and dtypes.is_list(dtype):
+            values = self.cast(column.values, dtype.value_type)
+            return ListColumn(column.offsets, values, column.valid)
+        if isinstance(column, ArrayColumn) and casting.both_plain_numbers(column.dtype, dtype):
+            cast, lost = casting.cast_numbers(self.xp, column, dtype, may_round=True)
+            if lost is not None:
+                value = column.values[lost][0].item()
+                raise ColumnError(f"{value!r} does not fit in {dtypes.type_name(dtype)}.")
+            return cast
+        if self.null_count(column) == len(column):
+            return self.nulls(dtype, len(column))
+        return self.cast_native(column, dtype)
+
+    def numbers(self, column: Column) -> ArrayColumn:
+        """A column of numbers as integers or floats, whatever type it came in."""
+        if isinstance(column, ArrayColumn) and column.values.dtype.kind != "b":
+            return column
+        cast = self.cast(column, pa.int8() if column.dtype == pa.bool_() else pa.float64())
+        assert isinstance(cast, ArrayColumn)
+        return cast
+
+    def floats(self, column: Column) -> Array:
+        """A column of numbers as floats, with NaN at nulls. Large integers round."""
+        numbers = self.numbers(column)
+        if numbers.values.dtype.kind == "f":
+            return numbers.values
+        floats = ArrayColumn(numbers.values.astype("float64"))
+        if numbers.valid is None:
+            return floats.values
+        return self.xp.where(numbers.valid, floats.values, float("nan"))
+
+    def take(self, column: Column, rows: Array, *, missing: bool = False) -> Column:
+        """The given rows. With `missing`, a row of -1 gives null."""
+        if isinstance(column, NativeColumn):
+            return self.take_native(column, rows)
+        kept = None if column.valid is None else self.gather(column.valid, rows)
+        valid = all_valid(kept, rows >= 0 if missing else None)
+        if isinstance(column, ArrayColumn):
+            return ArrayColumn(self.gather(column.values, rows), valid, column.dtype)
+        starts, lengths = self.gather(column.offsets, rows), self.gather(column.lengths, rows)
+        return self.lists_from(column.values, starts, lengths, valid)
+
+    def lists_from(
+        self, values: Column, starts: Array, lengths: Array, valid: Array | None = None
+    ) -> ListColumn:
+        """Lists of `values[start:start + length]`."""
+        offsets = self.offsets(lengths)
+        return ListColumn(offsets, self.take(values, self.expand_ranges(starts, offsets)), valid)
+
+    def offsets(self, lengths: Array) -> Array:
+        offsets = self.xp.zeros(len(lengths) + 1, "int64")
+        self.xp.cumsum(lengths, out=offsets[1:])
+        return offsets
+
+    def slice(self, column: Column, start: int, stop: int) -> Column:
+        if isinstance(column, NativeColumn):
+            return NativeColumn(column.data[start:stop], column.dtype)
+        valid = None if column.valid is None else column.valid[start:stop]
+        if isinstance(column, ArrayColumn):
+            return ArrayColumn(column.values[start:stop], valid, column.dtype)
+        offsets = column.offsets[start : stop + 1]
+        first, last = int(offsets[0]), int(offsets[-1])
+        return ListColumn(offsets - first, self.slice(column.values, first, last), valid)
+
+    def concat(self, columns: Sequence[Any]) -> Column:
+        """Columns of one type, end to end."""
+        first, xp = columns[0], self.xp
+        if len(columns) == 1:
+            return first
+        if isinstance(first, NativeColumn):
+            return self.concat_native(columns)
+        valid = None
+        if any(column.valid is not None for column in columns):
+            masks = [xp.ones(len(c), bool) if c.valid is None else c.valid for c in columns]
+            valid = xp.concatenate(masks)
+        if isinstance(first, ArrayColumn):
+            return ArrayColumn(xp.concatenate([c.values for c in columns]), valid, first.dtype)
+        offsets = self.offsets(xp.concatenate([column.lengths for column in columns]))
+        return ListColumn(offsets, self.concat([column.values for column in columns]), valid)
+
+    def hash_rows(self, columns: Sequence[Column]) -> Array:
+        """The hash of a cross: h = hash(h * 0x9E3779B185EBCA87 + the next column's hash)."""
+        folded = self.hash(columns[0])
+        for column in columns[1:]:
+            mixed = folded * self.xp.uint64(0x9E3779B185EBCA87) + self.hash(column)
+            folded = self.hash(ArrayColumn(mixed))
+        return folded
+
+    def uniform(self, positions: Array, seed: int) -> Array:
+        """A number in [0, 2**32) for each position, which depends on nothing but it and the seed."""
+        salt = self.hash(ArrayColumn(self.xp.asarray([seed % 2**64], "uint64")))
+        return (self.hash(ArrayColumn(positions.view("uint64") + salt)) >> 32).view("int64")

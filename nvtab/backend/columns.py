@@ -1,0 +1,115 @@
+"""The three shapes that a column takes on any backend. Nothing changes a column in place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from nvtab import dtypes
+
+Array: TypeAlias = Any  # NumPy's or CuPy's, by backend
+
+
+class ArrayColumn:
+    """Numbers, booleans or times in one array.
+
+    `valid` is False at nulls, or None when there are none. Floats never have it: NaN is null.
+    Times are held as integers, in the unit that `dtype` gives.
+    """
+
+    __slots__ = ("dtype", "valid", "values")
+
+    def __init__(
+        self, values: Array, valid: Array | None = None, dtype: pa.DataType | None = None
+    ) -> None:
+        if valid is not None and values.dtype.kind == "f":
+            values = values.copy()
+            values[~valid] = float("nan")
+            valid = None
+        self.values: Array = values
+        self.valid: Array | None = valid
+        self.dtype: pa.DataType = dtypes.from_numpy(values.dtype) if dtype is None else dtype
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + (0 if self.valid is None else self.valid.nbytes)
+
+
+class NativeColumn:
+    """Text, or values of another type that only the backend can look into."""
+
+    __slots__ = ("data", "dtype")
+
+    def __init__(self, data: Any, dtype: pa.DataType) -> None:
+        self.data = data
+        self.dtype = dtype
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes
+
+
+class ListColumn:
+    """Lists as flat values: row i holds `values[offsets[i]:offsets[i + 1]]`.
+
+    The offsets are int64, and run from 0 to the number of values. A null list holds none.
+    """
+
+    __slots__ = ("offsets", "valid", "values")
+
+    def __init__(self, offsets: Array, values: Column, valid: Array | None = None) -> None:
+        self.offsets = offsets
+        self.values = values
+        self.valid = valid
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def dtype(self) -> pa.DataType:
+        return pa.list_(self.values.dtype)
+
+    @property
+    def lengths(self) -> Array:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def nbytes(self) -> int:
+        return self.offsets.nbytes + self.values.nbytes
+
+
+Column: TypeAlias = ArrayColumn | NativeColumn | ListColumn
+
+
+def flat_values(column: Column) -> Column:
+    """The values in a list column's lists; any other column as it is."""
+    return column.values if isinstance(column, ListColumn) else column
+
+
+def shaped_like(column: Column, values: Column) -> Column:
+    """The column with new flat values."""
+    if isinstance(column, ListColumn):
+        return ListColumn(column.offsets, values, column.valid)
+    return values
+
+
+def map_values(column: Column, function: Callable[[Any], Column]) -> Column:
+    """Apply an elementwise function to a column, or to the values in its lists."""
+    return shaped_like(column, function(flat_values(column)))
+
+
+def all_valid(*masks: Array | None) -> Array | None:
+    """Where every mask is True. None stands for a mask that is True everywhere."""
+    combined = None
+    for mask in masks:
+        if mask is not None:
+            combined = mask if combined is None else combined & mask
+    return combined

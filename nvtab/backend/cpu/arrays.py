@@ -1,0 +1,106 @@
+"""The kernels for plain arrays, with their allocation and checks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nvtab.backend.columns import ArrayColumn
+from nvtab.backend.cpu.kernels import numeric, rows
+from nvtab.backend.cpu.kernels.jit import allocate
+
+_REDUCTIONS = {
+    "add": numeric.add_at,
+    "min": numeric.min_at,
+    "max": numeric.max_at,
+    "first": numeric.first_at,
+}
+
+
+def _bits(values: np.ndarray) -> np.ndarray:
+    """Kernels that only move values are compiled once for each width, not for each type."""
+    return values.view(f"u{values.itemsize}")
+
+
+def fill(values: np.ndarray, valid: np.ndarray, value: Any) -> np.ndarray:
+    out = allocate(len(values), values.dtype)
+    numeric.fill_masked(_bits(values), valid, _bits(np.array([value], values.dtype)), _bits(out))
+    return out
+
+
+def gather(values: np.ndarray, picked: np.ndarray) -> np.ndarray:
+    out = allocate(len(picked), values.dtype)
+    if not rows.gather(_bits(values), picked, _bits(out)):
+        raise IndexError(f"A row lies outside a column of {len(values)} rows.")
+    return out
+
+
+def permutation(size: int, seed: Sequence[int]) -> np.ndarray:
+    out = allocate(size, "int32" if size < 2**31 else "int64")
+    rows.permute(np.random.SeedSequence(list(seed)).generate_state(1, np.uint64)[0], out)
+    return out
+
+
+def expand_ranges(starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    out = allocate(int(offsets[-1]), "int64")
+    rows.expand_ranges(starts.astype("int64", copy=False), offsets, out)
+    return out
+
+
+def log1p(column: ArrayColumn) -> tuple[np.ndarray, int]:
+    values, out = column.values, allocate(len(column), "float32")
+    if values.dtype.kind == "f":
+        return out, numeric.log1p_floats(values, out)
+    if column.valid is None:
+        return out, numeric.log1p_integers(values, numeric.SMALL_LOGS, out)
+    undefined = numeric.log1p_integers(fill(values, column.valid, 0), numeric.SMALL_LOGS, out)
+    return fill(out, column.valid, np.nan), undefined
+
+
+def scale(values: np.ndarray, centre: float, spread: float, dtype: Any) -> np.ndarray:
+    out = allocate(len(values), dtype)
+    numeric.scale(values, float(centre), float(spread), out)
+    return out
+
+
+def moments(values: np.ndarray) -> tuple[int, float, float, float, float]:
+    count, total = numeric.count_and_sum(values)
+    if not count:
+        return 0, np.nan, 0.0, np.nan, np.nan
+    centre = total / count
+    # The second pass also takes the rounding error of the first out of the mean.
+    drift, squares = numeric.centred_sums(values, centre)
+    least, greatest = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+    return count, centre + drift / count, squares - drift * drift / count, least, greatest
+
+
+def reduce_at(how: str, totals: np.ndarray, groups: np.ndarray, values: np.ndarray | None) -> None:
+    if len(groups) and _bits(groups).max() >= len(totals):
+        raise IndexError(f"A group lies outside the {len(totals)} totals.")
+    if values is None:
+        numeric.count_at(totals, groups)
+    elif len(values) == len(groups):
+        _REDUCTIONS[how](totals, groups, values)
+    else:
+        raise IndexError(f"There are {len(values)} values for {len(groups)} rows.")
+
+
+def renumber(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct codes (from -1, below `size`) in order of first use, and each row's place."""
+    used, out = allocate(size + 1, "int32"), allocate(len(codes), "int32")
+    count = rows.renumber(codes, np.full(size + 1, -1, "int32"), used, out)
+    return used[:count], out
+
+
+def shift(integers: np.ndarray, amount: int, dtype: Any) -> np.ndarray:
+    out = allocate(len(integers), dtype)
+    numeric.shift(integers, amount, out)
+    return out
+
+
+def group_order(groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    offsets, order = np.zeros(count + 1, "int64"), allocate(len(groups), "int64")
+    reduce_at("add", offsets[1:], groups, None)
+    np.cumsum(offsets, out=offsets)
+    rows.place_by_group(groups, offsets[:-1].copy(), order)
+    return order, offsets

@@ -1,0 +1,181 @@
+"""Columns from and to Arrow arrays, without a copy where the layouts agree.
+
+Text is held as a large_string or large_binary array, or as a dictionary of one: work on a
+dictionary's few values then stands for work on every row.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.types as pat
+
+from nvtab import dtypes
+from nvtab.backend.columns import ArrayColumn, Column, ListColumn, NativeColumn
+from nvtab.backend.cpu import arrays
+
+_LARGE = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
+
+
+def held_type(dtype: pa.DataType) -> pa.DataType:
+    return _LARGE.get(dtype, dtype)
+
+
+def from_arrow(array: pa.Array | pa.ChunkedArray) -> Column:
+    dtype = dtypes.canonical(array.type)
+    if isinstance(array, pa.ChunkedArray):
+        array = _one_array(array, dtype)
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    if pat.is_dictionary(array.type):
+        if dtype in _LARGE and not array.dictionary.null_count:
+            values = array.dictionary.cast(_LARGE[dtype])
+            return NativeColumn(as_dictionary(array.indices.cast(pa.int32()), values), dtype)
+        return from_arrow(array.dictionary_decode())
+    if dtypes.is_list(dtype):
+        return _list_column(array)
+    if array.type != held_type(dtype):
+        array = array.cast(held_type(dtype))
+    return NativeColumn(array, dtype) if dtypes.storage(dtype) is None else _array_column(array)
+
+
+def _one_array(chunked: pa.ChunkedArray, dtype: pa.DataType) -> pa.Array:
+    if chunked.num_chunks == 1:
+        return chunked.chunk(0)
+    if chunked.num_chunks == 0:
+        return pa.nulls(0, dtype)
+    return pa.concat_arrays(chunked.cast(held_type(dtype)).chunks)
+
+
+def _array_column(array: pa.Array) -> ArrayColumn:
+    dtype, storage = array.type, np.dtype(dtypes.storage(array.type))
+    if not len(array):
+        return ArrayColumn(np.empty(0, storage), None, dtype)
+    if storage.kind == "b":
+        values = _unpack(array.buffers()[1], array.offset, len(array))
+    else:
+        skipped = array.offset * storage.itemsize
+        values = np.frombuffer(array.buffers()[1], storage, len(array), skipped)
+    valid = validity(array)
+    if valid is not None and storage.kind == "f":
+        return ArrayColumn(arrays.fill(values, valid, np.nan), None, dtype)
+    return ArrayColumn(values, valid, dtype)
+
+
+def _list_column(array: pa.Array) -> ListColumn:
+    if array.null_count or pat.is_fixed_size_list(array.type) or not len(array):
+        offsets = np.zeros(len(array) + 1, "int64")
+        np.cumsum(pc.list_value_length(array).fill_null(0).to_numpy(), out=offsets[1:])
+    else:
+        offsets = array.offsets.to_numpy().astype("int64")
+        offsets -= offsets[0]
+    return ListColumn(offsets, from_arrow(array.flatten()), validity(array))
+
+
+def _unpack(bits: pa.Buffer, offset: int, size: int) -> np.ndarray:
+    first, skip = divmod(offset, 8)
+    packed = np.frombuffer(bits, "uint8")[first:]
+    return np.unpackbits(packed, count=skip + size, bitorder="little")[skip:].view(bool)
+
+
+def _pack(flags: np.ndarray | None) -> pa.Buffer | None:
+    return None if flags is None else pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def validity(array: pa.Array) -> np.ndarray | None:
+    if not array.null_count:
+        return None
+    if array.null_count == len(array):
+        return np.zeros(len(array), bool)
+    return _unpack(array.buffers()[0], array.offset, len(array))
+
+
+def to_arrow(column: Column) -> pa.Array:
+    """The column in its schema's type."""
+    if isinstance(column, NativeColumn):
+        return plain(column).cast(column.dtype)
+    if isinstance(column, ListColumn):
+        offsets = pa.array(column.offsets, pa.int32())
+        buffers = [_pack(column.valid), offsets.buffers()[1]]
+        values = [to_arrow(column.values)]
+        return pa.Array.from_buffers(column.dtype, len(column), buffers, children=values)
+    values, valid = np.ascontiguousarray(column.values), column.valid
+    if values.dtype.kind == "f" and len(values) and np.isnan(values.min()):
+        valid = values == values
+    data = _pack(values) if values.dtype.kind == "b" else pa.py_buffer(values)
+    return pa.Array.from_buffers(column.dtype, len(values), [_pack(valid), data])
+
+
+def is_dictionary(column: NativeColumn) -> bool:
+    return isinstance(column.data, pa.DictionaryArray)
+
+
+def as_dictionary(codes: pa.Array, values: pa.Array) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(codes, values, safe=False)
+
+
+def plain(column: NativeColumn) -> pa.Array:
+    return column.data.dictionary_decode() if is_dictionary(column) else column.data
+
+
+def dictionary_parts(column: NativeColumn) -> tuple[NativeColumn, np.ndarray]:
+    """A dictionary's values, and each row's place among them, or -1 for null."""
+    codes = _array_column(column.data.indices)
+    rows = codes.values if codes.valid is None else arrays.fill(codes.values, codes.valid, -1)
+    return NativeColumn(column.data.dictionary, column.dtype), rows
+
+
+def text_buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets and bytes of a large_string or large_binary array."""
+    if not len(array):
+        return np.zeros(1, "int64"), np.empty(0, "uint8")
+    _, offsets, data = array.buffers()
+    ends = np.frombuffer(offsets, "int64", len(array) + 1, array.offset * 8)
+    return ends, np.frombuffer(data or b"", "uint8")
+
+
+def text_column(
+    offsets: np.ndarray, data: np.ndarray, valid: np.ndarray | None, dtype: pa.DataType
+) -> NativeColumn:
+    buffers = [_pack(valid), pa.py_buffer(offsets), pa.py_buffer(data)]
+    return NativeColumn(pa.Array.from_buffers(_LARGE[dtype], len(offsets) - 1, buffers), dtype)
+
+
+def take(column: NativeColumn, rows: np.ndarray) -> NativeColumn:
+    valid = rows >= 0 if len(rows) and rows.min() < 0 else None
+    return NativeColumn(column.data.take(to_arrow(ArrayColumn(rows, valid))), column.dtype)
+
+
+def concat(columns: Sequence[NativeColumn]) -> NativeColumn:
+    dtype = columns[0].dtype
+    if all(is_dictionary(c) and len(c.data.dictionary) <= len(c) for c in columns):
+        # A value may then stand twice in the dictionary, which costs less than merging them.
+        codes, seen = [], 0
+        for column in columns:
+            codes.append(pc.add(column.data.indices, pa.scalar(seen, pa.int32())))
+            seen += len(column.data.dictionary)
+        values = pa.concat_arrays([column.data.dictionary for column in columns])
+        return NativeColumn(as_dictionary(pa.concat_arrays(codes), values), dtype)
+    return NativeColumn(pa.concat_arrays([plain(column) for column in columns]), dtype)
+
+
+def compact(column: Column) -> Column:
+    # Pickling a slice of an Arrow array would send the whole array.
+    if isinstance(column, ListColumn):
+        return ListColumn(column.offsets, compact(column.values), column.valid)
+    if isinstance(column, ArrayColumn):
+        return column
+    if is_dictionary(column) and len(column.data.dictionary) <= len(column):
+        codes = pa.concat_arrays([column.data.indices])
+        return NativeColumn(as_dictionary(codes, column.data.dictionary), column.dtype)
+    return NativeColumn(pa.concat_arrays([plain(column)]), column.dtype)
+
+
+def nbytes(column: Column) -> int:
+    if isinstance(column, ListColumn):
+        return column.offsets.nbytes + nbytes(column.values)
+    if isinstance(column, NativeColumn) and is_dictionary(column):
+        values = column.data.dictionary
+        return len(column) * values.nbytes // max(len(values), 1)
+    return column.nbytes

@@ -1,0 +1,102 @@
+"""The backend protocol on the CPU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nvtab import dtypes
+from nvtab.backend.base import Backend, KeyIndex
+from nvtab.backend.columns import ArrayColumn, Column, ListColumn, NativeColumn
+from nvtab.backend.cpu import arrays, arrow, frames, hashing, keys, parquet, sorting, text
+from nvtab.errors import ColumnError
+
+_DATE_PARTS = {"weekday": "day_of_week", "dayofyear": "day_of_year", "week": "iso_week"}
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    xp = np
+
+    from_arrow = staticmethod(arrow.from_arrow)
+    to_arrow = staticmethod(arrow.to_arrow)
+    to_frame = staticmethod(frames.to_frame)
+    read_row_group = staticmethod(parquet.read_row_group)
+    parquet_writer = staticmethod(parquet.Writer)
+    log1p = staticmethod(arrays.log1p)
+    moments = staticmethod(arrays.moments)
+    reduce_at = staticmethod(arrays.reduce_at)
+    permutation = staticmethod(arrays.permutation)
+    group_order = staticmethod(arrays.group_order)
+    gather = staticmethod(arrays.gather)
+    expand_ranges = staticmethod(arrays.expand_ranges)
+    take_native = staticmethod(arrow.take)
+    concat_native = staticmethod(arrow.concat)
+    compact = staticmethod(arrow.compact)
+    nbytes = staticmethod(arrow.nbytes)
+    parse_hex = staticmethod(text.parse_hex)
+
+    def __reduce__(self) -> str:
+        return "CPU"
+
+    def from_series(self, series: Any) -> Column:
+        return arrow.from_arrow(frames.series_to_arrow(series))
+
+    def scale(self, values: Any, centre: float, spread: float, dtype: pa.DataType) -> np.ndarray:
+        return arrays.scale(values, centre, spread, dtypes.storage(dtype))
+
+    def shift(self, integers: Any, amount: int, dtype: pa.DataType) -> np.ndarray:
+        return arrays.shift(integers, amount, dtypes.storage(dtype))
+
+    def hash(self, column: Column) -> np.ndarray:
+        return hashing.hash_column(self, column)
+
+    def key_index(self, types: Sequence[pa.DataType], capacity: int = 0) -> KeyIndex:
+        return keys.key_index(self, types, capacity)
+
+    def sort_order(self, keys: Sequence[Column], descending: Sequence[bool] = ()) -> np.ndarray:
+        return sorting.sort_order(self, keys, descending)
+
+    def split_text(self, column: Any, separator: str) -> ListColumn:
+        return text.split(self, column, separator)
+
+    def date_part(self, column: Column, part: str) -> Column:
+        times = arrow.to_arrow(column)
+        if pa.types.is_date(times.type):
+            times = times.cast(pa.timestamp("s"))
+        return arrow.from_arrow(getattr(pc, _DATE_PARTS.get(part, part))(times))
+
+    def fill_array(self, column: ArrayColumn, value: Any) -> np.ndarray:
+        valid = self.valid(column)
+        return column.values if valid is None else arrays.fill(column.values, valid, value)
+
+    def valid_native(self, column: NativeColumn) -> np.ndarray | None:
+        return arrow.validity(column.data)
+
+    def fill_native(self, column: NativeColumn, value: pa.Scalar) -> Column:
+        if not column.data.null_count:
+            return column
+        data = arrow.plain(column)
+        return NativeColumn(data.fill_null(value.cast(data.type)), column.dtype)
+
+    def cast_native(self, column: Column, dtype: pa.DataType) -> Column:
+        array = arrow.to_arrow(column)
+        try:
+            if pa.types.is_decimal(array.type) and pa.types.is_floating(dtype):
+                array = array.cast(pa.string())  # Arrow's direct cast misses the nearest float
+            elif pa.types.is_decimal(dtype) and pa.types.is_integer(array.type):
+                array = array.cast(pa.decimal128(38, 0))
+            cast = array.cast(dtype)
+            if pa.types.is_date(dtype) and pa.types.is_timestamp(array.type):
+                local = pc.local_timestamp(array)
+                if not cast.cast(local.type).equals(local):
+                    raise pa.ArrowInvalid("the time of day would be lost")
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+            source, target = dtypes.type_name(column.dtype), dtypes.type_name(dtype)
+            raise ColumnError(f"{source} cannot be cast to {target}: {error}.") from None
+        return arrow.from_arrow(cast)
+
+
+CPU = CpuBackend()

@@ -1,0 +1,113 @@
+"""How kernels are compiled, and the machine instructions that Numba does not offer."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+import pyarrow as pa
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+Kernel = Callable[..., Any]
+
+NO_NULLS = np.empty(0, bool)  # stands for `valid=None`, which would compile each kernel twice
+_POOLED_BYTES = 1 << 16
+
+
+def kernel(*written: str, reorder_sums: bool = False) -> Callable[[Kernel], Kernel]:
+    """Compile a function that writes only to the arrays named.
+
+    The others are passed as read-only, so that Arrow's buffers and NumPy's share one build.
+    """
+
+    def compile_kernel(function: Kernel) -> Kernel:
+        options = {"nogil": True, "error_model": "numpy"}
+        options["fastmath"] = {"reassoc"} if reorder_sums else False  # type: ignore[assignment]
+        try:
+            compiled = numba.njit(cache=True, **options)(function)
+        except RuntimeError:  # there is no writable folder for the cache
+            compiled = numba.njit(**options)(function)
+        is_written = [name in written for name in inspect.signature(function).parameters]
+
+        @functools.wraps(function)
+        def call(*arguments: Any) -> Any:
+            pairs = zip(arguments, is_written, strict=True)
+            return compiled(*[value if writes else _read_only(value) for value, writes in pairs])
+
+        return call
+
+    return compile_kernel
+
+
+def helper(function: Kernel) -> Kernel:
+    """Compile a function that only kernels call."""
+    return numba.njit(nogil=True, error_model="numpy", forceinline=True)(function)
+
+
+def _read_only(value: Any) -> Any:
+    if type(value) is not np.ndarray:
+        return value
+    view = np.ascontiguousarray(value).view()
+    view.setflags(write=False)
+    return view
+
+
+def allocate(size: int, dtype: Any) -> np.ndarray:
+    """An uninitialised array. Arrow's pool reuses pages that malloc would fault in afresh."""
+    nbytes = size * np.dtype(dtype).itemsize
+    if nbytes < _POOLED_BYTES:
+        return np.empty(size, dtype)
+    return np.frombuffer(pa.allocate_buffer(nbytes), dtype)
+
+
+def mask_or_none(valid: np.ndarray | None) -> np.ndarray:
+    return NO_NULLS if valid is None else valid
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(array.data, [arguments[1]])
+
+
+@intrinsic
+def prefetch(_typing: Any, array: Any, index: Any) -> Any:
+    """Start to load `array[index]` into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        int32 = ir.IntType(32)
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        pointer = builder.bitcast(address, cgutils.voidptr_t)
+        builder.call(function, [pointer, int32(0), int32(3), int32(1)])
+        return context.get_dummy_value()
+
+    return types.void(array, index), generate
+
+
+@intrinsic
+def load_word(_typing: Any, data: Any, index: Any) -> Any:
+    """The eight bytes at `data[index]`, which must all lie within `data`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return types.uint64(data, index), generate
+
+
+@helper
+def load_prefix(data: np.ndarray, start: int, length: int) -> np.uint64:
+    """Up to eight bytes as a little-endian word, padded with zeros."""
+    if length >= 8:
+        return load_word(data, start)
+    if start + 8 <= len(data):
+        return load_word(data, start) & ((np.uint64(1) << np.uint64(8 * length)) - np.uint64(1))
+    word = np.uint64(0)
+    for i in range(length):
+        word |= np.uint64(data[start + i]) << np.uint64(8 * i)
+    return word

@@ -1,0 +1,120 @@
+"""Elementwise arithmetic, moments and grouped reductions."""
+
+import math
+
+import numpy as np
+from numpy import uint64
+
+from nvtab.backend.cpu.kernels.jit import kernel
+
+# Counts are mostly small, and a look-up is several times as fast as a logarithm.
+SMALL_LOGS = np.log1p(np.arange(8192)).astype("float32")
+
+
+@kernel("out")
+def fill_masked(values: np.ndarray, valid: np.ndarray, fill: np.ndarray, out: np.ndarray) -> None:
+    other = fill[0]
+    for i in range(len(values)):
+        value = values[i]
+        out[i] = value if valid[i] else other
+
+
+@kernel("out")
+def log1p_integers(values: np.ndarray, small: np.ndarray, out: np.ndarray) -> int:
+    """Returns how many values have no logarithm."""
+    undefined = 0
+    for i in range(len(values)):
+        value = values[i]
+        if uint64(value) < uint64(len(small)):
+            out[i] = small[uint64(value)]
+        elif value > 0:
+            out[i] = math.log(value + 1.0)
+        else:
+            out[i] = np.nan
+            undefined += 1
+    return undefined
+
+
+@kernel("out")
+def log1p_floats(values: np.ndarray, out: np.ndarray) -> int:
+    undefined = 0
+    for i in range(len(values)):
+        value = np.float64(values[i])
+        if value <= -1.0:
+            out[i] = np.nan
+            undefined += 1
+        elif abs(value) < 1e-5:  # 1 + x would round x away; the series is exact enough here
+            out[i] = value - 0.5 * value * value
+        else:
+            out[i] = math.log(value + 1.0)
+    return undefined
+
+
+@kernel("out")
+def scale(values: np.ndarray, centre: float, spread: float, out: np.ndarray) -> None:
+    for i in range(len(values)):
+        out[i] = (np.float64(values[i]) - centre) / spread
+
+
+@kernel(reorder_sums=True)
+def count_and_sum(values: np.ndarray) -> tuple[int, float]:
+    count, total = 0, 0.0
+    for i in range(len(values)):
+        value = np.float64(values[i])
+        known = value == value
+        count += known
+        total += value if known else 0.0
+    return count, total
+
+
+@kernel(reorder_sums=True)
+def centred_sums(values: np.ndarray, centre: float) -> tuple[float, float]:
+    """The sums of x - centre and of its square."""
+    total, squares = 0.0, 0.0
+    for i in range(len(values)):
+        gap = np.float64(values[i]) - centre
+        gap = gap if gap == gap else 0.0
+        total += gap
+        squares += gap * gap
+    return total, squares
+
+
+@kernel("totals")
+def count_at(totals: np.ndarray, groups: np.ndarray) -> None:
+    for i in range(len(groups)):
+        totals[uint64(groups[i])] += 1
+
+
+@kernel("totals")
+def add_at(totals: np.ndarray, groups: np.ndarray, values: np.ndarray) -> None:
+    for i in range(len(groups)):
+        if values[i] == values[i]:
+            totals[uint64(groups[i])] += values[i]
+
+
+@kernel("totals")
+def min_at(totals: np.ndarray, groups: np.ndarray, values: np.ndarray) -> None:
+    for i in range(len(groups)):
+        if values[i] < totals[uint64(groups[i])]:
+            totals[uint64(groups[i])] = values[i]
+
+
+@kernel("totals")
+def max_at(totals: np.ndarray, groups: np.ndarray, values: np.ndarray) -> None:
+    for i in range(len(groups)):
+        if values[i] > totals[uint64(groups[i])]:
+            totals[uint64(groups[i])] = values[i]
+
+
+@kernel("totals")
+def first_at(totals: np.ndarray, groups: np.ndarray, values: np.ndarray) -> None:
+    for i in range(len(groups)):
+        group = uint64(groups[i])
+        if totals[group] != totals[group]:
+            totals[group] = values[i]
+
+
+@kernel("out")
+def shift(integers: np.ndarray, amount: int, out: np.ndarray) -> None:
+    for i in range(len(integers)):
+        out[i] = integers[i] + amount

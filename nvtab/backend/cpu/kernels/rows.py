@@ -1,0 +1,79 @@
+"""Moving rows about."""
+
+import numpy as np
+from numpy import uint64
+
+from nvtab.backend.cpu.kernels.jit import kernel, load_prefix
+
+
+@kernel("out")
+def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> bool:
+    """Row -1 gives zero. Returns whether every other row lay within `values`."""
+    within = True
+    for i in range(len(rows)):
+        row = uint64(np.int64(rows[i]))
+        if row < uint64(len(values)):
+            out[i] = values[row]
+        else:
+            out[i] = 0
+            within &= rows[i] == -1
+    return within
+
+
+@kernel("out")
+def permute(state: uint64, out: np.ndarray) -> None:
+    """Fisher and Yates' shuffle of 0..n-1, drawing from SplitMix64."""
+    for i in range(len(out)):
+        state += uint64(0x9E3779B97F4A7C15)
+        draw = (state ^ (state >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+        draw = (draw ^ (draw >> uint64(27))) * uint64(0x94D049BB133111EB)
+        other = uint64(np.int64(draw >> uint64(12)) * 2.0**-52 * (i + 1))
+        out[i] = out[other]
+        out[other] = i
+
+
+@kernel("out")
+def expand_ranges(starts: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(starts)):
+        shift = starts[i] - offsets[i]
+        for at in range(offsets[i], offsets[i + 1]):
+            out[uint64(at)] = at + shift
+
+
+@kernel("words", "rest")
+def text_prefixes(
+    offsets: np.ndarray,
+    data: np.ndarray,
+    rows: np.ndarray,
+    depth: int,
+    words: np.ndarray,
+    rest: np.ndarray,
+) -> None:
+    """Eight bytes of each row's text from `depth` on, and how many are left there, up to nine."""
+    for i in range(len(rows)):
+        start = offsets[rows[i]] + depth
+        length = offsets[rows[i] + 1] - start
+        words[i] = load_prefix(data, start, length)
+        rest[i] = min(length, 9)
+
+
+@kernel("numbers", "used", "out")
+def renumber(codes: np.ndarray, numbers: np.ndarray, used: np.ndarray, out: np.ndarray) -> int:
+    """Number codes from -1 up in order of first use, and list them. `numbers` starts as all -1."""
+    count = 0
+    for i in range(len(codes)):
+        at = uint64(codes[i] + 1)
+        if numbers[at] < 0:
+            numbers[at], used[count] = count, codes[i]
+            count += 1
+        out[i] = numbers[at]
+    return count
+
+
+@kernel("free", "order")
+def place_by_group(groups: np.ndarray, free: np.ndarray, order: np.ndarray) -> None:
+    """The second half of a counting sort; `free` holds each group's first place."""
+    for i in range(len(groups)):
+        group = uint64(groups[i])
+        order[uint64(free[group])] = i
+        free[group] += 1

@@ -1,0 +1,103 @@
+"""Decoding and encoding parquet with pyarrow, with the fastest form chosen for each column."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nvtab import dtypes
+from nvtab.backend.columns import Column
+from nvtab.backend.cpu import arrow
+
+_STREAM_BUFFER = 1 << 20
+_SAMPLE_ROWS = 4096
+
+
+def read_row_group(
+    file: Any, footer: pq.FileMetaData, group: int, names: Sequence[str], max_rows: int
+) -> Iterator[dict[str, Column]]:
+    details, wanted = footer.row_group(group), set(names)
+    whole = details.num_rows <= max_rows
+    reader = pq.ParquetFile(
+        file,
+        metadata=footer,
+        read_dictionary=_repetitive_text(details, wanted),
+        pre_buffer=False,
+        buffer_size=0 if whole else _STREAM_BUFFER,
+        page_checksum_verification=True,
+    )
+    # By position, because pyarrow would take a dot in a name for a path into a struct.
+    paths = reader.reader.column_paths
+    leaves = [index for index, path in enumerate(paths) if path[0] in wanted]
+    present = list(dict.fromkeys(paths[index][0] for index in leaves))
+    if not leaves:
+        pieces: Any = [None] * -(-details.num_rows // max_rows)
+    elif whole:
+        pieces = [reader.reader.read_row_group(group, leaves, use_threads=False)]
+    else:
+        pieces = reader.reader.iter_batches(max_rows, [group], leaves, use_threads=False)
+    for piece in pieces:
+        yield {name: arrow.from_arrow(piece.column(name)) for name in present}
+
+
+def _repetitive_text(group: pq.RowGroupMetaData, names: set[str]) -> list[str]:
+    """The text columns whose dictionaries are small enough to be worth keeping."""
+    found = []
+    for chunk in map(group.column, range(group.num_columns)):
+        wanted = chunk.path_in_schema in names and chunk.physical_type == "BYTE_ARRAY"
+        if wanted and chunk.has_dictionary_page:
+            dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
+            if 0 < dictionary_bytes < chunk.num_values:
+                found.append(chunk.path_in_schema)
+    return found
+
+
+class Writer:
+    """Picks each column's encoding from the first row group."""
+
+    def __init__(self, file: Any, schema: pa.Schema, compression: Any) -> None:
+        self._file = file
+        self._schema = schema
+        self._compression = compression
+        self._writer: pq.ParquetWriter | None = None
+        self._footers: list[pq.FileMetaData] = []
+
+    def write(self, columns: Mapping[str, Column]) -> None:
+        arrays = [arrow.to_arrow(columns[name]) for name in self._schema.names]
+        table = pa.Table.from_arrays(arrays, schema=self._schema)
+        self._opened(table).write_table(table, row_group_size=max(len(table), 1))
+
+    def close(self) -> pq.FileMetaData:
+        self._opened(self._schema.empty_table()).close()
+        return self._footers[0]
+
+    def _opened(self, sample: pa.Table) -> pq.ParquetWriter:
+        if self._writer is None:
+            self._writer = pq.ParquetWriter(
+                self._file,
+                self._schema,
+                metadata_collector=self._footers,
+                write_batch_size=16384,
+                **_encodings(sample, self._compression),
+            )
+        return self._writer
+
+
+def _encodings(table: pa.Table, compression: Any) -> dict[str, Any]:
+    packed, dictionary, codecs = {}, [], {}
+    for field, column in zip(table.schema, table.columns, strict=True):
+        path, values = field.name, column.slice(0, _SAMPLE_ROWS)
+        while dtypes.is_list(values.type):
+            path, values = f"{path}.list.element", pa.compute.list_flatten(values)
+        codecs[path] = "snappy"
+        if pa.types.is_integer(values.type) or pa.types.is_timestamp(values.type):
+            # Far quicker to write than a dictionary, and it leaves a codec nothing to find.
+            packed[path], codecs[path] = "DELTA_BINARY_PACKED", "none"
+        elif dtypes.family(values.type) == "text":
+            dictionary.append(path)
+    return {
+        "use_dictionary": dictionary,
+        "column_encoding": packed,
+        "compression": codecs if compression == "auto" else compression or "none",
+    }

@@ -1,0 +1,61 @@
+"""Primitives that look inside text."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nvtab.backend.base import Backend
+from nvtab.backend.columns import ArrayColumn, Column, ListColumn, NativeColumn
+from nvtab.backend.cpu import arrow
+from nvtab.backend.cpu.kernels import digits, text_rows
+from nvtab.backend.cpu.kernels.jit import allocate
+from nvtab.errors import ColumnError
+
+
+def split(backend: Backend, column: NativeColumn, separator: str) -> ListColumn:
+    if arrow.is_dictionary(column) and len(column.data.dictionary) < len(column):
+        values, codes = arrow.dictionary_parts(column)
+        lists = split(backend, values, separator)
+        coded = arrow.from_arrow(arrow.to_arrow(lists.values).dictionary_encode())
+        rows: Any = backend.take(ListColumn(lists.offsets, coded), codes)
+        return ListColumn(rows.offsets, rows.values, backend.valid(column))
+    text = arrow.plain(column)
+    parts: Any = arrow.from_arrow(pc.split_pattern(text, separator))
+    # Arrow splits empty text into one empty value, but a row with no genres has none.
+    filled = np.diff(arrow.text_buffers(text)[0]) > 0
+    if filled.all():
+        return parts
+    return backend.lists_from(parts.values, parts.offsets[:-1], parts.lengths * filled, parts.valid)
+
+
+def parse_hex(column: Any) -> Column:
+    text = arrow.plain(column)
+    if text.null_count:
+        text = text.fill_null("")
+    (offsets, data), out = arrow.text_buffers(text), allocate(len(text), "int64")
+    bad = digits.parse_hex(offsets, data, digits.HEX_DIGITS, out.view("uint64"))
+    if bad >= 0:
+        raise ColumnError(f"{text[bad].as_py()!r} is not a hexadecimal id of up to 16 digits.")
+    filled = offsets[1:] > offsets[:-1]
+    return ArrayColumn(out, None if filled.all() else filled)
+
+
+def first_padded(text: pa.Array) -> int:
+    """The first value with a leading zero that a number would lose, or -1."""
+    return digits.first_padded(*arrow.text_buffers(text))
+
+
+def find_rows(
+    data: bytes, separator: str, quote: str | None, is_last: bool
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """The ends of the whole rows, which of them are blank, and where a stray quote's row starts."""
+    rules = (np.frombuffer(data, "uint8"), ord(separator), ord(quote or "\n"), is_last)
+    room = len(data) // 32 + 2
+    while True:
+        ends, blank = allocate(room, "int64"), allocate(room, bool)
+        count, stray = text_rows.find_rows(*rules, ends, blank)
+        if count < room:
+            return ends[:count], blank[:count], stray
+        room = len(data) + 2

@@ -1,0 +1,5 @@
+"""Lazy, partitioned data."""
+
+from nvtab.dataset.dataset import Dataset
+
+__all__ = ["Dataset"]

@@ -1,0 +1,248 @@
+"""What users hold: a table that is read only when work runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+from nvtab.backend import choose_backend
+from nvtab.dataset import output
+from nvtab.engine import collecting
+from nvtab.engine.flow import Flow
+from nvtab.engine.job import Job
+from nvtab.engine.reshaping import GroupedByKeys, RandomShare, Repartitioned
+from nvtab.engine.sources import DaskFrameFlow, SourceFlow, is_dask_frame
+from nvtab.engine.workers import Workers, checked_client
+from nvtab.errors import ArgumentError, ColumnError
+from nvtab.io import Shuffle
+from nvtab.io.choices import Choices
+from nvtab.io.hugectr import Roles
+from nvtab.io.opening import open_source, refuse_options
+from nvtab.io.partitions import PartitionSize
+from nvtab.io.sizes import as_count
+from nvtab.legacy import accept_only_old_arguments, without_old_arguments
+from nvtab.schema import Names, Schema, as_names
+
+
+class Dataset:
+    """Rows in files or in memory, cut into partitions. Only footers and samples are read up front.
+
+    Args:
+        source: A file, folder, glob, list of those or fsspec URL; a pandas frame, an Arrow table
+            or a Dask frame.
+        engine: "parquet", "csv" or "avro". By default the names and first bytes of files tell.
+        part_size: The most bytes that a partition takes in memory, or text like "100MB".
+        part_mem_fraction: The same, as a share of the memory of one worker thread.
+        npartitions: A number of partitions of equal length, instead of a size.
+        columns: The columns to keep.
+        filters: The rows to keep, as in pyarrow: `[("day", ">=", 3), ("city", "in", [...])]`.
+        dtypes: Types by column. "hex" reads hexadecimal ids as int64.
+        storage_options: Passed to fsspec.
+        cpu: True or None; there is no GPU backend yet.
+        client: A `distributed.Client` to run on. By default the active one, or else threads.
+        reader_options: For CSV: `sep`, `header`, `names`, `skiprows`, `encoding`, `quotechar`,
+            `decimal`, `thousands`, `na_values`, `dayfirst` and `date_format`.
+
+    >>> Dataset(pd.DataFrame({"a": range(10)}), npartitions=3).head(2)
+       a
+    0  0
+    1  1
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        engine: str | None = None,
+        *,
+        part_size: int | str | None = None,
+        part_mem_fraction: float | None = None,
+        npartitions: int | None = None,
+        columns: Names | None = None,
+        filters: Any = None,
+        dtypes: Any = None,
+        storage_options: Mapping[str, Any] | None = None,
+        cpu: bool | None = None,
+        client: Any = None,
+        **reader_options: Any,
+    ) -> None:
+        options = without_old_arguments("Dataset", reader_options)
+        size = PartitionSize.parse(part_size, part_mem_fraction, npartitions)
+        choices, backend = Choices.parse(columns, dtypes, filters), choose_backend(cpu)
+        self._client = checked_client(client)
+        self._flow: Flow
+        if is_dask_frame(source):
+            refuse_options(options, "a Dask frame")
+            flow = DaskFrameFlow(source, choices, backend, client)
+            self._flow = flow if size == PartitionSize() else Repartitioned(flow, size)
+        else:
+            opened = open_source(source, engine, choices, storage_options, options)
+            self._flow = SourceFlow(opened, choices, size, backend)
+
+    @staticmethod
+    def _of(flow: Flow, client: Any) -> Dataset:
+        dataset = Dataset.__new__(Dataset)
+        dataset._flow, dataset._client = flow, client
+        return dataset
+
+    def _job(self) -> Job:
+        return Job(Workers.present(self._client))
+
+    def _chosen(self, columns: Names | None) -> Schema:
+        return self.schema if columns is None else self.schema.select_by_name(columns)
+
+    def __repr__(self) -> str:
+        files = self._flow.files
+        where = f" from {files[0]}{' and more' * (len(files) > 1)}" if files else ""
+        return f"<Dataset of {len(self.schema)} columns{where}>"
+
+    @property
+    def schema(self) -> Schema:
+        return self._flow.schema
+
+    @property
+    def num_rows(self) -> int:
+        """The number of rows. After a filter, finding it takes a pass over the data."""
+        return sum(self._flow.row_counts(Workers.present(self._client)))
+
+    @property
+    def npartitions(self) -> int:
+        """The number of partitions. With no size given, it depends on the workers now present."""
+        return self._flow.partition_count(Workers.present(self._client))
+
+    def head(self, n: int = 5) -> Any:
+        """The first rows, as a frame."""
+        with self._job() as job:
+            parts = self._flow.open(job, self.schema.column_names)
+            return collecting.head(job, parts, as_count("n", n, 0)).to_frame(self.schema)
+
+    def compute(self) -> Any:
+        """All rows, as one frame."""
+        with self._job() as job:
+            parts = self._flow.open(job, self.schema.column_names)
+            return collecting.gather(job, parts).to_frame(self.schema)
+
+    def to_iter(self, columns: Names | None = None) -> Iterator[Any]:
+        """A frame for each partition, in order."""
+        schema = self._chosen(columns)
+        with self._job() as job:
+            for batch in collecting.iterate(job, self._flow.open(job, schema.column_names)):
+                yield batch.to_frame(schema)
+
+    def to_ddf(self, columns: Names | None = None) -> Any:
+        """A Dask frame. Only the columns named here are read."""
+        schema, job = self._chosen(columns), self._job()
+        parts = self._flow.open(job, schema.column_names)
+        return collecting.to_dask_frame(job, parts, schema, self._flow.backend)
+
+    def repartition(
+        self, npartitions: int | None = None, *, part_size: int | str | None = None
+    ) -> Dataset:
+        """The same rows in the same order, in so many partitions or in partitions of this size."""
+        size, flow = PartitionSize.parse(part_size, None, npartitions), self._flow
+        resized = flow.resized(size) if isinstance(flow, SourceFlow) else Repartitioned(flow, size)
+        return Dataset._of(resized, self._client)
+
+    def shuffle_by_keys(self, keys: Names, *, npartitions: int | None = None) -> Dataset:
+        """Bring each key's rows into one partition. Within a partition, rows keep their order."""
+        names = as_names(keys)
+        if not names:
+            raise ArgumentError("shuffle_by_keys needs at least one key column.")
+        for column in self.schema.select_by_name(names):
+            if column.is_list:
+                raise ColumnError(f"{column.name!r} holds lists, so it cannot be a key.")
+        count = None if npartitions is None else as_count("npartitions", npartitions)
+        return Dataset._of(GroupedByKeys(self._flow, names, count), self._client)
+
+    def random_split(self, fractions: Sequence[float], seed: int = 0) -> list[Dataset]:
+        """Disjoint shares of about these sizes. A row's share follows from its position and the seed.
+
+        >>> train, valid = Dataset(pd.DataFrame({"a": range(1000)})).random_split([0.8, 0.2])
+        >>> train.num_rows + valid.num_rows
+        1000
+        """
+        is_list = isinstance(fractions, Sequence) or hasattr(fractions, "__array__")
+        if not (
+            is_list
+            and all(f >= 0 for f in fractions)
+            and math.isclose(sum(fractions), 1, abs_tol=1e-6)
+        ):
+            raise ArgumentError(
+                f"fractions must be shares that add up to 1, but are {fractions!r}."
+            )
+        seed, edges = as_count("seed", seed, 0), [0.0, *accumulate(fractions[:-1]), 1.0]
+        shares = (RandomShare(self._flow, low, high, seed) for low, high in pairwise(edges))
+        return [Dataset._of(share, self._client) for share in shares]
+
+    def to_parquet(
+        self,
+        output_path: Any,
+        *,
+        shuffle: Shuffle | bool | None = None,
+        seed: int = 0,
+        output_files: int | None = None,
+        out_files_per_proc: int | None = None,
+        partition_on: Names | None = None,
+        row_group_size: int | str | None = None,
+        compression: str | None = "auto",
+        dtypes: Mapping[str, Any] | None = None,
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+        cats: Names | None = None,
+        conts: Names | None = None,
+        labels: Names | None = None,
+        **old_arguments: Any,
+    ) -> Dataset:
+        """Write a folder of parquet files, with `_metadata`, and return it as a Dataset.
+
+        Args:
+            output_path: A folder or fsspec URL. It must not overlap the input.
+            shuffle: How far to mix the rows; None keeps their order.
+            seed: The same seed, partitions and file count give the same order.
+            output_files: How many files to write. One task writes each, so few files are slow.
+            out_files_per_proc: The same, for each worker process.
+            partition_on: Columns to keep in hive folder names, as in `day=3/`.
+            row_group_size: Rows, or text like "128MB". By default at most about 128 MB.
+            compression: A parquet codec for every column, None, or "auto" to pick by column.
+            dtypes: Types to cast columns to. Any loss other than rounding a float is an error.
+            overwrite: Replace the dataset that is there. Unrelated files stay.
+            storage_options: Passed to fsspec.
+            cats, conts, labels: Tag these columns, and write HugeCTR's side files.
+        """
+        accept_only_old_arguments("to_parquet", old_arguments)
+        given_roles = any(names is not None for names in (cats, conts, labels))
+        roles = Roles(as_names(cats), as_names(conts), as_names(labels)) if given_roles else None
+        form = output.parquet_form(
+            self.schema, dtypes, partition_on, row_group_size, compression, roles
+        )
+        with self._job() as job:
+            arrangement = output.arrangement(job, shuffle, seed, output_files, out_files_per_proc)
+            target = output.Target(output_path, overwrite, storage_options)
+            target.write(job, self._flow, form, form.schema, form.partition_on, arrangement)
+        return Dataset(output_path, "parquet", storage_options=storage_options, client=self._client)
+
+    def to_hugectr(
+        self,
+        output_path: Any,
+        cats: Names,
+        conts: Names,
+        labels: Names,
+        *,
+        binary: bool = False,
+        shuffle: Shuffle | bool | None = None,
+        seed: int = 0,
+        output_files: int | None = None,
+        out_files_per_proc: int | None = None,
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+        **old_arguments: Any,
+    ) -> None:
+        """Write these columns for HugeCTR: as parquet, or in its binary form. See `to_parquet`."""
+        accept_only_old_arguments("to_hugectr", old_arguments)
+        roles = Roles(as_names(cats), as_names(conts), as_names(labels))
+        form, schema = output.hugectr_form(self.schema, roles, binary)
+        with self._job() as job:
+            arrangement = output.arrangement(job, shuffle, seed, output_files, out_files_per_proc)
+            target = output.Target(output_path, overwrite, storage_options)
+            target.write(job, self._flow, form, schema, (), arrangement)

@@ -1,0 +1,114 @@
+"""The options of a write, checked before any data is read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from nvtab import dtypes
+from nvtab.engine import writing
+from nvtab.engine.flow import Flow
+from nvtab.engine.job import Job
+from nvtab.engine.programs import retyped
+from nvtab.errors import ArgumentError, ColumnError
+from nvtab.io.files import locate
+from nvtab.io.hugectr import Binary, ParquetWithRoles, Roles
+from nvtab.io.shuffle import as_shuffle
+from nvtab.io.sizes import as_bytes, as_count
+from nvtab.io.staging import staged
+from nvtab.io.writing import Format, Parquet, Writing
+from nvtab.schema import Names, Schema, as_names
+
+_CODECS = ("auto", "none", "snappy", "gzip", "brotli", "lz4", "zstd")
+
+
+@dataclass(frozen=True)
+class Target:
+    url: Any
+    overwrite: bool
+    storage_options: Mapping[str, Any] | None
+
+    def write(
+        self,
+        job: Job,
+        flow: Flow,
+        form: Format,
+        schema: Schema,
+        partition_on: Sequence[str],
+        arrangement: writing.Arrangement,
+    ) -> None:
+        if len(schema) == len(partition_on):
+            raise ColumnError("There are no columns to write to the files.")
+        fs, path = locate(self.url, self.storage_options)
+        with staged(fs, path, self.overwrite, flow.files) as staging:
+            keep_empty = arrangement.file_count is not None
+            writing.write(
+                job, flow, Writing(staging, form, schema, partition_on, keep_empty), arrangement
+            )
+
+
+def arrangement(
+    job: Job, shuffle: Any, seed: int, output_files: int | None, files_per_process: int | None
+) -> writing.Arrangement:
+    if output_files is not None and files_per_process is not None:
+        raise ArgumentError("Give only one of output_files and out_files_per_proc.")
+    count = None if output_files is None else as_count("output_files", output_files)
+    if files_per_process is not None:
+        count = as_count("out_files_per_proc", files_per_process) * job.workers.processes
+    return writing.Arrangement(as_shuffle(shuffle), as_count("seed", seed, 0), count)
+
+
+def parquet_form(
+    schema: Schema,
+    types: Mapping[str, Any] | None,
+    partition_on: Names | None,
+    row_group_size: int | str | None,
+    compression: str | None,
+    roles: Roles | None,
+) -> Parquet:
+    if not isinstance(types, Mapping | None):
+        raise ArgumentError(f"dtypes must be a dict of column name to type, but is {types!r}.")
+    schema.select_by_name(types or {})
+    schema = retyped(schema, {name: dtypes.to_type(t) for name, t in (types or {}).items()})
+    for column in schema.select_by_name(as_names(partition_on)):
+        kind = dtypes.family(column.arrow_type)
+        if kind not in ("numbers", "text", "times") or column.dtype == pa.binary():
+            raise ColumnError(
+                f"partition_on: {column.name!r} is {kind}, which cannot name a folder."
+            )
+    codec = str(compression).lower()
+    if codec not in _CODECS:
+        raise ArgumentError(
+            f"compression must be None or one of {_CODECS}, but is {compression!r}."
+        )
+    form = Parquet(schema, as_names(partition_on), codec)
+    if isinstance(row_group_size, str):
+        form = replace(form, group_bytes=as_bytes("row_group_size", row_group_size))
+    elif row_group_size is not None:
+        form = replace(form, group_rows=as_count("row_group_size", row_group_size))
+    if roles is None:
+        return form
+    if set(form.partition_on) & {*roles.cats, *roles.conts, *roles.labels}:
+        raise ArgumentError(
+            "HugeCTR reads its columns from the files, so none can be in partition_on."
+        )
+    return ParquetWithRoles(**{**vars(form), "schema": roles.tagged(schema)}, roles=roles)
+
+
+def hugectr_form(source: Schema, roles: Roles, binary: bool) -> tuple[Format, Schema]:
+    if binary:
+        return Binary(roles), Binary(roles).schema(source)
+    schema = source.select_by_name([*roles.labels, *roles.conts, *roles.cats])
+    # HugeCTR's parquet reader takes no other types.
+    types = {
+        **dict.fromkeys([*roles.labels, *roles.conts], "float32"),
+        **dict.fromkeys(roles.cats, "int64"),
+    }
+    for column in schema:
+        if dtypes.family(column.dtype) not in ("numbers", "nulls"):
+            raise ColumnError(
+                f"HugeCTR needs numbers, but {column.name!r} is not. Encode it first."
+            )
+    form = parquet_form(schema, types, None, None, "auto", roles)
+    return form, form.schema

@@ -1,0 +1,160 @@
+"""Arrow types: how users may spell them, which are alike, and which holds two others."""
+
+import base64
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.types as pat
+
+from nvtab.errors import ArgumentError
+
+TIME_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+def to_type(dtype: Any) -> pa.DataType:
+    """The Arrow type for an Arrow, NumPy, pandas or Python type, or for its name."""
+    if isinstance(dtype, pa.DataType):
+        return canonical(dtype)
+    if isinstance(dtype, str) and dtype in ("date", "date32"):
+        return pa.date32()
+    try:
+        known = pd.api.types.pandas_dtype(dtype)
+        if isinstance(known, pd.ArrowDtype):
+            return canonical(known.pyarrow_dtype)
+        if isinstance(known, pd.DatetimeTZDtype):
+            return pa.timestamp(known.unit, str(known.tz))
+        if known.kind in "OU":
+            return pa.string()
+        if known == np.dtype("datetime64"):
+            return pa.timestamp("us")
+        return canonical(pa.from_numpy_dtype(getattr(known, "numpy_dtype", known)))
+    except (TypeError, ValueError, pa.ArrowNotImplementedError):
+        raise ArgumentError(
+            f"{dtype!r} is not a type. Use a name such as 'int64', 'float32' or 'str'."
+        ) from None
+
+
+@cache
+def canonical(dtype: pa.DataType) -> pa.DataType:
+    """One type for all the ways in which Arrow can lay out the same values."""
+    if pat.is_dictionary(dtype):
+        return canonical(dtype.value_type)
+    if isinstance(dtype, pa.BaseExtensionType):
+        return canonical(dtype.storage_type)
+    if pat.is_large_string(dtype) or pat.is_string_view(dtype):
+        return pa.string()
+    if pat.is_large_binary(dtype) or pat.is_binary_view(dtype) or pat.is_fixed_size_binary(dtype):
+        return pa.binary()
+    if pat.is_float16(dtype):
+        return pa.float32()
+    if pat.is_date64(dtype):
+        return pa.date32()
+    if is_list(dtype):
+        return pa.list_(canonical(dtype.value_type))
+    return dtype
+
+
+def is_list(dtype: pa.DataType) -> bool:
+    return pat.is_list(dtype) or pat.is_large_list(dtype) or pat.is_fixed_size_list(dtype)
+
+
+@cache
+def family(dtype: pa.DataType) -> str:
+    """What the values are, in the words of an error message. Only like can be compared."""
+    if pat.is_integer(dtype) or pat.is_floating(dtype) or pat.is_decimal(dtype):
+        return "numbers"
+    if pat.is_boolean(dtype):
+        return "numbers"
+    if pat.is_string(dtype) or pat.is_binary(dtype):
+        return "text"
+    if pat.is_timestamp(dtype) or pat.is_date(dtype):
+        return "times"
+    if pat.is_duration(dtype):
+        return "durations"
+    if is_list(dtype):
+        return f"lists of {family(dtype.value_type)}"
+    return "nulls" if pat.is_null(dtype) else str(dtype)
+
+
+@cache
+def storage(dtype: pa.DataType) -> np.dtype | None:
+    """The NumPy type that holds such values, if there is one."""
+    if pat.is_integer(dtype) or pat.is_floating(dtype) or pat.is_boolean(dtype):
+        return np.dtype(dtype.to_pandas_dtype())
+    if pat.is_timestamp(dtype) or pat.is_duration(dtype):
+        return np.dtype("int64")
+    return np.dtype("int32") if pat.is_date32(dtype) else None
+
+
+@cache
+def from_numpy(dtype: np.dtype) -> pa.DataType:
+    return pa.from_numpy_dtype(dtype)
+
+
+def unify(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
+    """The narrowest type for the values of both, or None if they are not alike."""
+    if left == right or pat.is_null(right):
+        return left
+    if pat.is_null(left):
+        return right
+    if is_list(left) and is_list(right):
+        values = unify(left.value_type, right.value_type)
+        return None if values is None else pa.list_(values)
+    if family(left) != family(right):
+        return None
+    if family(left) == "text":
+        return pa.binary()
+    if family(left) == "numbers":
+        return _unify_numbers(left, right)
+    if getattr(left, "tz", None) != getattr(right, "tz", None):
+        zoned = all(getattr(side, "tz", None) for side in (left, right))
+        return pa.timestamp(_finer(left, right).unit, "UTC") if zoned else None
+    return _finer(left, right)
+
+
+def _finer(left: pa.DataType, right: pa.DataType) -> pa.DataType:
+    return max(left, right, key=lambda side: TIME_UNITS.get(getattr(side, "unit", ""), 0))
+
+
+def _unify_numbers(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
+    if pat.is_decimal(left) or pat.is_decimal(right):
+        sides = [pa.schema({"value": side}) for side in (left, right)]
+        try:
+            return pa.unify_schemas(sides, promote_options="permissive")[0].type
+        except (pa.ArrowTypeError, pa.ArrowInvalid):
+            return None
+    wider = np.promote_types(left.to_pandas_dtype(), right.to_pandas_dtype())
+    if wider.kind == "f" and pat.is_integer(left) and pat.is_integer(right):
+        return pa.int64()  # uint64 beside a signed type: an id never passes through a float
+    return from_numpy(wider)
+
+
+def type_name(dtype: pa.DataType) -> str:
+    if is_list(dtype):
+        return f"list<{type_name(dtype.value_type)}>"
+    return {pa.float32(): "float32", pa.float64(): "float64"}.get(dtype, str(dtype))
+
+
+def type_to_json(dtype: pa.DataType) -> Any:
+    if is_list(dtype):
+        return {"list": type_to_json(dtype.value_type)}
+    if pat.is_timestamp(dtype) and dtype.tz:
+        return {"timestamp": dtype.unit, "zone": dtype.tz}
+    try:
+        pa.type_for_alias(type_name(dtype))
+    except ValueError:
+        return {"arrow": base64.b64encode(pa.schema({"value": dtype}).serialize()).decode()}
+    return type_name(dtype)
+
+
+def type_from_json(saved: Any) -> pa.DataType:
+    if isinstance(saved, str):
+        return pa.type_for_alias(saved)
+    if "list" in saved:
+        return pa.list_(type_from_json(saved["list"]))
+    if "timestamp" in saved:
+        return pa.timestamp(saved["timestamp"], saved["zone"])
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved["arrow"])))[0].type

@@ -1,0 +1,1 @@
+"""Turns plans into Dask tasks and runs them. No other package builds a Dask graph."""

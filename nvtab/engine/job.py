@@ -1,0 +1,172 @@
+"""One Dask graph: built task by task, then run on threads or on a cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any
+
+import dask.threaded
+from dask._task_spec import convert_legacy_graph
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import DataNode, Task, TaskRef
+
+from nvtab.backend import Batch
+from nvtab.engine import progress
+from nvtab.engine.notices import Notices
+from nvtab.engine.workers import Workers
+
+_this_thread = threading.local()
+
+
+class Job(contextlib.AbstractContextManager["Job"]):
+    """Leaving it removes its temporary files."""
+
+    def __init__(self, workers: Workers) -> None:
+        self.workers = workers
+        self.tasks: dict[Any, Any] = {}
+        self.notices: set[Notices] = set()
+        self._token = uuid.uuid4().hex
+        self._numbers: Counter[str] = Counter()
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+
+    def __exit__(self, *error: object) -> None:
+        if self._scratch is not None:
+            self._scratch.cleanup()
+
+    def another(self) -> Job:
+        """A job on the same workers, for something that this one must know before it can run."""
+        return Job(self.workers)
+
+    def local_scratch(self) -> str:
+        if self._scratch is None:
+            parent = dask.config.get("temporary_directory", None)
+            self._scratch = tempfile.TemporaryDirectory(prefix="nvtab-", dir=parent)
+        return self._scratch.name
+
+    def add(self, label: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
+        key = self._key(label)
+        self.tasks[key] = Task(key, function, *arguments)
+        return TaskRef(key)
+
+    def share(self, label: str, value: Any) -> TaskRef:
+        """A value that reaches each worker once, however many tasks use it."""
+        key = self._key(label)
+        self.tasks[key] = DataNode(key, value)
+        return TaskRef(key)
+
+    def add_collection(self, frame: Any) -> None:
+        """Take in the tasks of an optimised Dask frame."""
+        for key, task in convert_legacy_graph(dict(frame.__dask_graph__())).items():
+            self.tasks.setdefault(key, task)
+
+    def as_frame(self, partitions: Sequence[TaskRef], meta: Any, label: str) -> Any:
+        """Tasks that give frames, as a Dask frame."""
+        from dask.dataframe.dask_expr import FromGraph, new_collection
+
+        keys, name = [ref.key for ref in partitions], f"{label}-{uuid.uuid4().hex}"
+        divisions = (None,) * (len(keys) + 1)
+        return new_collection(FromGraph(self.graph(partitions), meta, divisions, keys, name))
+
+    def _key(self, label: str) -> tuple[str, int]:
+        self._numbers[label] += 1
+        return f"{label}-{self._token}", self._numbers[label] - 1
+
+    def graph(self, results: Sequence[TaskRef]) -> dict[Any, Any]:
+        """The tasks that these results need."""
+        needed, waiting = {}, [result.key for result in results]
+        while waiting:
+            # A key that is no task here belongs to data that a cluster already holds.
+            if (key := waiting.pop()) not in needed and key in self.tasks:
+                needed[key] = self.tasks[key]
+                waiting += needed[key].dependencies
+        return needed
+
+    def run(self, label: str, results: Sequence[TaskRef]) -> list[Any]:
+        graph, keys = self.graph(results), [result.key for result in results]
+        if self.workers.client is None:
+            with progress.bar(label, len(graph)) as bar:
+                return self._run_on_threads(graph, keys, bar)
+        with self.submitted(results) as futures:
+            with progress.bar(label, len(graph)) as bar:
+                if bar is not None:
+                    self._watch(futures, list(graph), bar)
+            return self.workers.client.gather(futures)
+
+    def spread(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        with self.another() as job:
+            return job.run("Surveying", [job.add("survey", function, item) for item in items])
+
+    @contextlib.contextmanager
+    def submitted(self, results: Sequence[TaskRef]) -> Iterator[list[Any]]:
+        """Futures on the cluster, which are cancelled if the caller gives up."""
+        client = self.workers.client
+        # Given a plain dict, the client would hash every task.
+        layer = HighLevelGraph(
+            {self._token: MaterializedLayer(self.graph(results))}, {self._token: set()}
+        )
+        futures = client.get(layer, [result.key for result in results], sync=False)
+        try:
+            yield futures
+        except BaseException:
+            with contextlib.suppress(Exception):
+                client.cancel(futures)
+            raise
+        for notices in self.notices:
+            notices.collect(client)
+
+    def _run_on_threads(self, graph: dict[Any, Any], keys: list[Any], bar: Any) -> list[Any]:
+        stop = threading.Event()
+
+        def count_done(key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
+            bar.total = len(state["finished"]) + sum(
+                len(state[s]) for s in ("ready", "waiting", "running")
+            )
+            bar.update(1)
+
+        callbacks = [] if bar is None else [(None, None, None, count_done, None)]
+        # A pool of our own: after an error, no task may go on writing behind the caller's back.
+        start = (_this_thread, "stop", stop)
+        with ThreadPoolExecutor(self.workers.threads, "nvtab", setattr, start) as pool:
+            try:
+                return list(dask.threaded.get(graph, keys, pool=pool, callbacks=callbacks))
+            finally:
+                stop.set()
+
+    def _watch(self, futures: list[Any], keys: list[Any], bar: Any) -> None:
+        from distributed import wait
+
+        client, prefixes = (
+            self.workers.client,
+            list({key[0] for key in keys if isinstance(key, tuple)}),
+        )
+        while not any(future.status in ("error", "cancelled") for future in futures):
+            with contextlib.suppress(TimeoutError):
+                wait(futures, timeout=0.5)
+                bar.update(bar.total - bar.n)
+                return
+            left = client.run_on_scheduler(_tasks_left, prefixes)
+            bar.update(max(bar.total - left - bar.n, 0) if left else 0)
+
+
+def _tasks_left(names: list[str], dask_scheduler: Any) -> int:
+    groups = (dask_scheduler.task_groups.get(name) for name in names)
+    states = ("waiting", "queued", "no-worker", "processing")
+    return sum(group.states[state] for group in groups if group for state in states)
+
+
+def unless_stopped(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """End a long task between partitions once its job has failed or been interrupted."""
+    stop = getattr(_this_thread, "stop", None)
+
+    def checked(batch: Batch) -> Batch:
+        if stop is not None and stop.is_set():
+            raise CancelledError
+        return batch
+
+    return map(checked, batches)

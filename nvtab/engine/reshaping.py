@@ -1,0 +1,117 @@
+"""Flows with the same columns as another, but other rows or other partitions."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+
+from dask.task_spec import Task
+
+from nvtab.backend import Batch
+from nvtab.engine.collecting import head
+from nvtab.engine.exchange import exchange, route_by_keys
+from nvtab.engine.flow import DerivedFlow, Flow, Parts
+from nvtab.engine.job import Job
+from nvtab.io.partitions import Partition, PartitionSize, Span
+from nvtab.io.source import Unit
+
+_SAMPLE_ROWS = 10_000
+
+
+class Repartitioned(DerivedFlow):
+    """The same rows in the same order."""
+
+    def __init__(self, parent: Flow, size: PartitionSize) -> None:
+        super().__init__(parent)
+        self._size = size
+        self._measured: dict[tuple[int, int], list[Unit]] = {}
+
+    def fingerprint(self) -> str | None:
+        return self.parent.fingerprint()
+
+    def _units(self, job: Job) -> list[Unit]:
+        layout = (job.workers.threads, job.workers.memory_per_thread)
+        if layout not in self._measured:
+            counts, row_bytes = self.parent.row_counts(job.workers), 0.0
+            if self._size.count is None:
+                with job.another() as sampling:
+                    parts = self.parent.open(sampling, self.schema.column_names)
+                    sample = head(sampling, parts, _SAMPLE_ROWS)
+                row_bytes = sum(map(self.backend.nbytes, sample.values())) / max(sample.num_rows, 1)
+            self._measured[layout] = [Unit(i, n, int(n * row_bytes)) for i, n in enumerate(counts)]
+        return self._measured[layout]
+
+    def open(self, job: Job, names: Sequence[str]) -> Parts:
+        workers, old = job.workers, self.parent.open(job, names)
+        units = self._units(job)
+        partitions = self._size.cut(units, workers.threads, workers.memory_per_thread, True)
+        empty = Batch.empty(self.schema.select_by_name(names), self.backend)
+
+        def stream(indices: Sequence[int]) -> Task:
+            run = [partitions[i] for i in indices]
+            spans = [None, *(span for each in run for span in each)]
+            visits = [b.unit.handle for a, b in pairwise(spans) if b and not _continues(a, b)]
+            return Task(None, _recut, old.stream(visits), run, empty)
+
+        follows = [
+            bool(p) and (p[0].start > 0 or old.follows[p[0].unit.handle]) for p in partitions
+        ]
+        rows = [sum(span.rows for span in spans) for spans in partitions]
+        return Parts(
+            stream, [False] * len(rows) if old.held else follows, old.nbytes, rows, old.held
+        )
+
+
+def _continues(last: Span | None, span: Span) -> bool:
+    return last is not None and (last.unit, last.stop) == (span.unit, span.start)
+
+
+def _recut(
+    batches: Iterable[Batch], partitions: Sequence[Partition], empty: Batch
+) -> Iterator[Batch]:
+    source, last, current = iter(batches), None, empty
+    for spans in partitions:
+        pieces = []
+        for span in spans:
+            if not _continues(last, span):
+                current = next(source)
+            pieces.append(current.slice(span.start, span.stop))
+            last = span
+        yield Batch.concat(pieces or [empty])
+
+
+class GroupedByKeys(DerivedFlow):
+    """Each key's rows in one partition, in their order."""
+
+    def __init__(self, parent: Flow, keys: Sequence[str], count: int | None) -> None:
+        super().__init__(parent)
+        self.columnar = False
+        self._keys = keys
+        self._count = count
+
+    def open(self, job: Job, names: Sequence[str]) -> Parts:
+        parts = self.parent.open(job, list(dict.fromkeys([*names, *self._keys])))
+        moved = exchange(job, parts, partial(route_by_keys, self._keys), self._count)
+        return moved.map(Batch.select, names)
+
+
+class RandomShare(DerivedFlow):
+    """The rows whose draw, a hash of the seed and their position, lies in `[low, high)`."""
+
+    def __init__(self, parent: Flow, low: float, high: float, seed: int) -> None:
+        super().__init__(parent)
+        self._draws = (round(low * 2**32), round(high * 2**32), seed)
+
+    def fingerprint(self) -> str | None:
+        whole = self.parent.fingerprint()
+        return whole and f"{whole} drawn {self._draws}"
+
+    def open(self, job: Job, names: Sequence[str]) -> Parts:
+        return self.parent.open_numbered(job, names).map(_draw, *self._draws, same_rows=False)
+
+
+def _draw(batch: Batch, low: int, high: int, seed: int) -> Batch:
+    # Salted, or a TargetEncoding with the same seed would find its folds split by this draw.
+    draws = batch.backend.uniform(~batch.positions, seed)  # type: ignore[operator]
+    rows = batch.backend.xp.flatnonzero((draws >= low) & (draws < high))
+    return replace(batch, positions=None).take(rows)

@@ -1,0 +1,180 @@
+"""The operator graph as users write it. Nodes are immutable and know nothing of any data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from nvtab.errors import ArgumentError, GraphError
+from nvtab.graph.selector import ColumnSelector
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """Some columns and the ops that make them: `>>` applies, `+` unites, `-` and `[]` narrow."""
+
+    # Wraps a bare function as an op. The ops package, which lies above this one, supplies it.
+    function_op: ClassVar[Callable[[Any], Any]]
+
+    __iter__: ClassVar[None] = None
+
+    @property
+    def upstream(self) -> Sequence[Node]:
+        return ()
+
+    def __rshift__(self, right: Any) -> Node:
+        op = as_op(right)
+        if op.replace is not None:
+            raise GraphError(
+                f"{op.title}: replace= belongs to the list API. In a graph, keep the input by "
+                "adding it with +, and tell the two apart with Rename."
+            )
+        if op.columns is not None:
+            raise GraphError(
+                f"{op.title}: columns= belongs to the list API. In a graph, the columns stand to "
+                "the left of >>."
+            )
+        return Apply(self, op)
+
+    def __add__(self, other: Any) -> Node:
+        return Union((*_united(self), *_united(as_node(other))))
+
+    def __radd__(self, other: Any) -> Node:
+        starts_a_sum = isinstance(other, int) and other == 0
+        return self if starts_a_sum else as_node(other) + self
+
+    def __sub__(self, other: Any) -> Node:
+        return Drop(self, other if isinstance(other, Node) else as_selector(other))
+
+    def __rsub__(self, other: Any) -> Node:
+        return as_node(other) - self
+
+    def __getitem__(self, names: Any) -> Node:
+        # node["a", "b"] means two columns, though a tuple within a list is a group.
+        return Pick(self, as_selector(list(names) if isinstance(names, tuple) else names))
+
+
+@dataclass(frozen=True, eq=False)
+class Select(Node):
+    """Columns of the input; all of them if there is no selector."""
+
+    selector: ColumnSelector | None
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Node):
+    """An op on a node. Names that the op depends on are looked for in `table`, if there is one."""
+
+    parent: Node
+    op: Any
+    table: Node | None = None
+
+    @property
+    def upstream(self) -> Sequence[Node]:
+        others = [self.table, *self.op.dependencies]
+        return [self.parent, *(each for each in others if isinstance(each, Node))]
+
+
+@dataclass(frozen=True, eq=False)
+class Union(Node):
+    parents: tuple[Node, ...]
+
+    @property
+    def upstream(self) -> Sequence[Node]:
+        return self.parents
+
+
+@dataclass(frozen=True, eq=False)
+class Pick(Node):
+    """Some of a node's columns. If `lenient`, those that a fit has dropped are passed over."""
+
+    parent: Node
+    selector: ColumnSelector
+    lenient: bool = False
+
+    @property
+    def upstream(self) -> Sequence[Node]:
+        return [self.parent]
+
+
+@dataclass(frozen=True, eq=False)
+class Drop(Node):
+    parent: Node
+    dropped: ColumnSelector | Node
+
+    @property
+    def upstream(self) -> Sequence[Node]:
+        return [self.parent, self.dropped] if isinstance(self.dropped, Node) else [self.parent]
+
+
+@dataclass(frozen=True, eq=False)
+class Update(Node):
+    """A table in which `changes` stand in for `replaced`. Columns keep their places by name."""
+
+    parent: Node
+    changes: Node
+    replaced: tuple[str, ...]
+
+    @property
+    def upstream(self) -> Sequence[Node]:
+        return [self.parent, self.changes]
+
+
+def _united(node: Node) -> Sequence[Node]:
+    return node.parents if isinstance(node, Union) else [node]
+
+
+def as_selector(names: Any) -> ColumnSelector:
+    return names if isinstance(names, ColumnSelector) else ColumnSelector(names)
+
+
+def as_node(columns: Any) -> Node:
+    """A name, a list of names, groups or nodes, a selector or a node, as a node."""
+    if isinstance(columns, Node):
+        return columns
+    if isinstance(columns, list) and any(isinstance(c, Node | ColumnSelector) for c in columns):
+        parts = (c if isinstance(c, Node | ColumnSelector) else [c] for c in columns)
+        return Union(tuple(map(as_node, parts)))
+    return Select(as_selector(columns))
+
+
+def as_op(given: Any) -> Any:
+    """An op, an op class or a function, as an op."""
+    if hasattr(given, "_as_op"):
+        return (given() if isinstance(given, type) else given)._as_op()
+    if callable(given):
+        return Node.function_op(given)
+    raise ArgumentError(f"Expected an op, an op class or a function, but got {given!r}.")
+
+
+def walk(output: Node) -> Iterator[Node]:
+    """Every node once, each after those that it reads, in an order that the graph alone fixes."""
+    seen: set[Node] = set()
+    stack = [(output, False)]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((parent, False) for parent in reversed(node.upstream))
+
+
+def check_row_sets(output: Node) -> None:
+    """Refuse a graph that would pair rows of one branch with other rows of another."""
+    makers: dict[Node, Apply | None] = {}
+    for node in walk(output):
+        joined = [node.parent] if isinstance(node, Drop) else node.upstream
+        found = list(dict.fromkeys(makers[parent] for parent in joined)) or [None]
+        if len(found) > 1:
+            left, right = (
+                f"the rows of {m.op.title}" if m else "the input's rows" for m in found[:2]
+            )
+            raise GraphError(
+                f"Branches with different rows cannot be joined: one has {left}, the other "
+                f"{'those of another' if left == right else right}. Pass every column through "
+                "the op that changes the rows, then select from its output."
+            )
+        makers[node] = node if isinstance(node, Apply) and node.op.changes_rows else found[0]

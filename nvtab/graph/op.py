@@ -1,0 +1,168 @@
+"""The contract between an op and the engine. Built-in ops and users' ops share it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from nvtab.backend import Backend, Batch, Column
+from nvtab.backend.columns import map_values
+from nvtab.graph.nodes import Node, as_node
+from nvtab.graph.step import Step
+from nvtab.legacy import without_old_arguments
+from nvtab.schema import ColumnSchema
+from nvtab.stats import Request
+
+Scope = Literal["column", "group", "all"]
+Kind = Literal["cat", "cont", "either", "table"]
+
+
+class _OpType(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        own = {k: kwargs.pop(k) for k in list(kwargs) if k in cls.__dataclass_fields__}  # type: ignore[attr-defined]
+        kwargs = {**own, **without_old_arguments(cls.__name__, kwargs)}
+        args, kwargs = cls._respell(args, kwargs)  # type: ignore[attr-defined]
+        return super().__call__(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class Op(metaclass=_OpType):
+    """An op is a frozen dataclass of parameters. What it learns in a fit belongs to the workflow.
+
+    It declares its outputs, names the statistics that it needs, and applies itself to the
+    columns of one partition. Before a fit, a column whose type is not yet known has Arrow's null
+    type, so every op must accept that type.
+
+    Args:
+        columns: In the list API, the columns to work on instead of all those of the op's kind.
+        replace: In the list API, whether the outputs take the place of the inputs.
+    """
+
+    columns: Any = field(default=None, kw_only=True, repr=False)
+    replace: bool | None = field(default=None, kw_only=True, repr=False)
+
+    # For the list API: the kinds of column that the op takes and gives (None: the same), and
+    # whether its outputs take the place of its inputs by default.
+    takes: ClassVar[Kind] = "either"
+    gives: ClassVar[Kind | None] = None
+    replaces: ClassVar[bool] = True
+
+    @property
+    def scope(self) -> Scope:
+        """How much of the selection one step gets. Narrow steps let the planner read less."""
+        return "column"
+
+    @property
+    def dependencies(self) -> Sequence[Any]:
+        """Further columns that the op reads, as names, selectors or nodes."""
+        return ()
+
+    def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
+        """The columns that the step makes. It is asked again once `step.stats` is filled."""
+        raise NotImplementedError(f"{type(self).__name__} must define output_schema.")
+
+    def statistics(self, step: Step) -> Mapping[str, Request]:
+        """What the step needs fitted, on its inputs and dependencies."""
+        return {}
+
+    def check_fit(self, step: Step) -> None:
+        """Raise or warn if `step.stats` shows a problem. It is called once, after the fit."""
+
+    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
+        """Make the columns of `step.outputs`. An op that changes rows returns a Batch."""
+        raise NotImplementedError(f"{type(self).__name__} must define apply.")
+
+    def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
+        """The columns without which `apply` cannot make the wanted outputs."""
+        return [*step.inputs.column_names, *step.dependencies.column_names]
+
+    @property
+    def reads_all(self) -> bool:
+        """Whether `apply` also gets every other input and dependency that the data has."""
+        return False
+
+    @property
+    def changes_rows(self) -> bool:
+        """Whether the op drops, repeats or groups rows, and so starts a new row set."""
+        return False
+
+    @property
+    def regroups_by(self) -> Sequence[str]:
+        """Key columns whose rows `apply` must see together, in source order."""
+        return ()
+
+    @property
+    def neighbours(self) -> tuple[int, int]:
+        """How many rows before and after a row `apply` must see, across partition borders."""
+        return 0, 0
+
+    def uses_positions(self, step: Step) -> bool:
+        """Whether `apply` reads `batch.positions`."""
+        return False
+
+    @property
+    def named_columns(self) -> Iterable[str]:
+        """Columns that the op's options name, so that a misspelt one is reported."""
+        return ()
+
+    @property
+    def title(self) -> str:
+        """What messages call the op. In lower case, it is the suffix that `replace=False` adds."""
+        return type(self).__name__
+
+    def __rrshift__(self, columns: Any) -> Node:
+        return as_node(columns) >> self
+
+    def _as_op(self) -> Op:
+        return self
+
+    @classmethod
+    def _respell(
+        cls, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Turn the list API's spelling of the arguments into the fields'."""
+        return args, kwargs
+
+    def _in_table(self, live: Sequence[str]) -> Op:
+        """The op as the list API runs it on a table of these columns."""
+        return self
+
+    def _summary(self, step: Step) -> Iterable[tuple[str, float]]:
+        """What a fitted step of one column adds to `Workflow.stats`."""
+        return ()
+
+    def _settle(self, **values: Any) -> None:
+        """Store checked forms of the arguments, from `__post_init__`."""
+        for name, value in values.items():
+            object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True)
+class ColumnOp(Op):
+    """An op that maps each value of a column to a new one. It works on list columns unchanged."""
+
+    def output_column(self, step: Step) -> ColumnSchema:
+        """What becomes of `step.column`."""
+        raise NotImplementedError(f"{type(self).__name__} must define output_column.")
+
+    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
+        """Map a column, or the flat values of a list column."""
+        raise NotImplementedError(f"{type(self).__name__} must define transform.")
+
+    def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
+        return [self.output_column(step)]
+
+    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
+        column = batch[step.column.name]
+        return {
+            step.output.name: map_values(column, lambda v: self.transform(step, v, batch.backend))
+        }
+
+
+@dataclass(frozen=True)
+class SchemaOp(Op):
+    """An op that changes what is said of a column, or drops it. It never touches the data."""
+
+    def output_column(self, step: Step) -> ColumnSchema | None:
+        raise NotImplementedError(f"{type(self).__name__} must define output_column.")

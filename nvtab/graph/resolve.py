@@ -1,0 +1,221 @@
+"""Turns a graph and an input schema into steps, and traces each column to the step that makes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from nvtab.errors import ColumnError
+from nvtab.graph.nodes import Apply, Drop, Node, Pick, Select, Union, Update, as_selector, walk
+from nvtab.graph.op import Op, SchemaOp
+from nvtab.graph.selector import ColumnSelector, Groups, flatten
+from nvtab.graph.step import Step
+from nvtab.schema import ColumnSchema, Schema, missing_column
+from nvtab.stats import Request
+
+# A step is known by its node's place in the graph and the columns that it works on.
+StepKey = tuple[int, tuple[str, ...]]
+Fitted = Mapping[StepKey, Mapping[str, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Ref:
+    """A column at one point of the graph. Its data lies in `slot` while a partition is run."""
+
+    schema: ColumnSchema
+    slot: str
+    maker: PlannedStep | None = None
+    made_as: str = ""
+
+
+@dataclass(eq=False)
+class PlannedStep:
+    key: StepKey
+    number: int
+    op: Op
+    step: Step
+    reads: Mapping[str, Ref]
+    requests: Mapping[str, Request]
+    rows: PlannedStep | None  # the step that made the rows that this one reads
+    outputs: dict[str, Ref] = field(default_factory=dict)
+
+    @property
+    def needs_fit(self) -> bool:
+        return bool(self.requests) and not self.step.stats
+
+    @property
+    def label(self) -> str:
+        return f"{self.op.title} on {', '.join(map(repr, self.step.inputs.column_names))}"
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A node's columns. `scope` holds all that its rows have had, for ops that name one."""
+
+    columns: Mapping[str, Ref]
+    groups: Groups
+    scope: Mapping[str, Ref]
+    rows: PlannedStep | None
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(ref.schema for ref in self.columns.values())
+
+    def narrowed(self, groups: Groups) -> Branch:
+        columns = {name: self.columns[name] for name in flatten(groups)}
+        return Branch(columns, groups, self.scope, self.rows)
+
+
+class Resolver:
+    def __init__(
+        self, schema: Schema, fitted: Fitted, warn: Callable[[str], None], out_of_fold: bool = False
+    ) -> None:
+        inputs = {column.name: Ref(column, column.name) for column in schema}
+        self.source = Branch(inputs, _singles(inputs), inputs, None)
+        self.steps: list[PlannedStep] = []
+        self._blank = Step(Schema(), (), Schema(), {}, Schema(), out_of_fold, warn)
+        self._fitted = fitted
+        self._branches: dict[Node, Branch] = {}
+
+    def resolve(self, output: Node) -> Branch:
+        for place, node in enumerate(walk(output)):
+            if node not in self._branches:
+                self._branches[node] = self._branch(node, place)
+        return self._branches[output]
+
+    def _branch(self, node: Node, place: int) -> Branch:
+        branches = self._branches
+        match node:
+            case Select(None):
+                return self.source
+            case Select(ColumnSelector() as selector):
+                return _select(self.source, selector, "the data")
+            case Pick(parent, selector, lenient):
+                return _select(branches[parent], selector, "the node's output", lenient)
+            case Drop(parent, dropped):
+                branch = branches[parent]
+                if isinstance(dropped, Node):
+                    return _without(branch, branches[dropped].columns)
+                return _without(branch, _select(branch, dropped, "the node's output").columns)
+            case Union(parents):
+                return _unite([branches[parent] for parent in parents])
+            case Update(parent, changes, replaced):
+                table, new = branches[parent], branches[changes].columns
+                kept = {n: r for n, r in table.columns.items() if n in new or n not in replaced}
+                columns = {**kept, **new}
+                return Branch(columns, _singles(columns), columns, table.rows)
+        assert isinstance(node, Apply)
+        return self._apply(node, place)
+
+    def _apply(self, node: Apply, place: int) -> Branch:
+        op, parent = node.op, self._branches[node.parent]
+        scope = self._branches[node.table].columns if node.table else parent.scope
+        dependencies = self._dependencies(op, parent, {**scope, **parent.columns})
+        base = replace(self._blank, dependencies=Schema(r.schema for r in dependencies.values()))
+        outputs: dict[str, Ref] = {}
+        rows = parent.rows
+        for groups in _split(parent.groups, op.scope):
+            inputs = parent.narrowed(groups)
+            key = (place, tuple(inputs.columns))
+            step = replace(
+                base, inputs=inputs.schema, groups=groups, stats=self._fitted.get(key, {})
+            )
+            if isinstance(op, SchemaOp):
+                column, ref = op.output_column(step), parent.columns[step.column.name]
+                made = [] if column is None else [replace(ref, schema=column)]
+            else:
+                planned = self._plan_step(key, op, step, {**dependencies, **inputs.columns}, rows)
+                made = list(planned.outputs.values())
+                rows = planned if op.changes_rows else rows
+            for ref in made:
+                _add(outputs, ref, f"the output of {op.title}")
+        known = {**outputs, **scope, **parent.columns}
+        for name in op.named_columns:
+            if name not in known:
+                raise missing_column(name, known, f"the input of {op.title}, whose options name it")
+        scope = outputs if op.changes_rows else {**outputs, **parent.scope}
+        return Branch(outputs, _singles(outputs), scope, rows)
+
+    def _plan_step(
+        self, key: StepKey, op: Op, step: Step, reads: Mapping[str, Ref], rows: PlannedStep | None
+    ) -> PlannedStep:
+        columns = Schema(op.output_schema(step))
+        planned = PlannedStep(key, len(self.steps), op, step, reads, op.statistics(step), rows)
+        for column in columns:
+            slot = f"{column.name}\0{planned.number}"
+            planned.outputs[column.name] = Ref(column, slot, planned, column.name)
+        self.steps.append(planned)
+        return planned
+
+    def _dependencies(self, op: Op, parent: Branch, scope: Mapping[str, Ref]) -> dict[str, Ref]:
+        around = Branch(scope, _singles(scope), scope, parent.rows)
+        where = f"the rows that {op.title} works on" if parent.rows else f"the data for {op.title}"
+        found: dict[str, Ref] = {}
+        for each in op.dependencies:
+            is_node = isinstance(each, Node)
+            branch = self._branches[each] if is_node else _select(around, as_selector(each), where)
+            for name, ref in branch.columns.items():
+                _add(found, ref, f"the dependencies of {op.title}")
+                if parent.columns.get(name, ref).slot != ref.slot:
+                    raise _twice(name, f"the inputs and dependencies of {op.title}")
+        return found
+
+
+def _singles(names: Iterable[str]) -> Groups:
+    return tuple((name,) for name in names)
+
+
+def _split(groups: Groups, scope: str) -> Iterator[Groups]:
+    if scope == "all":
+        yield from [groups] if groups else []
+    else:
+        yield from (
+            (group,) for group in (groups if scope == "group" else _singles(flatten(groups)))
+        )
+
+
+def _select(branch: Branch, selector: ColumnSelector, where: str, lenient: bool = False) -> Branch:
+    groups = selector.groups
+    if lenient:
+        groups = tuple(group for group in groups if all(name in branch.columns for name in group))
+    for name in flatten(groups):
+        if name not in branch.columns:
+            raise missing_column(name, branch.columns, where)
+    tagged = [name for name, ref in branch.columns.items() if ref.schema.tags & selector.tags]
+    return branch.narrowed(tuple(dict.fromkeys(groups + _singles(tagged))))
+
+
+def _without(branch: Branch, names: Mapping[str, Ref]) -> Branch:
+    groups = (tuple(name for name in group if name not in names) for group in branch.groups)
+    return branch.narrowed(tuple(dict.fromkeys(group for group in groups if group)))
+
+
+def _unite(branches: list[Branch]) -> Branch:
+    columns: dict[str, Ref] = {}
+    scope: dict[str, Ref] = {}
+    for branch in branches:
+        scope = {**branch.scope, **scope}
+        for ref in branch.columns.values():
+            _add(columns, ref, "a sum of nodes")
+    groups = tuple(dict.fromkeys(group for branch in branches for group in branch.groups))
+    return Branch(columns, groups, scope, branches[0].rows)
+
+
+def _add(columns: dict[str, Ref], ref: Ref, where: str) -> None:
+    name = ref.schema.name
+    if name in columns:
+        old = columns[name]
+        if old.slot != ref.slot:
+            raise _twice(name, where)
+        # The same data, tagged on two branches.
+        merged = old.schema.with_tags(ref.schema.tags).with_properties(ref.schema.properties)
+        ref = replace(ref, schema=merged)
+    columns[name] = ref
+
+
+def _twice(name: str, where: str) -> ColumnError:
+    return ColumnError(
+        f"Two different columns are named {name!r} in {where}. Give one of them another name "
+        "with Rename, or leave one out."
+    )

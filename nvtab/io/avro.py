@@ -1,0 +1,186 @@
+"""Avro container files as a source: a unit is a run of blocks."""
+
+import io
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from nvtab.backend import Backend, Batch
+from nvtab.errors import DataError, MissingExtraError, NvtabError
+from nvtab.io import hive
+from nvtab.io.choices import Choices
+from nvtab.io.files import File, fingerprint, for_each_file
+from nvtab.io.source import MAX_NESTING, Reader, Source, Spread, Unit, check_shape, unify_schemas
+from nvtab.schema import Schema
+
+# Records pass through Python objects, which take many times their encoded size.
+_UNIT_BYTES = 2_000_000
+_PLAIN = {
+    "null": pa.null(),
+    "boolean": pa.bool_(),
+    "int": pa.int32(),
+    "long": pa.int64(),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "string": pa.string(),
+    "enum": pa.string(),
+    "bytes": pa.binary(),
+    "fixed": pa.binary(),
+}
+_LOGICAL = {
+    "date": pa.date32(),
+    "time-millis": pa.time32("ms"),
+    "time-micros": pa.time64("us"),
+    "timestamp-millis": pa.timestamp("ms", "UTC"),
+    "timestamp-micros": pa.timestamp("us", "UTC"),
+    "local-timestamp-millis": pa.timestamp("ms"),
+    "local-timestamp-micros": pa.timestamp("us"),
+}
+
+
+@dataclass(frozen=True)
+class _Blocks:
+    file: File
+    header_size: int
+    start: int
+    stop: int
+
+
+class AvroSource(Source):
+    def __init__(self, files: Sequence[File], choices: Choices) -> None:
+        _fastavro()
+        self.files = files
+        self._choices = choices
+        self._keys = hive.key_schema(files)
+        self._units: list[Unit] | None = None
+
+    @cached_property
+    def schema(self) -> Schema:
+        def read(file: File) -> tuple[File, Schema]:
+            with _naming(file), file.fs.open(file.path, "rb") as opened:
+                own = Schema.from_arrow(_arrow_schema(_fastavro().reader(opened), file))
+            keys = (self._keys[name] for name in hive.keys_of(file) if name not in own)
+            return file, self._choices.retyped(Schema([*own, *keys]))
+
+        return unify_schemas(for_each_file(read, self.files))
+
+    def units(self, spread: Spread) -> Sequence[Unit]:
+        if self._units is None:
+            self._units = [unit for units in spread(_survey, self.files) for unit in units]
+        return self._units
+
+    def reader(self, names: Sequence[str]) -> Reader:
+        return _AvroReader(self.schema.select_by_name(names))
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.files, map(hive.keys_of, self.files))
+
+
+def _fastavro() -> Any:
+    try:
+        import fastavro
+    except ImportError:
+        raise MissingExtraError(
+            "Reading Avro needs fastavro: install nvtab's extra 'avro'."
+        ) from None
+    return fastavro
+
+
+@contextmanager
+def _naming(file: File) -> Iterator[None]:
+    try:
+        yield
+    except (NvtabError, MemoryError, PermissionError, ConnectionError, TimeoutError):
+        raise
+    except Exception as error:  # fastavro and its codecs raise errors of many kinds
+        raise DataError(f"{file} is cut short, corrupt or not Avro: {error!r}") from None
+
+
+def _survey(file: File) -> list[Unit]:
+    runs: list[list[int]] = []  # start, stop, rows and decoded bytes
+    with _naming(file), file.fs.open(file.path, "rb") as opened:
+        for block in _fastavro().block_reader(opened):
+            if not runs or runs[-1][3] >= _UNIT_BYTES:
+                runs.append([block.offset, 0, 0, 0])
+            runs[-1][1] = block.offset + block.size
+            runs[-1][2] += block.num_records
+            runs[-1][3] += block.bytes_.getbuffer().nbytes
+    return [Unit(_Blocks(file, runs[0][0], a, b), rows, 3 * size) for a, b, rows, size in runs]
+
+
+@dataclass(frozen=True)
+class _AvroReader:
+    wanted: Schema
+
+    def read(self, handle: _Blocks, max_rows: int, backend: Backend) -> Iterator[Batch]:
+        file = handle.file
+        data = file.read(0, handle.header_size) + file.read(
+            handle.start, handle.stop - handle.start
+        )
+        with _naming(file):
+            reader = _fastavro().reader(io.BytesIO(data))
+            schema, records = _arrow_schema(reader, file), list(reader)
+            arrays = hive.key_columns(hive.key_values(file, self.wanted), len(records))
+            for field in (field for field in schema if field.name in self.wanted):
+                values = [record[field.name] for record in records]
+                if pa.types.is_string(field.type):
+                    values = [str(v) if isinstance(v, uuid.UUID) else v for v in values]
+                arrays[field.name] = pa.array(values, field.type)
+        columns = {name: backend.from_arrow(array) for name, array in arrays.items()}
+        yield Batch(columns, len(records), backend, origin=str(file))
+
+    def close(self) -> None:
+        pass
+
+
+def _arrow_schema(reader: Any, file: File) -> pa.Schema:
+    record = reader.writer_schema
+    if not isinstance(record, dict) or record["type"] != "record":
+        raise DataError(f"{file} holds plain values, not records with named fields.")
+    named: dict[str, Any] = {}
+    fields = []
+    for field in record["fields"]:
+        try:
+            dtype = _arrow_type(field["type"], named, 0)
+        except TypeError as error:
+            raise DataError(f"{field['name']!r} in {file} cannot be a column: {error}.") from None
+        kinds = field["type"] if isinstance(field["type"], list) else [field["type"]]
+        fields.append(pa.field(field["name"], dtype, nullable="null" in kinds))
+    check_shape(pa.schema(fields), file)
+    return pa.schema(fields)
+
+
+def _arrow_type(avro: Any, named: dict[str, Any], depth: int) -> pa.DataType:
+    if depth > MAX_NESTING or (isinstance(avro, str) and avro not in _PLAIN and avro not in named):
+        raise TypeError(f"it nests more than {MAX_NESTING} levels deep")
+    if isinstance(avro, list):
+        types = {_arrow_type(each, named, depth) for each in avro} - {pa.null()}
+        for alike in ([pa.null()], [pa.int32(), pa.int64()], [pa.float32(), pa.float64()]):
+            if len(types) != 1 and types <= set(alike):
+                return alike[-1]
+        if len(types) > 1:
+            raise TypeError(f"it is a union of {' and '.join(sorted(map(str, types)))}")
+        return types.pop()
+    if isinstance(avro, str):
+        return _PLAIN[avro] if avro in _PLAIN else _arrow_type(named[avro], named, depth)
+    if "name" in avro:
+        named[avro["name"]] = avro
+    kind, logical = avro["type"], avro.get("logicalType")
+    if logical == "decimal":
+        return pa.decimal128(avro["precision"], avro.get("scale", 0))
+    if logical in _LOGICAL:
+        return _LOGICAL[logical]
+    if kind == "array":
+        return pa.list_(_arrow_type(avro["items"], named, depth + 1))
+    if kind == "map":
+        return pa.map_(pa.string(), _arrow_type(avro["values"], named, depth + 1))
+    if kind == "record":
+        return pa.struct(
+            {f["name"]: _arrow_type(f["type"], named, depth + 1) for f in avro["fields"]}
+        )
+    return _arrow_type(kind, named, depth)

@@ -1,0 +1,223 @@
+"""Finding a file's separator and header from its first rows."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from nvtab.errors import DataError
+from nvtab.io.csv.options import CsvOptions
+from nvtab.io.csv.rows import Layout, stretches
+from nvtab.io.csv.text_file import TextFile
+from nvtab.io.source import MAX_COLUMNS
+
+# Rarest in ordinary text first, which settles a tie.
+_SEPARATORS = "\x01\t;|,"
+_NO_SEPARATOR = "\x1f"
+_HEAD_ROWS = 200
+_HEAD_BYTES = 1 << 18
+_NUMBER = re.compile(r"[+-]?[0-9.,]*[0-9]([eE][+-]?[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class _Row:
+    start: int
+    stop: int
+    cells: Sequence[str]
+
+    @property
+    def values(self) -> list[str]:
+        return [cell.strip() for cell in self.cells]
+
+    @property
+    def width(self) -> int:
+        """The number of cells up to the last that is not empty."""
+        return max((i + 1 for i, value in enumerate(self.values) if value), default=0)
+
+
+def match_key(name: str) -> str:
+    """Equal for names that differ only in case or spacing."""
+    return re.sub(r"[\s_]+", "", name).casefold()
+
+
+def find_layout(text: TextFile, options: CsvOptions) -> Layout:
+    start, declared = _preamble(text, options)
+    layout, rows = _split(
+        Layout(text, "", options.quotechar, start), options.sep or declared, options
+    )
+    if options.names is not None and options.header in ("infer", None):
+        names = options.names
+        repeats_names = rows and [*map(match_key, rows[0].values)] == [*map(match_key, names)]
+        header = 0 if repeats_names and options.header else None
+    elif not rows:
+        raise DataError(f"{text} is empty: it has no header. Pass names= to read it as no rows.")
+    else:
+        header = _header_row(text, rows) if options.header == "infer" else options.header  # type: ignore[assignment]
+    if header is not None and header >= len(rows):
+        raise DataError(f"{text} has no row {header} to take as its header.")
+    body = rows if header is None else rows[header + 1 :]
+    count = _usual_count(body) if body else len(options.names or rows[-1].cells)
+    if header is not None and len(rows[header].cells) > count and rows[header].width > count:
+        count = len(rows[header].cells)  # the short rows are reported when they are read
+    given = options.names or (rows[header].values if header is not None else map(str, range(count)))
+    return replace(
+        layout,
+        start=start if header is None else rows[header].stop,
+        names=_names(text, list(given), count, body, options.names is not None),
+        is_padded=_is_padded(rows[header or 0 :]),
+    )
+
+
+def _preamble(text: TextFile, options: CsvOptions) -> tuple[int, str | None]:
+    """Where the table starts, after a byte order mark, skipped lines and Excel's `sep=` line."""
+    with text.open() as stream:
+        start = 3 if stream.read(3) == b"\xef\xbb\xbf" else 0
+    left = options.skiprows
+    for stretch in stretches(Layout(text, _NO_SEPARATOR, None, start), _HEAD_BYTES):
+        if left < len(stretch.ends):
+            skipped = int(stretch.ends[left - 1]) if left else 0
+            declared = re.match(rb'"?sep=([^\r\n"])"?(\r\n|\r|\n)', stretch.data[skipped:][:16])
+            if declared:
+                return start + skipped + declared.end(), declared[1].decode()
+            return start + skipped, None
+        left, start = left - len(stretch.ends), start + len(stretch.data)
+    return start, None
+
+
+def _head(layout: Layout) -> list[_Row]:
+    """The first rows that are not blank."""
+    separator, quote = re.escape(layout.separator), re.escape(layout.quote or "\n")
+    quoted = rf"{quote}((?:[^{quote}]++|{quote}{quote})*+){quote}" if layout.quote else "(?!)()"
+    cell = re.compile(rf"(?:^|{separator})(?:{quoted})?([^{separator}]*)")
+    rows: list[_Row] = []
+    for stretch in stretches(layout, _HEAD_BYTES):
+        starts = [0, *stretch.ends[:-1].tolist()]
+        for index in (~stretch.skipped).nonzero()[0][: _HEAD_ROWS - len(rows)]:
+            start, stop = starts[index], int(stretch.ends[index])
+            data = stretch.data[start:stop].rstrip(b"\r\n")
+            line = layout.text.decode(data, layout.text.encoding_of(data))
+            if layout.quote and layout.quote in line:
+                pairs = cell.findall(
+                    layout.separator + line if line[0] == layout.separator else line
+                )
+                pairs = pairs[1:] if line[0] == layout.separator else pairs
+                cells = [
+                    inner.replace(layout.quote * 2, layout.quote) + bare for inner, bare in pairs
+                ]
+            else:
+                cells = line.split(layout.separator, MAX_COLUMNS)
+            rows.append(_Row(stretch.start + start, stretch.start + stop, cells))
+        enough = len(rows) >= 10 or stretch.start - layout.start > 16 * _HEAD_BYTES
+        if enough and len(rows) >= 2:
+            break
+    return rows
+
+
+def _usual_count(rows: Sequence[_Row]) -> int:
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts, key=lambda count: (counts[count], count))
+
+
+def _split(layout: Layout, given: str | None, options: CsvOptions) -> tuple[Layout, list[_Row]]:
+    """The layout with the separator that splits the most rows alike, and those rows."""
+    if given:
+        layout = replace(layout, separator=given)
+        return layout, _head(layout)
+    whole = replace(layout, separator=_NO_SEPARATOR, quote=None)
+    lines = "".join(row.cells[0] for row in _head(whole))
+    scored, failure = [], None
+    for separator in (each for each in _SEPARATORS if each in lines):
+        try:
+            rows = _head(replace(layout, separator=separator))
+        except DataError as error:
+            failure = error
+            continue
+        count = _usual_count(rows) if rows else 1
+        share = sum(len(row.cells) == count for row in rows) / max(len(rows), 1)
+        if count > 1 and (share > 0.5 or len(rows[0].cells) > 1 or len(rows) < 5):
+            fits_names = options.names is not None and count == len(options.names)
+            scored.append(((fits_names, share), separator, rows))
+        elif rows and len(rows[0].cells) > 1 and separator in ",\t":
+            scored.append(((False, 0.0), separator, rows))
+    if not scored and failure:
+        raise failure
+    if not scored or (options.names is not None and len(options.names) == 1):
+        return _split(layout, _NO_SEPARATOR, options)
+    top = max(score for score, _, _ in scored)
+    best = [(separator, rows) for score, separator, rows in scored if score == top]
+    if len(best) > 1 and best[0][0] in ";|":
+        raise DataError(
+            f"{layout.text} splits evenly at both {best[0][0]!r} and {best[1][0]!r}. "
+            "Say which is its separator with sep=."
+        )
+    return replace(layout, separator=best[0][0]), best[0][1]
+
+
+def _header_row(text: TextFile, rows: Sequence[_Row]) -> int:
+    """The first row that is not a title. Data is never taken for a header, nor a header skipped."""
+    count = _usual_count(rows)
+    width = max(row.width for row in rows if len(row.cells) == count)
+
+    def is_title(row: _Row) -> bool:
+        if row.cells[0].startswith("#") and len(row.cells) != count:
+            return True
+        return row.width < width and (row.width <= max(width // 2, 1) or len(row.cells) < width - 1)
+
+    index = next((i for i, row in enumerate(rows) if not is_title(row)), 0)
+    header, body = rows[index], rows[index + 1 :]
+    columns = list(zip(*(row.values for row in body if len(row.cells) == count), strict=True))
+    pairs = list(zip(header.values, columns, strict=False))
+    over_numbers = [
+        name
+        for name, values in pairs
+        if name and any(values) and all(_NUMBER.fullmatch(value) for value in values if value)
+    ]
+    numbered = [value for value in header.values if value]
+    is_data = bool(over_numbers) and all(map(_NUMBER.fullmatch, over_numbers))
+    if is_data and numbered == [str(i) for i in range(len(numbered))] and len(numbered) > 1:
+        is_data = False  # the names that pandas gives to unnamed columns
+    if index and not over_numbers and not is_data:
+        lone_word = index == 1 and " " not in rows[0].values[0] and rows[0].stop == header.start
+        is_data = lone_word or any(name in values for name, values in pairs if name)
+    if is_data:
+        raise DataError(
+            f"{text}, line {text.line_at(header.start)}: {header.values[:6]} looks like data, not "
+            "like a header. Pass names=[...] if the file has none, or header=0 if its first row "
+            "is one; sep= and skiprows= may be needed too."
+        )
+    return index
+
+
+def _names(
+    text: TextFile, names: list[str], count: int, body: Sequence[_Row], were_given: bool
+) -> tuple[str | None, ...]:
+    if max(count, len(names)) > MAX_COLUMNS:
+        raise DataError(f"{text} has more than the limit of {MAX_COLUMNS:,} columns.")
+    named = max((i + 1 for i, name in enumerate(names) if name), default=0)
+    filled = max((row.width for row in body if len(row.cells) == count), default=0)
+    if named > count or (filled > len(names) and body):
+        raise DataError(
+            f"{text} has rows of {count} cells, but {'names= has' if were_given else 'its header has'} "
+            f"{named} names. Pass the right names=, with header=0 if they replace a header; or "
+            "skiprows= if a title stands above it."
+        )
+    kept = [name or f"Unnamed: {i}" for i, name in enumerate(names[: max(named, filled)])]
+    for name, times in Counter(kept).items():
+        if times > 1:
+            raise DataError(f"{text} has two columns named {name!r}. Pass names= and header=0.")
+    return (*kept, *[None] * (count - len(kept)))
+
+
+def _is_padded(rows: Sequence[_Row]) -> bool:
+    """Whether the file was typed as `a, b` or set out in columns, rather than its text has spaces."""
+    rows = [row for row in rows if len(row.cells) > 1]
+    spaced = [
+        all(
+            left.endswith(" ") or right.startswith(" ") or not right
+            for left, right in pairwise(row.cells)
+        )
+        and any(cell != cell.strip() for cell in row.cells)
+        for row in rows
+    ]
+    return len(spaced) > 1 and all(spaced[1:])

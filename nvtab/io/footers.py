@@ -1,0 +1,139 @@
+"""Parquet footers: reading them, the `_metadata` summary, and the schema that nvtab keeps there."""
+
+import json
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nvtab.errors import DataError, NvtabError
+from nvtab.io.files import File, for_each_file
+from nvtab.io.source import check_shape
+from nvtab.schema import ColumnSchema, Schema, schema_from_json, schema_to_json
+
+FORMAT_VERSION = 1
+SUMMARY = "_metadata"
+_KEY = b"nvtab"
+
+
+@dataclass(frozen=True)
+class Footer:
+    file: File
+    arrow_schema: pa.Schema
+    groups: Sequence[pq.RowGroupMetaData]
+
+
+@contextmanager
+def naming(file: File) -> Iterator[None]:
+    """pyarrow's errors do not say which file they are about."""
+    try:
+        yield
+    except (NvtabError, MemoryError, PermissionError, ConnectionError, TimeoutError):
+        raise
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise DataError(f"{file} is cut short, corrupt or not parquet: {error}") from None
+
+
+def read_metadata(file: File) -> pq.FileMetaData:
+    with naming(file), file.open() as opened:
+        return pq.read_metadata(opened)
+
+
+@lru_cache(maxsize=256)
+def cached_metadata(file: File, listing: str) -> pq.FileMetaData:
+    """A scan opens a file once for each column. `listing` tells one Dataset from the next."""
+    return read_metadata(file)
+
+
+def _footer(file: File, metadata: pq.FileMetaData) -> Footer:
+    with naming(file):
+        schema = metadata.schema.to_arrow_schema().with_metadata(_own_metadata(metadata))
+    check_shape(schema, file)
+    return Footer(file, schema, [metadata.row_group(i) for i in range(metadata.num_row_groups)])
+
+
+def _own_metadata(metadata: pq.FileMetaData) -> dict[bytes, bytes]:
+    return {key: value for key, value in (metadata.metadata or {}).items() if key == _KEY}
+
+
+def read_footers(files: Sequence[File], listing: str) -> list[Footer]:
+    return summarised(files) or for_each_file(
+        lambda file: _footer(file, cached_metadata(file, listing)), files
+    )
+
+
+def summarised(files: Sequence[File]) -> list[Footer] | None:
+    """The footers from the folder's `_metadata`, unless it is missing, damaged or stale."""
+    fs, root = files[0].fs, files[0].root
+    if len(files) < 2 or any(file.root != root for file in files):
+        return None
+    try:
+        summary_file = File.from_info(fs, fs.info(posixpath.join(root, SUMMARY)), root)
+        summary = _footer(summary_file, read_metadata(summary_file))
+    except (FileNotFoundError, DataError):
+        return None
+    groups: dict[str, list[pq.RowGroupMetaData]] = {}
+    for group in summary.groups:
+        groups.setdefault(group.column(0).file_path if group.num_columns else "", []).append(group)
+    if groups.keys() != {file.relative_path for file in files}:
+        return None
+    for file in files:
+        if file.modified is None or file.modified > (summary_file.modified or 0):
+            return None
+        if file.size <= _data_end(groups[file.relative_path][-1]):
+            return None
+    return [replace(summary, file=file, groups=groups[file.relative_path]) for file in files]
+
+
+def _data_end(group: pq.RowGroupMetaData) -> int:
+    last = group.column(group.num_columns - 1)
+    return (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
+
+
+def with_saved_schema(arrow: pa.Schema, schema: Schema) -> pa.Schema:
+    saved = {"format_version": FORMAT_VERSION, "columns": schema_to_json(schema)}
+    return arrow.with_metadata({_KEY: json.dumps(saved)})
+
+
+def schema_of(footer: Footer, keys: Schema) -> Schema:
+    """The file's columns and then its hive keys, or as nvtab described them when it wrote them."""
+    stored = Schema.from_arrow(footer.arrow_schema)
+    columns = {c.name: c for c in [*stored, *(key for key in keys if key.name not in stored)]}
+    saved = {c.name: c for c in _saved_schema(footer) if c.name in columns}
+    for name, column in saved.items():
+        if name not in stored:
+            columns[name] = column
+        # Another tool may have rewritten the file and carried the description along.
+        elif _as_stored(column) == stored[name].arrow_type:
+            columns[name] = replace(column, nullable=stored[name].nullable)
+    order = saved if len(saved) == len(columns) > len(stored) else columns
+    return Schema(columns[name] for name in order)
+
+
+def _as_stored(column: ColumnSchema) -> pa.DataType:
+    """Parquet has no timestamps in seconds."""
+    if pa.types.is_timestamp(column.dtype) and column.dtype.unit == "s":
+        return replace(column, dtype=pa.timestamp("ms", column.dtype.tz)).arrow_type
+    return column.arrow_type
+
+
+def _saved_schema(footer: Footer) -> Schema:
+    text = (footer.arrow_schema.metadata or {}).get(_KEY)
+    if text is None:
+        return Schema()
+    try:
+        saved = json.loads(text)
+        if saved["format_version"] <= FORMAT_VERSION:
+            return schema_from_json(saved["columns"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise DataError(
+            f"The schema that nvtab saved in {footer.file} is damaged: {error}"
+        ) from None
+    raise DataError(
+        f"{footer.file} was written in format {saved['format_version']}, but this nvtab reads "
+        f"formats up to {FORMAT_VERSION}. Upgrade nvtab."
+    )

@@ -1,0 +1,105 @@
+"""Cutting a source's units into partitions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from nvtab.errors import ArgumentError
+from nvtab.io.sizes import as_bytes, as_count
+from nvtab.io.source import Unit
+
+# Large enough to hide the cost of a task, small enough that a column stays in the cache.
+_BEST_BYTES = 64_000_000
+_LEAST_BYTES = 8_000_000
+# A task holds its input, its output and a shuffled copy, beside the fitted tables.
+_PARTITIONS_IN_MEMORY = 12
+
+
+@dataclass(frozen=True)
+class Span:
+    unit: Unit
+    start: int
+    stop: int
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+
+Partition = Sequence[Span]
+
+
+@dataclass(frozen=True)
+class PartitionSize:
+    """What the user asked for. With nothing asked, the size follows from the workers."""
+
+    nbytes: int | None = None
+    memory_fraction: float | None = None
+    count: int | None = None
+
+    @staticmethod
+    def parse(part_size: object, fraction: float | None, count: object) -> "PartitionSize":
+        if sum(each is not None for each in (part_size, fraction, count)) > 1:
+            raise ArgumentError("Give only one of part_size, part_mem_fraction and npartitions.")
+        if fraction is not None and not (isinstance(fraction, float | int) and 0 < fraction <= 1):
+            raise ArgumentError(f"part_mem_fraction must lie in (0, 1], but is {fraction!r}.")
+        return PartitionSize(
+            None if part_size is None else as_bytes("part_size", part_size),
+            fraction,
+            None if count is None else as_count("npartitions", count),
+        )
+
+    def cut(
+        self, units: Sequence[Unit], threads: int, memory: int, sliceable: bool
+    ) -> list[Partition]:
+        """At least one partition. `memory` is what one thread may use."""
+        units = [unit for unit in units if unit.rows]
+        if self.count:
+            return _cut_evenly(units, self.count)
+        if self.nbytes or self.memory_fraction:
+            size = self.nbytes or max(int(memory * (self.memory_fraction or 0)), 1)
+            return _cut_by_size(units, size, size)
+        limit = min(memory // _PARTITIONS_IN_MEMORY, 4 * _BEST_BYTES)
+        share = sum(unit.nbytes for unit in units) // (2 * threads)
+        size = min(max(share, _LEAST_BYTES), _BEST_BYTES, limit)
+        # Splitting a unit costs time, so by default it is done only to save memory.
+        return _cut_by_size(units, size, size if sliceable else limit)
+
+
+def _cut_by_size(units: Sequence[Unit], size: int, limit: int) -> list[Partition]:
+    partitions: list[list[Span]] = []
+    room = -1
+    for unit in units:
+        if unit.nbytes > limit:
+            count = min(-(-unit.nbytes // size), unit.rows)
+            edges = [unit.rows * i // count for i in range(count + 1)]
+            partitions += [[Span(unit, start, stop)] for start, stop in pairwise(edges)]
+            room = -1
+            continue
+        if unit.nbytes > room:
+            partitions.append([])
+            room = size
+        partitions[-1].append(Span(unit, 0, unit.rows))
+        room -= unit.nbytes
+    return [*partitions] or [[]]
+
+
+def _cut_evenly(units: Sequence[Unit], count: int) -> list[Partition]:
+    total = sum(unit.rows for unit in units)
+    partitions: list[Partition] = []
+    index = used = 0
+    for first, last in pairwise(-(-total * i // count) for i in range(count + 1)):
+        spans, missing = [], last - first
+        while missing:
+            taken = min(missing, units[index].rows - used)
+            spans.append(Span(units[index], used, used + taken))
+            missing, used = missing - taken, used + taken
+            if used == units[index].rows:
+                index, used = index + 1, 0
+        partitions.append(spans)
+    return partitions
+
+
+def follows(partition: Partition) -> bool:
+    """Whether reading this partition alone means reading through the one before."""
+    return bool(partition) and (partition[0].start > 0 or partition[0].unit.follows)

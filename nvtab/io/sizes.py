@@ -1,0 +1,27 @@
+"""Sizes and counts as users give them."""
+
+import re
+from numbers import Integral, Real
+from typing import Any
+
+from nvtab.errors import ArgumentError
+
+_SIZE = re.compile(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+def as_bytes(name: str, size: Any) -> int:
+    """A number of bytes, or text such as "128MB" or "1GiB"."""
+    count = size
+    if isinstance(size, str) and (match := _SIZE.fullmatch(size)):
+        number, prefix, binary = match.groups()
+        power = " kmgt".index((prefix or " ").lower())
+        count = float(number) * (1024 if binary else 1000) ** power
+    if not isinstance(count, Real) or isinstance(count, bool) or not 1 <= float(count) < 2**63:
+        raise ArgumentError(f"{name} must be a size such as 1000000 or '128MB', but is {size!r}.")
+    return int(float(count))
+
+
+def as_count(name: str, count: Any, least: int = 1) -> int:
+    if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < least:
+        raise ArgumentError(f"{name} must be a whole number from {least} up, but is {count!r}.")
+    return int(count)

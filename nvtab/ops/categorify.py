@@ -1,0 +1,241 @@
+"""Categorical values to contiguous ids."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nvtab import dtypes
+from nvtab.backend import ArrayColumn, Backend, Batch, Column, host_backend
+from nvtab.backend.columns import flat_values, shaped_like
+from nvtab.errors import ArgumentError, ColumnError
+from nvtab.graph import Op, Step
+from nvtab.graph.op import Scope
+from nvtab.ops import checks
+from nvtab.schema import ColumnSchema
+from nvtab.stats import Request, Table, Vocabulary
+from nvtab.stats.vocabulary import any_valid
+
+NULL_ID = 1
+FIRST_UNSEEN_ID = 2
+
+Group = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Categorify(Op):
+    """Ids by rank: 2 + k + (the number of kept values that are more frequent, or tie and are less).
+
+    With k = `num_buckets` or 1, id 0 is padding and is never given, 1 is null, and 2 to 1 + k
+    are for unseen and rare values, by their hash modulo k. Lists are encoded value by value.
+
+    Args:
+        freq_threshold: Keep a value if it occurs at least this often.
+        max_size: The most ids that a table may have, reserved ones included; 0 sets no limit.
+        num_buckets: How many ids the unseen and rare values share. Like the two above, it is one
+            number or a dict by column.
+        vocabs: The known values of some columns, in the order of their ids. They are not fitted.
+        encode_type: A group of columns shares one vocabulary ("joint"), or is encoded as tuples
+            into one column named by `name_sep` ("combo"), which is null only if all parts are.
+        single_table: Offset each table by the sizes of those before it, in order of selection.
+        keep_counts: Also store the counts of the values that were cut.
+        dtype: The integer type of the ids.
+
+    >>> preview(["city"] >> Categorify(2), city=["Oslo", "Rome", "Oslo", None, "Bern", "Bern"])
+       city
+    0     4
+    1     2
+    2     4
+    3     1
+    4     3
+    5     3
+    """
+
+    freq_threshold: checks.PerColumn = 0
+    _: KW_ONLY
+    max_size: checks.PerColumn = 0
+    num_buckets: checks.PerColumn | None = None
+    vocabs: Mapping[str, Any] | None = None
+    encode_type: str = "joint"
+    single_table: bool = False
+    keep_counts: bool = False
+    dtype: Any = "int64"
+    name_sep: str = "_"
+
+    takes = gives = "cat"
+    replaces = False  # a column encoded under its own name is replaced all the same
+
+    def __post_init__(self) -> None:
+        checks.one_of(self, "encode_type", self.encode_type, ("joint", "combo"))
+        if not isinstance(self.vocabs, Mapping | None):
+            raise ArgumentError("Categorify: vocabs must be a dict of column name to values.")
+        self._settle(
+            freq_threshold=checks.per_column(self, "freq_threshold", self.freq_threshold, 0),
+            max_size=checks.per_column(self, "max_size", self.max_size or 0, 0),
+            num_buckets=checks.per_column(self, "num_buckets", self.num_buckets or 0, 0) or None,
+            vocabs={name: _given_table(name, v) for name, v in (self.vocabs or {}).items()},
+            dtype=dtypes.to_type(self.dtype or "int64"),
+        )
+        if not pa.types.is_integer(self.dtype):
+            raise ArgumentError(f"Categorify: dtype must be an integer type, but is {self.dtype}.")
+        if not checks.columns_in(self.max_size, self.num_buckets):
+            self._max_keys(())
+
+    @property
+    def scope(self) -> Scope:
+        return "all" if self.single_table else "group"
+
+    @property
+    def named_columns(self) -> Iterable[str]:
+        return checks.columns_in(self.freq_threshold, self.max_size, self.num_buckets, self.vocabs)
+
+    def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
+        sizes = [self._size(step, group) for group in step.groups]
+        cardinality = None if None in sizes else sum(filter(None, sizes))
+        if cardinality and cardinality - 1 > np.iinfo(self.dtype.to_pandas_dtype()).max:
+            raise ColumnError(
+                f"Categorify needs {cardinality:,} ids for {step.inputs.column_names}, more than "
+                f"{self.dtype} holds. Pass a wider dtype, or set max_size."
+            )
+        for group in step.groups:
+            self._check_keys(step, group)
+            for name, parts in self._outputs(group).items():
+                column = step.inputs[name] if len(parts) == 1 else ColumnSchema(name)
+                yield column.with_ids(self.dtype, cardinality)
+
+    def statistics(self, step: Step) -> Mapping[str, Request]:
+        return {
+            _stat_name(group): Vocabulary(
+                group,
+                self._key_types(step, group),
+                self._option("freq_threshold", group) or 0,
+                self._max_keys(group),
+                self.keep_counts,
+            )
+            for group in step.groups
+            if self._option("vocabs", group) is None
+        }
+
+    def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
+        outputs = (item for group in step.groups for item in self._outputs(group).items())
+        return [part for name, parts in outputs if name in wanted for part in parts]
+
+    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
+        made, offset = {}, 0
+        for group in step.groups:
+            table, buckets = self._table(step, group), self._buckets(group)
+            assert table is not None
+            for name, parts in self._outputs(group).items():
+                if name in step.outputs:
+                    keys = [flat_values(batch[part]) for part in parts]
+                    ids = self._ids(keys, table, buckets, offset, batch.backend)
+                    made[name] = shaped_like(batch[parts[0]], ids)
+            offset += FIRST_UNSEEN_ID + buckets + len(table)
+        return made
+
+    def _ids(
+        self, keys: Sequence[Column], table: Table, buckets: int, offset: int, backend: Backend
+    ) -> Column:
+        rows = table.find(keys, backend)
+        # Row -1 lands on the last unseen id, which is right when there is only one.
+        ids = backend.shift(rows, offset + FIRST_UNSEEN_ID + buckets, self.dtype)
+        if buckets > 1:
+            unseen = backend.xp.flatnonzero(rows < 0)
+            hashes = backend.hash_rows([backend.take(key, unseen) for key in keys])
+            ids[unseen] = hashes % buckets + (offset + FIRST_UNSEEN_ID)
+        return backend.fill_null(ArrayColumn(ids, any_valid(keys, backend)), offset + NULL_ID)
+
+    def _outputs(self, group: Group) -> dict[str, Group]:
+        """Each output of a group, and the inputs that it encodes."""
+        if self.encode_type == "combo":
+            return {self.name_sep.join(group): group}
+        return {name: (name,) for name in group}
+
+    def _option(self, option: str, group: Group) -> Any:
+        value = getattr(self, option)
+        if not isinstance(value, Mapping):
+            return value
+        given = [value[name] for name in self._outputs(group) if name in value]
+        if any(_comparable(other) != _comparable(given[0]) for other in given[1:]):
+            raise ArgumentError(
+                f"Categorify: {list(group)} share one vocabulary, so they need the same {option}."
+            )
+        return given[0] if given else None
+
+    def _buckets(self, group: Group) -> int:
+        return self._option("num_buckets", group) or 1
+
+    def _max_keys(self, group: Group) -> int | None:
+        size, reserved = self._option("max_size", group), FIRST_UNSEEN_ID + self._buckets(group)
+        if size and size < reserved:
+            raise ArgumentError(
+                f"Categorify: max_size counts the {reserved} reserved ids too, so it cannot be {size}."
+            )
+        return size - reserved if size else None
+
+    def _table(self, step: Step, group: Group) -> Table | None:
+        given = self._option("vocabs", group)
+        return given if given is not None else step.stats.get(_stat_name(group), {}).get("kept")
+
+    def _size(self, step: Step, group: Group) -> int | None:
+        table = self._table(step, group)
+        return None if table is None else FIRST_UNSEEN_ID + self._buckets(group) + len(table)
+
+    def _key_types(self, step: Step, group: Group) -> tuple[pa.DataType, ...]:
+        types = tuple(step.inputs[name].dtype for name in group)
+        if self.encode_type == "combo":
+            return types
+        shared = reduce(lambda a, b: None if a is None else dtypes.unify(a, b), types)
+        if shared is None:
+            found = ", ".join(
+                f"{n!r} is {dtypes.family(t)}" for n, t in zip(group, types, strict=True)
+            )
+            raise ColumnError(f"Categorify cannot make one vocabulary: {found}. Cast them alike.")
+        return (shared,)
+
+    def _check_keys(self, step: Step, group: Group) -> None:
+        is_tuple = self.encode_type == "combo" and len(group) > 1
+        for name in group:
+            checks.require_key(self, step.inputs[name], lists=not is_tuple)
+        given = self._option("vocabs", group)
+        if given is not None:
+            ours = [dtypes.family(dtype) for dtype in self._key_types(step, group)]
+            theirs = [dtypes.family(given.data[key].type) for key in given.keys]
+            alike = (a == b or "nulls" in (a, b) for a, b in zip(ours, theirs, strict=False))
+            if len(ours) != len(theirs) or not all(alike):
+                raise ColumnError(
+                    f"Categorify: {list(group)} holds {' and '.join(ours)}, but its entry in "
+                    f"vocabs holds {' and '.join(theirs)}."
+                )
+
+
+def _stat_name(group: Group) -> str:
+    return "vocabulary of " + ", ".join(map(repr, group))
+
+
+def _comparable(option: Any) -> Any:
+    return option.data if isinstance(option, Table) else option
+
+
+def _given_table(name: str, values: Any) -> Table:
+    """Values, or for a combo a frame or a list of tuples, as a table in their own order."""
+    if isinstance(values, Table):
+        return values
+    if isinstance(values, str | set | frozenset | Mapping):
+        raise ArgumentError(f"Categorify: vocabs[{name!r}] must be an ordered list of values.")
+    if hasattr(values, "columns"):
+        parts = [values[column] for column in values.columns]
+    else:
+        values = values if hasattr(values, "dtype") else list(values)
+        is_tuples = isinstance(values, list) and values and isinstance(values[0], tuple)
+        parts = list(map(list, zip(*values, strict=True))) if is_tuples else [values]
+    backend = host_backend()
+    keys = [backend.from_series(part) for part in parts]
+    index, valid = backend.key_index([key.dtype for key in keys]), any_valid(keys, backend)
+    index.add(keys)
+    if len(index) < len(keys[0]) or (valid is not None and not valid.all()):
+        raise ArgumentError(f"Categorify: vocabs[{name!r}] must hold distinct values, and no null.")
+    return Table.from_columns(keys, {"count": backend.nulls(pa.int64(), len(index))}, backend)

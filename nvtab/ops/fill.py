@@ -1,0 +1,94 @@
+"""Replacing nulls."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from nvtab import dtypes
+from nvtab.backend import ArrayColumn, Backend, Batch, Column
+from nvtab.backend.columns import map_values
+from nvtab.errors import ArgumentError, ColumnError
+from nvtab.graph import Op, Step
+from nvtab.ops import checks
+from nvtab.ops.widening import type_with
+from nvtab.schema import ColumnSchema
+
+
+@dataclass(frozen=True)
+class _Fill(Op):
+    _: KW_ONLY
+    add_binary_cols: bool = False
+
+    def _value(self, step: Step) -> Any:
+        """What to fill with, or None to leave the nulls."""
+        raise NotImplementedError
+
+    def _filled_schema(self, step: Step) -> ColumnSchema:
+        raise NotImplementedError
+
+    def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
+        column = step.column
+        yield self._filled_schema(step)
+        if self.add_binary_cols:
+            flags = column.with_values(pa.bool_(), nullable=False)
+            yield flags.with_name(f"{column.name}_filled")
+
+    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
+        name, backend, value = step.column.name, batch.backend, self._value(step)
+        made = {name: map_values(batch[name], lambda values: _fill(values, value, backend))}
+        if self.add_binary_cols:
+            made[f"{name}_filled"] = map_values(batch[name], lambda v: _is_null(v, backend))
+        return made
+
+
+def _fill(values: Column, value: Any, backend: Backend) -> Column:
+    if value is None:
+        return values
+    return backend.fill_null(backend.cast(values, type_with(values.dtype, value)), value)
+
+
+def _is_null(values: Column, backend: Backend) -> Column:
+    valid = backend.valid(values)
+    return ArrayColumn(backend.xp.zeros(len(values), bool) if valid is None else ~valid)
+
+
+@dataclass(frozen=True)
+class FillMissing(_Fill):
+    """x if it is not null, else `fill_val`. The type widens only if it cannot hold that value.
+
+    Args:
+        fill_val: A number for numbers, text for text, a time for times.
+        add_binary_cols: Also give `{col}_filled`, which is true where the value was null.
+
+    >>> preview(["age"] >> FillMissing(-1, add_binary_cols=True), age=[30, None])
+       age  age_filled
+    0   30       False
+    1   -1        True
+    """
+
+    fill_val: Any = 0
+
+    def __post_init__(self) -> None:
+        value = checks.plain_value(self.fill_val)
+        if not pd.api.types.is_scalar(value) or pd.isna(value):
+            raise ArgumentError(f"FillMissing: fill_val must be one value, not null: {value!r}.")
+        self._settle(fill_val=value)
+
+    def _value(self, step: Step) -> Any:
+        return self.fill_val
+
+    def _filled_schema(self, step: Step) -> ColumnSchema:
+        column = step.column
+        dtype = type_with(column.dtype, self.fill_val)
+        if dtype is None:
+            raise ColumnError(
+                f"FillMissing cannot put {self.fill_val!r} into {column.name!r}, which is "
+                f"{dtypes.family(column.dtype)}. Pass a fill_val of that kind; or, if the column "
+                "is categorical, encode it with Categorify and take it out of cont_names."
+            )
+        if dtype == column.dtype and not column.nullable:
+            return column
+        return column.with_values(dtype, nullable=False)

@@ -1,0 +1,163 @@
+"""Ops on names, tags and properties. They never touch the data."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+from nvtab.errors import ArgumentError
+from nvtab.graph import SchemaOp, Step
+from nvtab.ops import checks
+from nvtab.schema import ColumnSchema, Names, Tags, as_names
+
+
+@dataclass(frozen=True)
+class Rename(SchemaOp):
+    """A new name: `f(name)`, the name with `postfix` added, or `name` for a single column.
+
+    >>> preview(["age"] >> Rename(postfix="_raw"), age=[30])
+       age_raw
+    0       30
+    """
+
+    f: Callable[[str], str] | None = None
+    _: KW_ONLY
+    postfix: str | None = None
+    name: str | None = None
+    label: str | None = None
+
+    def __post_init__(self) -> None:
+        given = [each for each in (self.f, self.postfix, self.name) if each is not None]
+        if len(given) != 1 or not (
+            callable(self.f) or (self.f is None and isinstance(given[0], str))
+        ):
+            raise ArgumentError("Rename needs exactly one of a function, postfix= and name=.")
+
+    def output_column(self, step: Step) -> ColumnSchema:
+        old = step.column.name
+        new = self.f(old) if self.f else self.name or f"{old}{self.postfix or ''}"
+        if not isinstance(new, str):
+            raise ArgumentError(f"Rename's function must give text, but gave {new!r} for {old!r}.")
+        return step.column.with_name(new)
+
+
+@dataclass(frozen=True)
+class AddMetadata(SchemaOp):
+    """Adds tags, and properties that JSON can hold.
+
+    >>> schema_after(["price"] >> AddMetadata(properties={"unit": "EUR"}))["price"].properties
+    {'unit': 'EUR'}
+    """
+
+    tags: Names | None = None
+    properties: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            properties = json.loads(json.dumps(dict(self.properties or {}), default=_json_value))
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(f"{self.title}: properties must suit JSON: {error}") from None
+        self._settle(tags=tuple(map(str, as_names(self.tags))), properties=properties)
+
+    def output_column(self, step: Step) -> ColumnSchema:
+        return step.column.with_tags(self.tags or ()).with_properties(self.properties or {})
+
+
+def _json_value(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"{value!r} does not")
+
+
+@dataclass(frozen=True)
+class AddTags(SchemaOp):
+    """Adds tags.
+
+    >>> sorted(schema_after(["price"] >> AddTags(["money", "raw"]))["price"].tags)
+    ['money', 'raw']
+    """
+
+    tags: Names = ()
+
+    def __post_init__(self) -> None:
+        self._settle(tags=tuple(map(str, as_names(self.tags))))
+
+    def output_column(self, step: Step) -> ColumnSchema:
+        return step.column.with_tags(self.tags)
+
+
+@dataclass(frozen=True)
+class _TagAs(SchemaOp):
+    added: ClassVar[tuple[Tags, ...]]
+
+    def output_column(self, step: Step) -> ColumnSchema:
+        return step.column.with_tags(self.added)
+
+
+@dataclass(frozen=True)
+class TagAsUserID(_TagAs):
+    """Adds the tags USER and ID.
+
+    >>> schema_after(["a"] >> TagAsUserID())["a"].tags == {"user", "id"}
+    True
+    """
+
+    added = (Tags.USER, Tags.ID)
+
+
+@dataclass(frozen=True)
+class TagAsItemID(_TagAs):
+    """Adds the tags ITEM and ID.
+
+    >>> schema_after(["a"] >> TagAsItemID())["a"].tags == {"item", "id"}
+    True
+    """
+
+    added = (Tags.ITEM, Tags.ID)
+
+
+@dataclass(frozen=True)
+class TagAsUserFeatures(_TagAs):
+    """Adds the tag USER.
+
+    >>> schema_after(["a"] >> TagAsUserFeatures())["a"].tags == {"user"}
+    True
+    """
+
+    added = (Tags.USER,)
+
+
+@dataclass(frozen=True)
+class TagAsItemFeatures(_TagAs):
+    """Adds the tag ITEM.
+
+    >>> schema_after(["a"] >> TagAsItemFeatures())["a"].tags == {"item"}
+    True
+    """
+
+    added = (Tags.ITEM,)
+
+
+@dataclass(frozen=True)
+class DropLowCardinality(SchemaOp):
+    """Drops id columns whose greatest id is below `min_cardinality`.
+
+    Categorify's known values start at 3, so the default drops columns with only one. Columns that
+    are not ids are kept.
+
+    >>> node = ["a", "b"] >> ops.Categorify() >> DropLowCardinality()
+    >>> preview(node, a=["x", "x"], b=["x", "y"])
+       b
+    0  3
+    1  4
+    """
+
+    min_cardinality: int = 4
+
+    def __post_init__(self) -> None:
+        least = checks.whole_number(self, "min_cardinality", self.min_cardinality, 0)
+        self._settle(min_cardinality=least)
+
+    def output_column(self, step: Step) -> ColumnSchema | None:
+        cardinality = step.column.properties.get("cardinality")
+        return step.column if cardinality is None or cardinality > self.min_cardinality else None

@@ -1,0 +1,70 @@
+"""Scaling by fitted moments."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from nvtab.backend import ArrayColumn, Backend, Column
+from nvtab.errors import ColumnError
+from nvtab.graph import ColumnOp, Step
+from nvtab.ops import checks
+from nvtab.schema import ColumnSchema, Tags
+from nvtab.stats import Moments, Request
+
+
+@dataclass(frozen=True)
+class _Scale(ColumnOp):
+    _: KW_ONLY
+    out_dtype: Any = "float32"
+
+    takes = gives = "cont"
+
+    def __post_init__(self) -> None:
+        self._settle(out_dtype=checks.float_type(self, "out_dtype", self.out_dtype))
+
+    def _centre_and_spread(self, moments: Mapping[str, float]) -> tuple[float, float]:
+        raise NotImplementedError
+
+    def output_column(self, step: Step) -> ColumnSchema:
+        checks.require(self, step.column, "numbers")
+        return step.column.with_values(self.out_dtype).with_tags(Tags.CONTINUOUS)
+
+    def statistics(self, step: Step) -> Mapping[str, Request]:
+        return {"moments": Moments((step.column.name,))}
+
+    def check_fit(self, step: Step) -> None:
+        moments = step.stats["moments"]
+        if not moments["count"]:
+            step.warn(f"{self.title} found only nulls in {step.column.name!r}, so it stays null.")
+        elif math.isinf(moments["min"]) or math.isinf(moments["max"]):
+            raise ColumnError("the column holds infinity. Put a Clip before this op.")
+        else:
+            centre, spread = self._centre_and_spread(moments)
+            if not (math.isfinite(centre) and 0 < spread < math.inf):
+                raise ColumnError("its spread lies beyond the range of float64. Rescale it first.")
+
+    def _summary(self, step: Step) -> Iterable[tuple[str, float]]:
+        return [(f"{name}s", step.stats["moments"][name]) for name in ("mean", "std", "min", "max")]
+
+    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
+        centre, spread = self._centre_and_spread(step.stats["moments"])
+        return ArrayColumn(backend.scale(backend.floats(values), centre, spread, self.out_dtype))
+
+
+@dataclass(frozen=True)
+class Normalize(_Scale):
+    """(x - mean) / std, with ddof=1. A constant column gives x minus that constant.
+
+    Nulls stay null and take no part in the fit. Infinity in the fitted data is an error.
+
+    >>> preview(["price"] >> Normalize(), price=[1.0, None, 3.0, 5.0])
+       price
+    0   -1.0
+    1    NaN
+    2    0.0
+    3    1.0
+    """
+
+    def _centre_and_spread(self, moments: Mapping[str, float]) -> tuple[float, float]:
+        return moments["mean"], 1.0 if moments["min"] == moments["max"] else moments["std"]

@@ -1,0 +1,96 @@
+"""Elementwise arithmetic that needs no fit."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import pyarrow as pa
+
+from nvtab.backend import ArrayColumn, Backend, Column
+from nvtab.errors import ArgumentError
+from nvtab.graph import ColumnOp, Step
+from nvtab.ops import checks
+from nvtab.ops.widening import type_with
+from nvtab.schema import ColumnSchema, Tags
+
+
+@dataclass(frozen=True)
+class Clip(ColumnOp):
+    """min(max(x, min_value), max_value). Nulls stay, and at least one bound is needed.
+
+    >>> preview(["clicks"] >> Clip(0, 10), clicks=[-3, 4, 99, None])
+       clicks
+    0       0
+    1       4
+    2      10
+    3    <NA>
+    """
+
+    min_value: float | None = None
+    max_value: float | None = None
+
+    takes = gives = "cont"
+
+    def __post_init__(self) -> None:
+        low, high = checks.plain_value(self.min_value), checks.plain_value(self.max_value)
+        bounds = [bound for bound in (low, high) if bound is not None]
+        if not bounds:
+            raise ArgumentError("Clip needs min_value, max_value or both.")
+        if not all(isinstance(b, Real) and b == b for b in bounds) or bounds[0] > bounds[-1]:
+            raise ArgumentError(f"Clip needs numbers, the lesser first, but got {low!r}, {high!r}.")
+        self._settle(min_value=low, max_value=high)
+
+    def _bounds(self, dtype: pa.DataType) -> tuple[pa.DataType, Any, Any]:
+        """The output type, and the bounds that values of this type can reach."""
+        low, high = self.min_value, self.max_value
+        if pa.types.is_integer(dtype):
+            least = -(2 ** (dtype.bit_width - 1)) if pa.types.is_signed_integer(dtype) else 0
+            low = None if low is None or low <= least else low
+            high = None if high is None or high >= least + 2**dtype.bit_width - 1 else high
+        elif not pa.types.is_floating(dtype):
+            return self._bounds(pa.int8() if pa.types.is_boolean(dtype) else pa.float64())
+        for bound in (low, high):
+            dtype = dtype if bound is None else type_with(dtype, bound)
+        return dtype, low, high
+
+    def output_column(self, step: Step) -> ColumnSchema:
+        checks.require(self, step.column, "numbers")
+        dtype = self._bounds(step.column.dtype)[0]
+        return step.column.with_values(dtype, nullable=step.column.nullable)
+
+    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
+        dtype, low, high = self._bounds(values.dtype)
+        numbers = backend.numbers(backend.cast(values, dtype))
+        clipped = numbers.values
+        if low is not None:
+            clipped = backend.xp.maximum(clipped, clipped.dtype.type(low))
+        if high is not None:
+            clipped = backend.xp.minimum(clipped, clipped.dtype.type(high))
+        return ArrayColumn(clipped, numbers.valid, dtype)
+
+
+@dataclass(frozen=True)
+class LogOp(ColumnOp):
+    """ln(1 + x), as float32. A value of -1 or less gives null and a warning.
+
+    >>> preview(["clicks"] >> LogOp(), clicks=[0, 9, None])
+         clicks
+    0  0.000000
+    1  2.302585
+    2       NaN
+    """
+
+    takes = gives = "cont"
+
+    def output_column(self, step: Step) -> ColumnSchema:
+        checks.require(self, step.column, "numbers")
+        return step.column.with_values(pa.float32()).with_tags(Tags.CONTINUOUS)
+
+    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
+        logs, undefined = backend.log1p(backend.numbers(values))
+        if undefined:
+            step.warn(
+                f"LogOp gave null for values of {step.column.name!r} that are -1 or less. "
+                "Put Clip(min_value=0) before it."
+            )
+        return ArrayColumn(logs)

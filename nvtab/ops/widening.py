@@ -1,0 +1,40 @@
+"""The type that a column needs in order to hold a constant as well as its own values."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nvtab import dtypes
+
+
+@lru_cache(maxsize=1024, typed=True)
+def type_with(dtype: pa.DataType, value: Any) -> pa.DataType | None:
+    """The column's own type if the value fits it, else a wider one; None if they are not alike."""
+    is_number = isinstance(value, int | float)
+    if pa.types.is_null(dtype):
+        return dtypes.canonical(pa.scalar(value).type)
+    if dtypes.family(dtype) == "numbers":
+        return _number_type_with(dtype, value) if is_number else None
+    try:
+        fits = not is_number and pa.scalar(value).cast(dtype).is_valid
+    except pa.ArrowException:
+        return None
+    return dtype if fits else None
+
+
+def _number_type_with(dtype: pa.DataType, value: float) -> pa.DataType:
+    if pa.types.is_floating(dtype):
+        overflows = np.isfinite(float(value)) and abs(value) > float(np.finfo("float32").max)
+        return pa.float64() if overflows else dtype
+    if pa.types.is_decimal(dtype) or not float(value).is_integer():
+        return pa.float64()
+    if pa.types.is_boolean(dtype) and value in (0, 1):
+        return dtype
+    for candidate in (dtype, pa.int16(), pa.int32(), pa.int64()):
+        if pa.types.is_integer(candidate) and dtypes.unify(dtype, candidate) == candidate:
+            limits = np.iinfo(candidate.to_pandas_dtype())
+            if limits.min <= value <= limits.max:
+                return candidate
+    return pa.float64()

@@ -1,0 +1,243 @@
+"""Column names, types, tags and properties."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+import pyarrow as pa
+
+from nvtab import dtypes
+from nvtab.errors import ArgumentError, ColumnError
+
+
+class Tags(StrEnum):
+    """The tags that nvtab knows. Each equals its name in lower case, and any string is a tag."""
+
+    CATEGORICAL = "categorical"
+    CONTINUOUS = "continuous"
+    LIST = "list"
+    TARGET = "target"
+    ID = "id"
+    USER = "user"
+    ITEM = "item"
+    SESSION = "session"
+    TIME = "time"
+    EMBEDDING = "embedding"
+
+
+Names = str | Iterable[str]
+
+_KNOWN_TAGS: dict[str, str] = {tag.value: tag for tag in Tags}
+_KINDS = frozenset({Tags.CATEGORICAL, Tags.CONTINUOUS})
+# These describe the values, so they lapse when an op changes the values.
+_VALUE_PROPERTIES = ("cardinality", "domain")
+
+
+def as_names(names: Names | None) -> tuple[str, ...]:
+    """One name, several or none, as a tuple."""
+    if names is None:
+        return ()
+    if isinstance(names, str):
+        return (names,)
+    found = tuple(names) if isinstance(names, Iterable) else (names,)
+    for name in found:
+        if not isinstance(name, str):
+            raise ArgumentError(f"Expected a name or a list of names, but got {name!r}.")
+    return found
+
+
+def as_tags(tags: Names | None) -> frozenset[str]:
+    return frozenset(_KNOWN_TAGS.get(tag, tag) for tag in as_names(tags))
+
+
+def missing_column(name: str, known: Iterable[str], where: str) -> ColumnError:
+    names = list(known)
+    close = difflib.get_close_matches(name, names, n=1)
+    shown = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
+    hint = f"Did you mean {close[0]!r}? " if close else ""
+    return ColumnError(
+        f"There is no column {name!r} in {where}. {hint}The columns there are: {shown or 'none'}."
+    )
+
+
+@dataclass(frozen=True)
+class ColumnSchema:
+    """One column. For a list column, `dtype` is the Arrow type of the values in the lists.
+
+    nvtab itself sets the properties `cardinality` (the size of an id table), `domain` (the least
+    and greatest id) and `value_count` (the least and greatest list length).
+    """
+
+    name: str
+    dtype: pa.DataType = field(default_factory=pa.null)
+    tags: frozenset[str] = frozenset()
+    properties: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    is_list: bool = False
+    is_ragged: bool | None = None
+    _: KW_ONLY
+    nullable: bool = True
+
+    def __post_init__(self) -> None:
+        dtype, properties = dtypes.to_type(self.dtype), dict(self.properties)
+        is_list = self.is_list
+        if dtypes.is_list(dtype) and not is_list:
+            is_list, dtype = True, dtype.value_type
+        tags = as_tags(self.tags) - {Tags.LIST}
+        if not is_list:
+            properties.pop("value_count", None)
+        settled = {
+            "dtype": dtype,
+            "tags": tags | {Tags.LIST} if is_list else tags,
+            "properties": properties,
+            "is_list": is_list,
+            "is_ragged": is_list and self.is_ragged is not False,
+            # NaN is null, so no float column can promise to have none.
+            "nullable": self.nullable or is_list or pa.types.is_floating(dtype),
+        }
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+
+    @classmethod
+    def from_field(cls, arrow: pa.Field) -> ColumnSchema:
+        column = cls(arrow.name, arrow.type, nullable=arrow.nullable)
+        if pa.types.is_fixed_size_list(arrow.type):
+            return column.with_lengths(arrow.type.list_size, arrow.type.list_size)
+        return column
+
+    @property
+    def arrow_type(self) -> pa.DataType:
+        """The type of a whole cell: a list type for a list column."""
+        return pa.list_(self.dtype) if self.is_list else self.dtype
+
+    @property
+    def list_length(self) -> int | None:
+        """The length of every list, if this is a column of fixed-length lists."""
+        if self.is_list and not self.is_ragged:
+            return self.properties.get("value_count", {}).get("max")
+        return None
+
+    def with_name(self, name: str) -> ColumnSchema:
+        return replace(self, name=name)
+
+    def with_tags(self, tags: Names) -> ColumnSchema:
+        """Add tags. Of CATEGORICAL and CONTINUOUS, the new one replaces the other."""
+        added = as_tags(tags)
+        return replace(self, tags=(self.tags - _KINDS if added & _KINDS else self.tags) | added)
+
+    def with_properties(self, properties: Mapping[str, Any]) -> ColumnSchema:
+        return replace(self, properties={**self.properties, **properties})
+
+    def with_type(self, dtype: pa.DataType) -> ColumnSchema:
+        """The same values in another type. For a list column, that may be the type of its values."""
+        return replace(
+            self, dtype=dtype.value_type if self.is_list and dtypes.is_list(dtype) else dtype
+        )
+
+    def with_values(self, dtype: Any, *, nullable: bool = True) -> ColumnSchema:
+        """This column after an op has changed its values: what was known of them is dropped."""
+        kept = {k: v for k, v in self.properties.items() if k not in _VALUE_PROPERTIES}
+        return replace(self, dtype=dtype, properties=kept, nullable=nullable)
+
+    def with_ids(self, dtype: Any, cardinality: int | None) -> ColumnSchema:
+        """This column as ids into a table of `cardinality` rows (None until that is fitted)."""
+        ids = self.with_values(dtype, nullable=False).with_tags(Tags.CATEGORICAL)
+        if cardinality is None:
+            return ids
+        domain = {"min": 0, "max": cardinality - 1}
+        return ids.with_properties({"cardinality": cardinality, "domain": domain})
+
+    def with_lengths(self, least: int = 0, most: int | None = None) -> ColumnSchema:
+        """A list column of these values; `most` is None when no bound is known."""
+        properties = {k: v for k, v in self.properties.items() if k != "value_count"}
+        if most is not None:
+            properties["value_count"] = {"min": least, "max": most}
+        return replace(self, properties=properties, is_list=True, is_ragged=least != most)
+
+
+class Schema:
+    """An ordered set of columns."""
+
+    def __init__(self, columns: Iterable[ColumnSchema | str] = ()) -> None:
+        self._columns: dict[str, ColumnSchema] = {}
+        for given in columns:
+            column = ColumnSchema(given) if isinstance(given, str) else given
+            if column.name in self._columns:
+                raise ColumnError(f"Two columns are named {column.name!r}. Rename one of them.")
+            self._columns[column.name] = column
+
+    @classmethod
+    def from_arrow(cls, arrow: pa.Schema) -> Schema:
+        return cls(ColumnSchema.from_field(each) for each in arrow)
+
+    def to_arrow(self) -> pa.Schema:
+        return pa.schema(
+            pa.field(c.name, c.arrow_type, c.nullable or pa.types.is_null(c.dtype)) for c in self
+        )
+
+    @property
+    def column_names(self) -> list[str]:
+        return list(self._columns)
+
+    def select_by_name(self, names: Names) -> Schema:
+        return Schema(self[name] for name in as_names(names))
+
+    def select_by_tag(self, tags: Names) -> Schema:
+        """The columns that have any of the tags."""
+        wanted = as_tags(tags)
+        return Schema(column for column in self if column.tags & wanted)
+
+    def excluding_by_tag(self, tags: Names) -> Schema:
+        """The columns that have none of the tags."""
+        unwanted = as_tags(tags)
+        return Schema(column for column in self if not column.tags & unwanted)
+
+    def __getitem__(self, name: str) -> ColumnSchema:
+        if name not in self._columns:
+            raise missing_column(name, self._columns, "the schema")
+        return self._columns[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __iter__(self) -> Iterator[ColumnSchema]:
+        return iter(self._columns.values())
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Schema) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        width = max(map(len, self._columns), default=0)
+        lines = [
+            f"  {c.name:<{width}}  {dtypes.type_name(c.arrow_type):<8}  {' '.join(sorted(c.tags))}"
+            for c in self
+        ]
+        return "\n".join([f"Schema of {len(self)} columns", *map(str.rstrip, lines)])
+
+
+def schema_to_json(schema: Schema) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": column.name,
+            "dtype": dtypes.type_to_json(column.dtype),
+            "tags": sorted(map(str, column.tags)),
+            "properties": column.properties,
+            "is_list": column.is_list,
+            "is_ragged": column.is_ragged,
+            "nullable": column.nullable,
+        }
+        for column in schema
+    ]
+
+
+def schema_from_json(saved: list[dict[str, Any]]) -> Schema:
+    return Schema(
+        ColumnSchema(**{**column, "dtype": dtypes.type_from_json(column["dtype"])})
+        for column in saved
+    )

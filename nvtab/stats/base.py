@@ -1,0 +1,80 @@
+"""What an op can ask to have fitted."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+from nvtab.backend import Batch
+
+
+@dataclass(frozen=True)
+class Request:
+    """Something to learn from some columns. Equal requests on the same columns run once.
+
+    The result is saved with the workflow, so it must consist of None, numbers, text, lists,
+    dicts, NumPy arrays and Tables.
+    """
+
+    columns: tuple[str, ...]
+
+    uses_positions: ClassVar[bool] = False
+
+
+class Scan(Protocol):
+    """Takes in a run of partitions, at least one, and gives their merged state."""
+
+    def add(self, batch: Batch) -> None: ...
+
+    def state(self) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Statistic(Request, ABC):
+    """A result that can be worked out in pieces, in any grouping. States are never changed."""
+
+    @abstractmethod
+    def partial(self, batch: Batch) -> Any:
+        """The state of one partition, which may be empty."""
+
+    @abstractmethod
+    def merge(self, states: Sequence[Any]) -> Any:
+        """The state of several states' rows together."""
+
+    def finalize(self, state: Any) -> Any:
+        return state
+
+    def scan(self) -> Scan:
+        """Override this where updating one state in place beats merging many."""
+        return _MergingScan(self)
+
+
+class _MergingScan:
+    def __init__(self, statistic: Statistic) -> None:
+        self._statistic = statistic
+        self._states: list[Any] = []
+
+    def add(self, batch: Batch) -> None:
+        self._states.append(self._statistic.partial(batch))
+        if len(self._states) > 1:
+            self._states = [self._statistic.merge(self._states)]
+
+    def state(self) -> Any:
+        return self._states[0]
+
+
+@dataclass(frozen=True)
+class SampleStatistic(Request, ABC):
+    """A result that the first rows settle, so that it needs no pass over the data."""
+
+    @abstractmethod
+    def measure(self, sample: Batch) -> tuple[Any, bool]:
+        """The result, and whether this sample was enough to settle it."""
+
+
+@dataclass(frozen=True)
+class FrameStatistic(Request, ABC):
+    """A result that the user's own code works out from a Dask frame, in a pass of its own."""
+
+    @abstractmethod
+    def compute(self, frame: Any) -> Any: ...

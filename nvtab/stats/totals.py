@@ -1,0 +1,129 @@
+"""Running totals for numbered groups, from which counts, sums, means and spreads follow."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nvtab.backend import Array, ArrayColumn, Backend, Column
+from nvtab.backend.base import Reduction
+from nvtab.errors import ColumnError
+
+AGGREGATES = ("count", "sum", "mean", "std", "var", "min", "max")
+
+# A total is named by its column and its part; the count of rows belongs to no column.
+ROWS = ("", "rows")
+Arrays = Mapping[tuple[str, str], Array]
+
+
+class Totals:
+    """Spreads are summed about each group's first value, as raw squares cancel to nonsense."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._arrays: dict[tuple[str, str], Array] = {}
+        self.size = 0
+
+    def arrays(self) -> Arrays:
+        return {key: self._array(key, a.dtype)[: self.size] for key, a in self._arrays.items()}
+
+    def add_rows(self, groups: Array) -> None:
+        self._backend.reduce_at("add", self._array(ROWS, "int64"), groups, None)
+
+    def add_values(self, name: str, column: Column, groups: Array, wanted: Collection[str]) -> None:
+        """Fold a column into the totals that the `wanted` aggregates need."""
+        backend = self._backend
+        valid = backend.valid(column)
+        ones = None if valid is None else valid.view("uint8")
+        backend.reduce_at("add", self._array((name, "count"), "int64"), groups, ones)
+        if set(wanted) == {"count"}:
+            return
+        numbers = backend.numbers(column)
+        if {"sum", "mean"} & set(wanted):
+            known = numbers.values if numbers.valid is None else backend.fill_array(numbers, 0)
+            self._fold((name, "total"), "add", groups, known, "float64")
+            if "sum" in wanted and known.dtype.kind != "f":
+                exact = backend.numbers(backend.cast(ArrayColumn(known), pa.int64()))
+                self._fold((name, "sum"), "add", groups, exact.values, "int64")
+        if {"std", "var"} & set(wanted):
+            self._add_spread(name, groups, backend.floats(numbers), 1, 0.0, 0.0)
+        for part in ("min", "max"):
+            if part in wanted:
+                known = backend.fill_array(numbers, _initial(part, numbers.values.dtype))
+                self._fold((name, part), part, groups, known, known.dtype)
+
+    def add_totals(self, other: Arrays, groups: Array) -> None:
+        """Fold in other totals, whose i-th group is `groups[i]` here."""
+        for (name, part), values in other.items():
+            if part == "centre":
+                sums = (other[name, each] for each in ("count", "gap", "squares"))
+                self._add_spread(name, groups, values, *sums)
+            elif part not in ("gap", "squares"):
+                how: Any = part if part in ("min", "max") else "add"
+                self._fold((name, part), how, groups, values, values.dtype)
+
+    def _add_spread(self, name: str, groups: Array, centres: Array, *sums: Any) -> None:
+        count, gap, squares = sums
+        self._fold((name, "centre"), "first", groups, centres, "float64")
+        with np.errstate(invalid="ignore", over="ignore"):
+            shift = centres - self._backend.gather(self._arrays[name, "centre"], groups)
+            moved = gap + count * shift
+            self._fold((name, "squares"), "add", groups, squares + shift * (gap + moved), "float64")
+        self._fold((name, "gap"), "add", groups, moved, "float64")
+
+    def _fold(
+        self, key: tuple[str, str], how: Reduction, groups: Array, values: Array, dtype: Any
+    ) -> None:
+        self._backend.reduce_at(how, self._array(key, dtype), groups, values)
+
+    def _array(self, key: tuple[str, str], dtype: Any) -> Array:
+        old = self._arrays.get(key)
+        if old is None or len(old) < self.size:
+            room = self.size if old is None else max(self.size, 2 * len(old))
+            self._arrays[key] = self._backend.xp.full(room, _initial(key[1], dtype), dtype)
+            if old is not None:
+                self._arrays[key][: len(old)] = old
+        return self._arrays[key]
+
+
+def _initial(part: str, dtype: Any) -> Any:
+    if part not in ("min", "max"):
+        return np.nan if part == "centre" else 0
+    if np.dtype(dtype).kind == "f":
+        return np.inf if part == "min" else -np.inf
+    return np.iinfo(dtype).max if part == "min" else np.iinfo(dtype).min
+
+
+def aggregate_type(how: str, dtype: pa.DataType) -> pa.DataType:
+    """The type of an aggregate of values of a type."""
+    whole = pa.types.is_integer(dtype) or pa.types.is_boolean(dtype)
+    if how == "count" or (how == "sum" and whole):
+        return pa.int64()
+    exact = whole or pa.types.is_floating(dtype) or pa.types.is_temporal(dtype)
+    return dtype if how in ("min", "max") and exact else pa.float64()
+
+
+def aggregate(totals: Arrays, name: str, how: str, dtype: pa.DataType, backend: Backend) -> Column:
+    """One aggregate of the column `name`, whose values have the type `dtype`."""
+    xp, count = backend.xp, totals[name, "count"]
+    if how == "count":
+        return ArrayColumn(count)
+    if how in ("min", "max"):
+        stored = dtype if pa.types.is_temporal(dtype) else None
+        extreme = ArrayColumn(totals[name, how], count > 0, stored)
+        return backend.cast(extreme, aggregate_type(how, dtype))
+    if how == "sum":
+        if (name, "sum") not in totals:
+            return ArrayColumn(totals[name, "total"])
+        # The float total cannot wrap around, so it shows when the exact one has.
+        if (xp.abs(totals[name, "total"] - totals[name, "sum"]) > 2.0**63).any():
+            raise ColumnError(f"a sum of {name!r} does not fit in int64. Cast it to float64 first.")
+        return ArrayColumn(totals[name, "sum"])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if how == "mean":
+            return ArrayColumn(totals[name, "total"] / count)
+        squares = totals[name, "squares"] - totals[name, "gap"] ** 2 / count
+        variance = xp.maximum(squares, 0.0) / (count - 1)
+    defined = (count > 1) & xp.isfinite(totals[name, "centre"])
+    return ArrayColumn(xp.sqrt(variance) if how == "std" else variance, defined)

@@ -1,0 +1,5 @@
+"""Fitting, transforming, saving and the list API."""
+
+from nvtab.workflow.workflow import Workflow
+
+__all__ = ["Workflow"]

@@ -1,0 +1,76 @@
+"""Fitting a graph: as few passes as its dependencies allow, and nothing kept unless all succeed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nvtab.engine.flow import Flow
+from nvtab.engine.job import Job
+from nvtab.engine.measuring import measure
+from nvtab.engine.notices import Notices
+from nvtab.engine.workers import Workers
+from nvtab.errors import NotFittedError
+from nvtab.graph import Node
+from nvtab.graph.plan import Measurement, Plan
+from nvtab.graph.program import blaming
+from nvtab.graph.resolve import Fitted, PlannedStep, StepKey
+from nvtab.schema import Schema
+from nvtab.stats import SampleStatistic
+from nvtab.workflow import identity
+from nvtab.workflow.identity import Identity
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A graph, the schema that it was resolved for, and all that was learnt."""
+
+    graph: Node
+    schema: Schema
+    stats: Fitted
+    identity: Identity | None = None
+
+    def plan(self) -> Plan:
+        return Plan(self.graph, self.schema, self.stats, lambda message: None)
+
+
+def fit(
+    graph: Node, flow: Flow, workers: Workers, notices: Notices, only_types: bool = False
+) -> Fit:
+    """With `only_types`, functions are typed on a sample but no statistic is computed."""
+    stats: dict[StepKey, dict[str, Any]] = {}
+    known: Identity | None = None
+    fresh: list[StepKey] = []
+    while True:
+        # A fit can refine types and drop columns, so the plan is made anew after each pass.
+        plan = Plan(graph, flow.schema, stats, notices, out_of_fold=True)
+        for planned in (planned for planned in plan.steps if planned.key in fresh):
+            with blaming(planned.label):
+                planned.op.check_fit(planned.step)
+        passes = plan.passes(planned for planned in plan.used()[0] if planned.needs_fit)
+        if only_types and (needy := [s for steps in passes for s in steps if not _is_sampled(s)]):
+            raise NotFittedError(
+                f"{needy[0].label} needs statistics, but the workflow is not fitted. Call fit, or "
+                "apply with record_stats=True, on the training data first."
+            )
+        if not passes:
+            return Fit(graph, flow.schema, stats, known)
+        # Samples come first: what waits only for them can still join this pass.
+        steps = [planned for planned in passes[0] if _is_sampled(planned)] or passes[0]
+        asked = [
+            (planned, name, each) for planned in steps for name, each in planned.requests.items()
+        ]
+        measurements = [Measurement.of(planned, request) for planned, _, request in asked]
+        wanted = None if known or _is_sampled(steps[0]) else identity.wanted(plan, flow)
+        if wanted and wanted.files is None:
+            measurements.append(wanted.measurement(plan))
+        with Job(workers) as job:
+            job.notices.add(notices)
+            results = measure(job, flow, plan, measurements)
+        if wanted:
+            known = wanted if wanted.files else wanted.with_content(results.pop())
+        for (planned, name, _), result in zip(asked, results, strict=True):
+            stats[planned.key] = {**stats.get(planned.key, {}), name: result}
+        fresh = [planned.key for planned in steps]
+
+
+def _is_sampled(planned: PlannedStep) -> bool:
+    return all(isinstance(request, SampleStatistic) for request in planned.requests.values())

@@ -1,0 +1,113 @@
+"""The folder of a saved workflow: one JSON document, and tables named by their digests.
+
+The document is replaced last and in one step, so a save takes effect whole or not at all.
+"""
+
+import contextlib
+import hashlib
+import json
+import posixpath
+import re
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nvtab.errors import OutputExistsError, PathNotFoundError, SavedWorkflowError
+from nvtab.io.files import display, locate, replace_file
+
+FORMAT_VERSION = 1
+_FORMAT = "nvtab workflow"
+_DOCUMENT = "workflow.json"
+_TABLES = "_tables"
+_TABLE_NAME = re.compile(r"[0-9a-f]{64}\.parquet")
+
+
+class Store:
+    def __init__(self, url: Any, storage_options: Mapping[str, Any] | None) -> None:
+        self._fs, self._folder = locate(url, storage_options)
+        self._document = f"{self._folder}/{_DOCUMENT}"
+        self._pending: dict[str, pa.Buffer] = {}
+
+    def __str__(self) -> str:
+        return display(self._fs, self._folder)
+
+    def add_table(self, table: pa.Table) -> str:
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, use_dictionary=False, write_statistics=False)
+        data = sink.getvalue()
+        name = f"{hashlib.sha256(data).hexdigest()}.parquet"
+        self._pending[name] = data
+        return name
+
+    def commit(self, body: Mapping[str, Any]) -> None:
+        fs, tables = self._fs, f"{self._folder}/{_TABLES}"
+        if fs.isfile(self._folder) or (fs.exists(self._document) and not self._holds_a_workflow()):
+            raise OutputExistsError(f"{self} holds something other than a saved workflow.")
+        fs.makedirs(tables if self._pending else self._folder, exist_ok=True)
+        for name, data in self._pending.items():
+            self._put(f"{tables}/{name}", data.to_pybytes())
+        head = {"format": _FORMAT, "format_version": FORMAT_VERSION, "digest": _digest(body)}
+        self._put(self._document, json.dumps({**head, "workflow": body}, indent=1).encode())
+        with contextlib.suppress(FileNotFoundError):
+            for path in fs.ls(tables, detail=False):
+                name = posixpath.basename(path)
+                if _TABLE_NAME.match(name) and name not in self._pending:
+                    fs.rm_file(path)
+
+    def _holds_a_workflow(self) -> bool:
+        start = self._fs.cat_file(self._document, 0, 64)
+        return (
+            not start or _FORMAT.encode() in start or self._fs.exists(f"{self._folder}/{_TABLES}")
+        )
+
+    def _put(self, path: str, data: bytes) -> None:
+        draft = f"{path}.{uuid.uuid4().hex}.draft"
+        try:
+            self._fs.pipe_file(draft, data)
+            replace_file(self._fs, draft, path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                self._fs.rm_file(draft)
+            raise
+
+    def body(self) -> dict[str, Any]:
+        if not self._fs.isfile(self._document):
+            if self._fs.exists(f"{self._folder}/workflow.pkl"):
+                raise SavedWorkflowError(f"{self} is NVTabular's pickle. Fit it again with nvtab.")
+            raise PathNotFoundError(f"There is no saved workflow in {self}: it has no {_DOCUMENT}.")
+        try:
+            document = json.loads(self._fs.cat_file(self._document))
+            version = document["format_version"]
+            is_newer = document["format"] == _FORMAT and version > FORMAT_VERSION
+            is_whole = is_newer or document["digest"] == _digest(document["workflow"])
+        except (ValueError, LookupError, TypeError) as error:
+            raise self.damaged(f"{_DOCUMENT} cannot be read ({error!r})") from None
+        if is_newer:
+            raise SavedWorkflowError(
+                f"{self} was saved in format {version}, but this nvtab reads formats up to "
+                f"{FORMAT_VERSION}. Upgrade nvtab."
+            )
+        if not is_whole:
+            raise self.damaged(f"{_DOCUMENT} does not match its digest")
+        return document["workflow"]
+
+    def table(self, name: str) -> pa.Table:
+        path = f"{self._folder}/{_TABLES}/{name}"
+        if not _TABLE_NAME.fullmatch(name) or not self._fs.isfile(path):
+            raise self.damaged(f"{_TABLES}/{name} is missing")
+        data = self._fs.cat_file(path)
+        if not name.startswith(hashlib.sha256(data).hexdigest()):
+            raise self.damaged(f"{_TABLES}/{name} does not match its digest")
+        return pq.ParquetFile(pa.BufferReader(data)).read()
+
+    def damaged(self, reason: str) -> SavedWorkflowError:
+        return SavedWorkflowError(
+            f"The saved workflow in {self} is damaged: {reason}. Restore it, or fit and save again."
+        )
+
+
+def _digest(body: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()

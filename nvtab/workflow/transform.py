@@ -1,0 +1,127 @@
+"""A fit bound to the columns and types of the data at hand."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from nvtab import dtypes
+from nvtab.engine.flow import Flow, with_positions
+from nvtab.engine.notices import Notices
+from nvtab.engine.programs import CastFlow, ProgramFlow, retyped
+from nvtab.engine.sources import SourceFlow
+from nvtab.errors import ColumnError
+from nvtab.graph.nodes import Select, walk
+from nvtab.graph.plan import Plan
+from nvtab.graph.program import Program
+from nvtab.io.memory import MemorySource
+from nvtab.schema import ColumnSchema, Schema, Tags, missing_column
+from nvtab.workflow.fit import Fit
+
+
+def passes_through(fit: Fit) -> bool:
+    """Whether columns that the workflow does not name are kept, as in the list API."""
+    return any(isinstance(node, Select) and node.selector is None for node in walk(fit.graph))
+
+
+class Transform:
+    """Types are those of the fit. Only whether a column can be null follows the new data."""
+
+    def __init__(self, fit: Fit, flow: Flow, notices: Notices, out_of_fold: bool) -> None:
+        self._flow = flow
+        self._notices = notices
+        self._casts: dict[str, pa.DataType] = {}
+        given, fitted, keeps_others = flow.schema, fit.plan(), passes_through(fit)
+        used = set(fitted.used()[1])
+        touched = {ref.slot for step in fitted.steps for ref in step.reads.values()}
+        # These only pass through, so they may be absent or have any type.
+        loose = {
+            ref.slot
+            for ref in fitted.outputs.values()
+            if keeps_others
+            and ref.maker is None
+            and ref.slot not in touched
+            and ref.schema == fit.schema[ref.slot]
+        }
+        columns = [
+            column
+            if column.name not in given or column.name not in used
+            else given[column.name]
+            if column.name in loose
+            else self._input(column, given[column.name])
+            for column in fit.schema
+        ]
+        made = {name for step in fitted.steps for name in step.outputs} | set(fitted.outputs)
+        columns += [
+            c for c in given if keeps_others and c.name not in fit.schema and c.name not in made
+        ]
+        absent = [name for name in fit.schema.column_names if name not in given]
+        self._plan = Plan(
+            fit.graph, Schema(columns), fit.stats, notices, out_of_fold=out_of_fold, absent=absent
+        )
+        self.schema = Schema(self._outputs(keeps_others, given))
+
+    def _input(self, fitted: ColumnSchema, given: ColumnSchema) -> ColumnSchema:
+        if pa.types.is_null(fitted.dtype):
+            return replace(given, tags=fitted.tags)
+        is_unknown = pa.types.is_null(given.dtype) and given.is_list <= fitted.is_list
+        if not is_unknown and dtypes.family(given.arrow_type) != dtypes.family(fitted.arrow_type):
+            where = f" ({self._flow.files[0]})" if self._flow.files else ""
+            raise ColumnError(
+                f"{fitted.name!r} was {dtypes.family(fitted.arrow_type)} when the workflow was "
+                f"fitted, but is {dtypes.family(given.arrow_type)} here{where}. Read it with "
+                f"dtypes={{{fitted.name!r}: {dtypes.type_name(fitted.dtype)!r}}}, or fit again."
+            )
+        # Ops take numbers of any type by value, so an id too large for the fitted type is merely
+        # unseen. Floats must round as they did in the fit.
+        both_float = all(pa.types.is_floating(side.dtype) for side in (fitted, given))
+        is_number = dtypes.family(given.dtype) == "numbers"
+        if given.arrow_type != fitted.arrow_type and (both_float or not is_number):
+            self._casts[fitted.name] = fitted.arrow_type
+        return replace(fitted, nullable=given.nullable)
+
+    def _outputs(self, keeps_others: bool, given: Schema) -> list[ColumnSchema]:
+        outputs, plan = [], self._plan
+        for ref in plan.outputs.values():
+            lacking = plan.lacks(ref)
+            is_undeclared = (
+                keeps_others
+                and lacking == ref.schema.name
+                and ref.schema.tags == plan.source[lacking].schema.tags
+            )
+            if lacking is None:
+                outputs.append(ref.schema)
+            elif Tags.TARGET not in ref.schema.tags and not is_undeclared:
+                raise missing_column(
+                    lacking, given.column_names, f"the data, but {ref.schema.name!r} needs it"
+                )
+        for name in plan.inputs_of([plan.outputs[c.name] for c in outputs], plan.rows):
+            if name not in given:
+                raise missing_column(name, given.column_names, "the data")
+        return outputs
+
+    def _program(self, names: Sequence[str]) -> Program:
+        return self._plan.program(
+            {name: self._plan.outputs[name] for name in names}, self._plan.rows
+        )
+
+    def lazily(self) -> Flow:
+        parent = CastFlow(self._flow, self._casts) if self._casts else self._flow
+        return ProgramFlow(parent, self._program, self.schema, self._notices)
+
+    def in_memory(self, table: Any) -> Any:
+        """Run on a frame or Arrow table as one partition, with no Dask graph."""
+        assert isinstance(self._flow, SourceFlow) and isinstance(self._flow.source, MemorySource)
+        source, program = self._flow.source, self._program(self.schema.column_names)
+        source.check_readable(program.inputs)
+        batch = source.batch.conform(
+            retyped(source.schema.select_by_name(program.inputs), self._casts)
+        )
+        batch = program.run(with_positions(batch, 0) if program.uses_positions else batch)
+        if not isinstance(table, pd.DataFrame):
+            return batch.conform(self.schema).to_arrow().cast(self.schema.to_arrow())
+        frame = batch.to_frame(self.schema)
+        regrouped = any(each.op.regroups_by for each in program.instructions)
+        return frame if regrouped or len(frame) != len(table) else frame.set_axis(table.index)

@@ -1,0 +1,290 @@
+"""What users hold: ops, and what a fit has taught them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from nvtab.dataset import Dataset
+from nvtab.engine.flow import Flow
+from nvtab.engine.notices import Notices
+from nvtab.engine.workers import Workers, checked_client
+from nvtab.errors import ArgumentError, GraphError, NotFittedError
+from nvtab.graph import Node
+from nvtab.graph.nodes import Apply, Select, as_node, check_row_sets, walk
+from nvtab.io.memory import is_table
+from nvtab.legacy import accept_only_old_arguments
+from nvtab.schema import Names, Schema
+from nvtab.workflow import applying, fit, saving
+from nvtab.workflow.encoding import Encoder
+from nvtab.workflow.explain import explain
+from nvtab.workflow.list_api import Recording, names_in
+from nvtab.workflow.store import Store
+from nvtab.workflow.transform import Transform
+
+_STATS = ("means", "stds", "mins", "maxs", "medians")
+
+
+class Workflow:
+    """Ops to fit and apply: a graph of them, or lists of columns to which ops are then added.
+
+    Args:
+        output_node: The graph's outputs, for the graph API.
+        client: A `distributed.Client` to run on. By default the active one, or else threads.
+        cat_names, cont_names, label_name: The columns of each kind, for the list API.
+
+    >>> data = pd.DataFrame({"city": ["Oslo", "Rome", "Oslo"], "age": [20, 30, 40]})
+    >>> workflow = Workflow((["city"] >> ops.Categorify()) + (["age"] >> ops.Normalize()))
+    >>> workflow.fit_transform(data)
+       city  age
+    0     3 -1.0
+    1     4  0.0
+    2     3  1.0
+    """
+
+    def __init__(
+        self,
+        output_node: Any = None,
+        client: Any = None,
+        *,
+        cat_names: Names | None = None,
+        cont_names: Names | None = None,
+        label_name: Names | None = None,
+        **old_arguments: Any,
+    ) -> None:
+        accept_only_old_arguments("Workflow", old_arguments)
+        lists = (cat_names, cont_names, label_name)
+        if (output_node is None) == all(names is None for names in lists):
+            raise ArgumentError(
+                "A Workflow takes either a graph of ops, or cat_names, cont_names and label_name."
+            )
+        self._definition: saving.Definition
+        if output_node is None:
+            self._definition = Recording.start(*lists)
+        else:
+            self._definition = as_node(output_node)
+            check_row_sets(self._definition)
+        self.client = checked_client(client)
+        self._fit: fit.Fit | None = None
+        self._applied: Dataset | None = None
+
+    # Fitting and transforming
+
+    def fit(self, data: Any) -> Workflow:
+        """Learn the statistics from a Dataset or a frame. If that fails, the earlier fit stays."""
+        self._fit_on(self._dataset(data, Schema()), Notices())
+        return self
+
+    def transform(self, data: Any, *, out_of_fold: bool | None = None) -> Any:
+        """A Dataset gives a lazy Dataset, and a frame gives a frame.
+
+        Args:
+            data: It needs no labels: outputs tagged as targets are left out if theirs are absent.
+            out_of_fold: Whether TargetEncoding treats the rows as those it was fitted on. By
+                default it does if the data has the same content.
+        """
+        notices = Notices()
+        dataset = self._dataset(data, self._fit.schema if self._fit else Schema())
+        flow, known = dataset._flow, self._fit
+        if known is None:
+            graph = saving.graph_of(self._definition, flow.schema)
+            known = fit.fit(graph, flow, Workers.present(dataset._client), notices, only_types=True)
+        if out_of_fold is None and known.identity is not None:
+            out_of_fold = known.identity.recognises(flow, Workers.present(dataset._client), notices)
+        return self._result(data, dataset, Transform(known, flow, notices, bool(out_of_fold)))
+
+    def fit_transform(self, data: Any) -> Any:
+        """Fit on the data, and transform it."""
+        notices, dataset = Notices(), self._dataset(data, Schema())
+        known = self._fit_on(dataset, notices)
+        return self._result(data, dataset, Transform(known, dataset._flow, notices, True))
+
+    def _fit_on(self, dataset: Dataset, notices: Notices) -> fit.Fit:
+        graph = saving.graph_of(self._definition, dataset.schema)
+        self._fit = fit.fit(graph, dataset._flow, Workers.present(dataset._client), notices)
+        return self._fit
+
+    def _dataset(self, data: Any, fitted: Schema) -> Dataset:
+        """The data with this workflow's client, read with this workflow's names and types."""
+        if isinstance(data, str) or hasattr(data, "__fspath__"):
+            raise ArgumentError(f"Expected a Dataset or a frame. Pass nvtab.Dataset({data!r}).")
+        dataset = data if isinstance(data, Dataset) else Dataset(data)
+        flow: Flow = dataset._flow.expecting(self._named_columns(), fitted)
+        return Dataset._of(flow, self.client or dataset._client)
+
+    def _named_columns(self) -> list[str]:
+        if isinstance(self._definition, Recording):
+            return self._definition.names
+        nodes = list(walk(self._definition))
+        selected = [
+            node.selector.names for node in nodes if isinstance(node, Select) and node.selector
+        ]
+        needed = [names_in(node.op) for node in nodes if isinstance(node, Apply)]
+        return [name for names in selected + needed for name in names]
+
+    @staticmethod
+    def _result(data: Any, dataset: Dataset, transform: Transform) -> Any:
+        if is_table(data):
+            return transform.in_memory(data)
+        return Dataset._of(transform.lazily(), dataset._client)
+
+    # Looking inside
+
+    @property
+    def input_schema(self) -> Schema | None:
+        """The columns that the workflow reads, as they were in the fit; None before it."""
+        return self._fit and self._fit.schema.select_by_name(self._fit.plan().used()[1])
+
+    @property
+    def output_schema(self) -> Schema | None:
+        """The columns that the workflow gives, with cardinalities; None before the fit."""
+        return self._fit and Schema(ref.schema for ref in self._fit.plan().outputs.values())
+
+    @property
+    def stats(self) -> Mapping[str, Mapping[str, float]]:
+        """The fitted `means`, `stds`, `mins`, `maxs` and `medians` by column, read-only."""
+        found: dict[str, dict[str, float]] = {title: {} for title in _STATS}
+        for planned in self._fit.plan().steps if self._fit else ():
+            for title, value in planned.op._summary(planned.step) if planned.step.stats else ():
+                found[title][planned.step.column.name] = value
+        return MappingProxyType({title: MappingProxyType(by) for title, by in found.items()})
+
+    def explain(self, data: Any = None) -> str:
+        """The passes, statistics and columns read, as text. Before a fit, pass the data."""
+        if data is not None:
+            schema = self._dataset(data, Schema()).schema
+        elif self._fit is not None:
+            return explain(self._fit)
+        else:
+            schema = Schema(dict.fromkeys(self._named_columns()))
+        return explain(fit.Fit(saving.graph_of(self._definition, schema), schema, {}))
+
+    # Saving
+
+    def save(
+        self,
+        path: Any,
+        *,
+        allow_pickle: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Write a folder of JSON and parquet. An earlier workflow there is replaced whole.
+
+        Your own functions and op classes are saved by name, unless `allow_pickle` embeds them.
+        """
+        store = Store(path, storage_options)
+        saving.save(store, self._definition, self._fit, Encoder(store.add_table, allow_pickle))
+
+    @classmethod
+    def load(
+        cls,
+        path: Any,
+        client: Any = None,
+        *,
+        functions: Mapping[str, Any] | None = None,
+        allow_pickle: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> Workflow:
+        """Open a saved workflow. It runs no code from the file, unless `allow_pickle` says so.
+
+        `functions` gives your own functions and op classes back, by their names or labels.
+        """
+        workflow = cls(client=client, cat_names=[])
+        loaded = saving.load(Store(path, storage_options), functions or {}, allow_pickle)
+        workflow._definition, workflow._fit = loaded
+        return workflow
+
+    # The list API
+
+    def add_feature(self, operators: Any) -> None:
+        """Add an op, or a list of them as a chain. Feature ops run before all preprocess ops."""
+        self._add(False, None, operators)
+
+    def add_cat_feature(self, operators: Any) -> None:
+        """`add_feature` for the categorical columns."""
+        self._add(False, "cat", operators)
+
+    def add_cont_feature(self, operators: Any) -> None:
+        """`add_feature` for the continuous columns."""
+        self._add(False, "cont", operators)
+
+    def add_preprocess(self, operators: Any) -> None:
+        """Add an op or a chain that runs after the feature ops, on their new columns too."""
+        self._add(True, None, operators)
+
+    def add_cat_preprocess(self, operators: Any) -> None:
+        """`add_preprocess` for the categorical columns."""
+        self._add(True, "cat", operators)
+
+    def add_cont_preprocess(self, operators: Any) -> None:
+        """`add_preprocess` for the continuous columns."""
+        self._add(True, "cont", operators)
+
+    def _add(self, is_preprocess: bool, kind: str | None, operators: Any) -> None:
+        if isinstance(self._definition, Node):
+            raise GraphError("This workflow was built from a graph, so add ops to that with >>.")
+        self._definition = self._definition.with_call(is_preprocess, kind, operators)
+        self._fit = None
+
+    def apply(
+        self,
+        dataset: Any,
+        *,
+        record_stats: bool = True,
+        shuffle: Any = None,
+        output_path: Any = None,
+        output_format: str | None = "parquet",
+        out_of_fold: bool | None = None,
+        **write_options: Any,
+    ) -> Dataset:
+        """Fit if `record_stats`, transform, and write if there is an `output_path`.
+
+        It takes `Dataset.to_parquet`'s options, and `output_format` may be "hugectr" for that
+        binary form. It returns the written Dataset, or else the lazy one.
+        """
+        dataset = Dataset(dataset) if is_table(dataset) else dataset
+        output = applying.Output.of(output_path, output_format, shuffle, write_options)
+        output.check(self._dataset(dataset, Schema()))
+        if record_stats and out_of_fold is not False:
+            transformed = self.fit_transform(dataset)
+        else:
+            fitted = self.fit(dataset) if record_stats else self
+            transformed = fitted.transform(dataset, out_of_fold=out_of_fold)
+        self._applied = transformed
+        return output.write(transformed)
+
+    def finalize(self) -> None:
+        """Does nothing: a list workflow is compiled when it first meets data."""
+
+    def update_stats(self, dataset: Any) -> None:
+        """The list API's name for `fit`."""
+        self._applied = self.fit_transform(Dataset(dataset) if is_table(dataset) else dataset)
+
+    def apply_ops(self, frame: Any) -> Any:
+        """The list API's name for `transform`."""
+        return self.transform(frame)
+
+    def get_ddf(self) -> Any:
+        """What the last `apply` or `update_stats` made, unshuffled, as a Dask frame."""
+        if self._applied is None:
+            raise NotFittedError("get_ddf gives the result of apply, so call that first.")
+        return self._applied.to_ddf()
+
+    def save_stats(self, path: Any, *, storage_options: Mapping[str, Any] | None = None) -> None:
+        """Save the fit for `load_stats`. Unlike `save`, it needs no names for your functions."""
+        if self._fit is None:
+            raise NotFittedError("There are no statistics to save. Fit the workflow first.")
+        store = Store(path, storage_options)
+        saving.save(store, self._definition, self._fit, Encoder(store.add_table, False, False))
+
+    def load_stats(self, path: Any, *, storage_options: Mapping[str, Any] | None = None) -> None:
+        """Take the fit that a workflow of the same ops has saved."""
+        self._fit = saving.load_fit(Store(path, storage_options), self._definition)
+
+    def clear_stats(self) -> None:
+        """Forget the fit."""
+        self._fit = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "client": None, "_applied": None}
