@@ -1,6 +1,6 @@
 """Feature engineering for tabular and recommender data that is too large for memory."""
 
-from nvtab import errors, io, ops
+from nvtab import custom, errors, io, ops
 from nvtab.dataset import Dataset
 from nvtab.graph import ColumnSelector
 from nvtab.ops import get_embedding_sizes
@@ -16,6 +16,7 @@ __all__ = [
     "Schema",
     "Tags",
     "Workflow",
+    "custom",
     "errors",
     "get_embedding_sizes",
     "io",

@@ -132,7 +132,7 @@ class ColumnSchema:
         return replace(self, properties={**self.properties, **properties})
 
     def with_type(self, dtype: pa.DataType) -> ColumnSchema:
-        """The same values in another type. For a list column, that may be the type of its values."""
+        """The same values in another type. For lists, that may be the type of their values."""
         return replace(
             self, dtype=dtype.value_type if self.is_list and dtypes.is_list(dtype) else dtype
         )

@@ -94,11 +94,26 @@ class Backend(ABC):
         "first" stores a value only where the total is still NaN.
         """
 
+    @abstractmethod
+    def sum_rows(self, cells: Array, width: int, rows: Array, skipped: Array | None) -> Array:
+        """The float64 sum of each given row of a flat matrix, or 0 for row -1.
+
+        Each sum leaves out its cell in `skipped`; it is not subtracted, so it leaves no trace.
+        """
+
     # Keys and order
 
     @abstractmethod
     def hash(self, column: Column) -> Array:
         """The documented XXH64 of each value, as uint64."""
+
+    @abstractmethod
+    def draw(self, positions: Array, seed: int, count: int) -> Array:
+        """A number below `count` (2**32 at most) for each position.
+
+        It is `(hash(position + hash(seed)) >> 32) * count >> 32`, in uint64. Folds are drawn so,
+        which makes this part of the saved format.
+        """
 
     @abstractmethod
     def key_index(self, types: Sequence[pa.DataType], capacity: int = 0) -> KeyIndex: ...
@@ -109,7 +124,7 @@ class Backend(ABC):
 
     @abstractmethod
     def group_order(self, groups: Array, count: int) -> tuple[Array, Array]:
-        """The rows in stable order of their group numbers, and each group's offset in that order."""
+        """The rows in stable order of their group numbers, and where each group starts in it."""
 
     @abstractmethod
     def permutation(self, size: int, seed: Sequence[int]) -> Array: ...
@@ -283,7 +298,8 @@ class Backend(ABC):
             folded = self.hash(ArrayColumn(mixed))
         return folded
 
-    def uniform(self, positions: Array, seed: int) -> Array:
-        """A number in [0, 2**32) for each position, which depends on nothing but it and the seed."""
-        salt = self.hash(ArrayColumn(self.xp.asarray([seed % 2**64], "uint64")))
-        return (self.hash(ArrayColumn(positions.view("uint64") + salt)) >> 32).view("int64")
+    def repeat(self, values: Array, offsets: Array) -> Array:
+        """Each value once for every item of its list."""
+        starts = self.xp.zeros(int(offsets[-1]) + 1, "int64")
+        self.reduce_at("add", starts, offsets[1:], None)
+        return self.gather(values, self.xp.cumsum(starts[:-1]))

@@ -26,7 +26,7 @@ class Batch(Mapping[str, Column]):
     columns: Mapping[str, Column]
     num_rows: int
     backend: Backend
-    positions: Array | None = None
+    positions: Array = None
     origin: str = ""
 
     def __getitem__(self, name: str) -> Column:

@@ -35,7 +35,7 @@ def cast_numbers(
             # A round trip can succeed by wrapping or saturating twice.
             if target.kind in "iu":
                 lost |= ~_within(values, target)
-            elif source.kind in "iu":
+            elif source.kind in "iu" and target.kind == "f":
                 lost |= ~_within(cast, source)
     lost = all_valid(lost, valid)
     assert lost is not None

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from nvtab.backend import choose_backend
+from nvtab.backend import Batch, choose_backend
 from nvtab.dataset import output
 from nvtab.engine import collecting
 from nvtab.engine.flow import Flow
@@ -119,9 +119,13 @@ class Dataset:
 
     def compute(self) -> Any:
         """All rows, as one frame."""
+        batch, schema = self._read_whole(None)
+        return batch.to_frame(schema)
+
+    def _read_whole(self, names: Sequence[str] | None) -> tuple[Batch, Schema]:
+        schema = self._chosen(names)
         with self._job() as job:
-            parts = self._flow.open(job, self.schema.column_names)
-            return collecting.gather(job, parts).to_frame(self.schema)
+            return collecting.gather(job, self._flow.open(job, schema.column_names)), schema
 
     def to_iter(self, columns: Names | None = None) -> Iterator[Any]:
         """A frame for each partition, in order."""
@@ -132,7 +136,7 @@ class Dataset:
 
     def to_ddf(self, columns: Names | None = None) -> Any:
         """A Dask frame. Only the columns named here are read."""
-        schema, job = self._chosen(columns), self._job()
+        schema, job = self._chosen(columns), Job(Workers.present(self._client), is_lazy=True)
         parts = self._flow.open(job, schema.column_names)
         return collecting.to_dask_frame(job, parts, schema, self._flow.backend)
 
@@ -156,7 +160,7 @@ class Dataset:
         return Dataset._of(GroupedByKeys(self._flow, names, count), self._client)
 
     def random_split(self, fractions: Sequence[float], seed: int = 0) -> list[Dataset]:
-        """Disjoint shares of about these sizes. A row's share follows from its position and the seed.
+        """Disjoint shares of about these sizes, drawn by a hash of the seed and each position.
 
         >>> train, valid = Dataset(pd.DataFrame({"a": range(1000)})).random_split([0.8, 0.2])
         >>> train.num_rows + valid.num_rows

@@ -79,9 +79,7 @@ def _first_rows(batches: Iterable[Batch], count: int) -> Batch:
 def parked(job: Job, parts: Parts, fs: Any, folder: str) -> Parts:
     """Write the partitions to files now, so that a later task can go through many of them."""
     paths = [f"{folder}/{uuid.uuid4().hex}.parked" for _ in range(parts.count)]
-    saving = parts.map(_park, fs, each=paths)
-    runs = [job.add("park", list, saving.stream([i])) for i in range(parts.count)]
-    rows = [count for (count,) in job.run("Shuffling", runs)]
+    rows = for_each_part(job, "Shuffling", parts, _park, fs, each=paths)
 
     def stream(indices: Sequence[int]) -> Task:
         return Task(None, _unpark, fs, [paths[i] for i in indices])

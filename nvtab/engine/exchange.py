@@ -14,15 +14,16 @@ import pandas as pd
 from dask.task_spec import TaskRef
 
 from nvtab.backend import Array, Batch
+from nvtab.engine.collecting import parked
 from nvtab.engine.flow import Parts
 from nvtab.engine.job import Job
+from nvtab.io.files import locate
 
 # Gives each row of a partition, whose number it is told, a destination below the count.
 Router = Callable[[Batch, int, int], Array]
 
 # The pieces, their concatenation and an op's output may all be alive at once.
 _IN_MEMORY_SHARE = 8
-_MOST_IN_MEMORY_PARTS = 128
 
 
 def route_by_keys(keys: Sequence[str], batch: Batch, index: int, count: int) -> Array:
@@ -32,7 +33,7 @@ def route_by_keys(keys: Sequence[str], batch: Batch, index: int, count: int) -> 
 
 def route_at_random(seed: int, batch: Batch, index: int, count: int) -> Array:
     places = batch.backend.xp.arange(batch.num_rows, dtype="int64") + (index << 40)
-    return (batch.backend.uniform(places, seed) * count) >> 32
+    return batch.backend.draw(places, seed, count)
 
 
 def exchange(job: Job, parts: Parts, router: Router, count: int | None = None) -> Parts:
@@ -40,9 +41,10 @@ def exchange(job: Job, parts: Parts, router: Router, count: int | None = None) -
     count, workers = count or parts.count, job.workers
     if count == parts.count == 1:
         return parts
-    fits = parts.nbytes < workers.memory_per_thread * workers.threads // _IN_MEMORY_SHARE
-    is_small = fits and max(count, parts.count) <= _MOST_IN_MEMORY_PARTS
-    method = "p2p" if workers.client else "tasks" if is_small else "disk"
+    is_small = parts.nbytes < workers.memory_per_thread * workers.threads // _IN_MEMORY_SHARE
+    method = "p2p" if workers.client else "tasks" if is_small or job.is_lazy else "disk"
+    if method == "disk" and any(parts.follows):
+        parts = parked(job, parts, *locate(job.local_scratch(), None))
     labels = job.share("shuffle-labels", _labels(count))
     parcels = [
         job.add("shuffle-split", _split, parts.stream(run), run, router, labels, method != "tasks")
@@ -65,9 +67,7 @@ def _labels(count: int) -> np.ndarray:
         tried *= 2
 
 
-def _parcels(
-    labels: Sequence[float], sources: Sequence[int], pieces: Sequence[Any]
-) -> pd.DataFrame:
+def _parcels(labels: Array, sources: Sequence[int], pieces: Sequence[Any]) -> pd.DataFrame:
     contents = np.empty(len(pieces), object)
     for i, piece in enumerate(pieces):
         contents[i] = piece

@@ -80,12 +80,19 @@ def even_ranges(count: int, pieces: int) -> list[range]:
 
 
 def for_each_part(
-    job: Job, label: str, parts: Parts, function: Callable[..., Any], *shared: Any
+    job: Job,
+    label: str,
+    parts: Parts,
+    function: Callable[..., Any],
+    *shared: Any,
+    each: Sequence[Any] | None = None,
 ) -> list[Any]:
-    """Run `function(batch, *shared)` on every partition now, and gather the results."""
-    each = parts.map(function, *shared)
-    runs = [job.add(label.lower(), list, each.stream(r)) for r in parts.runs(job.workers.threads)]
-    return [result for results in job.run(label, runs) for result in results]
+    """Run `Parts.map` now, and gather the results."""
+    results = parts.map(function, *shared, each=each)
+    runs = [
+        job.add(label.lower(), list, results.stream(r)) for r in parts.runs(job.workers.threads)
+    ]
+    return [result for run in job.run(label, runs) for result in run]
 
 
 class Flow(ABC):

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import pickle
 import tempfile
 import threading
 import uuid
-from collections import Counter
+from collections import Counter, UserDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
+import cloudpickle
 import dask.threaded
 from dask._task_spec import convert_legacy_graph
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
@@ -24,11 +26,23 @@ from nvtab.engine.workers import Workers
 _this_thread = threading.local()
 
 
-class Job(contextlib.AbstractContextManager["Job"]):
-    """Leaving it removes its temporary files."""
+class _OpaqueTasks(UserDict[Any, Any]):
+    """Dask names a frame by a hash of its tasks, which would pickle all the data in them."""
 
-    def __init__(self, workers: Workers) -> None:
+    def __init__(self, tasks: dict[Any, Any]) -> None:
+        super().__init__(tasks)
+        self._token = uuid.uuid4().hex
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
+
+
+class Job(contextlib.AbstractContextManager["Job"]):
+    """Leaving it removes its temporary files. A lazy job is one that the user will run."""
+
+    def __init__(self, workers: Workers, is_lazy: bool = False) -> None:
         self.workers = workers
+        self.is_lazy = is_lazy
         self.tasks: dict[Any, Any] = {}
         self.notices: set[Notices] = set()
         self._token = uuid.uuid4().hex
@@ -56,6 +70,10 @@ class Job(contextlib.AbstractContextManager["Job"]):
 
     def share(self, label: str, value: Any) -> TaskRef:
         """A value that reaches each worker once, however many tasks use it."""
+        if self.workers.client is not None:
+            # Unpickled by a task: if a worker cannot import the user's code, that is an error
+            # for the user to see, where a task that fails to arrive would take the worker down.
+            return self.add(label, pickle.loads, cloudpickle.dumps(value, protocol=5))
         key = self._key(label)
         self.tasks[key] = DataNode(key, value)
         return TaskRef(key)
@@ -67,11 +85,10 @@ class Job(contextlib.AbstractContextManager["Job"]):
 
     def as_frame(self, partitions: Sequence[TaskRef], meta: Any, label: str) -> Any:
         """Tasks that give frames, as a Dask frame."""
-        from dask.dataframe.dask_expr import FromGraph, new_collection
+        from dask.dataframe import from_graph
 
-        keys, name = [ref.key for ref in partitions], f"{label}-{uuid.uuid4().hex}"
-        divisions = (None,) * (len(keys) + 1)
-        return new_collection(FromGraph(self.graph(partitions), meta, divisions, keys, name))
+        keys, tasks = [ref.key for ref in partitions], _OpaqueTasks(self.graph(partitions))
+        return from_graph(tasks, meta, (None,) * (len(keys) + 1), keys, label)
 
     def _key(self, label: str) -> tuple[str, int]:
         self._numbers[label] += 1

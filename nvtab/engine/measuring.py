@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import dask
 from dask.task_spec import List, TaskRef
 
 from nvtab.backend import Batch
@@ -58,19 +59,17 @@ def _add_scan(
         for each in scan
         if isinstance(each.request, Statistic)
     ]
-    scanned = [
-        job.add("fit-scan", _scan, parts.stream(run), members) for run in _runs(parts, run_count)
-    ]
+    shared = job.share("fit-statistics", members)
+    runs = _runs(parts, run_count)
+    scanned = [job.add("fit-scan", _scan, parts.stream(run), shared) for run in runs]
     finals = []
-    for index, member in enumerate(members):
+    for index in range(len(members)):
         states = [job.add("fit-pick", _pick, ref, index) for ref in scanned]
         while len(states) > _MERGE_WIDTH:
             groups = even_ranges(len(states), -(-len(states) // _MERGE_WIDTH))
-            states = [
-                job.add("fit-merge", _merge, member, List(*states[g.start : g.stop]))
-                for g in groups
-            ]
-        finals.append(job.add("fit-finalize", _finalize, member, List(*states)))
+            merged = (List(*states[group.start : group.stop]) for group in groups)
+            states = [job.add("fit-merge", _merge, shared, index, each) for each in merged]
+        finals.append(job.add("fit-finalize", _finalize, shared, index, List(*states)))
     return finals
 
 
@@ -95,13 +94,14 @@ def _pick(states: Sequence[Any], index: int) -> Any:
     return states[index]
 
 
-def _merge(member: _Member, states: Sequence[Any]) -> Any:
+def _merge(members: Sequence[_Member], index: int, states: Sequence[Any]) -> Any:
+    member = members[index]
     with blaming(member.label):
         return states[0] if len(states) == 1 else member.statistic.merge(states)
 
 
-def _finalize(member: _Member, states: Sequence[Any]) -> Any:
-    state = _merge(member, states)
+def _finalize(members: Sequence[_Member], index: int, states: Sequence[Any]) -> Any:
+    member, state = members[index], _merge(members, index, states)
     with blaming(member.label):
         return member.statistic.finalize(state)
 
@@ -110,14 +110,15 @@ def _measure_alone(outer: Job, flow: Flow, plan: Plan, each: Measurement) -> Any
     with outer.another() as job:
         job.notices = outer.notices
         parts = open_program(job, flow, plan.program(each.refs, each.rows))
-        if isinstance(each.request, FrameStatistic):
+        request = each.request
+        if isinstance(request, FrameStatistic):
             frame = collecting.to_dask_frame(job, parts, each.schema, flow.backend)
             with blaming(each.label), collecting.computing_on(job.workers):
-                return each.request.compute(frame)
-        assert isinstance(each.request, SampleStatistic)
+                request = request.compute(frame, lambda lazy: dask.compute(lazy)[0])
+        assert isinstance(request, SampleStatistic)
         for sample in collecting.samples(job, parts, _SAMPLE_ROWS):
             with blaming(each.label, sample.origin):
-                result, is_settled = each.request.measure(sample)
+                result, is_settled = request.measure(sample)
             if is_settled:
                 break
         return result

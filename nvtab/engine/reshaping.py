@@ -112,6 +112,6 @@ class RandomShare(DerivedFlow):
 
 def _draw(batch: Batch, low: int, high: int, seed: int) -> Batch:
     # Salted, or a TargetEncoding with the same seed would find its folds split by this draw.
-    draws = batch.backend.uniform(~batch.positions, seed)  # type: ignore[operator]
+    draws = batch.backend.draw(~batch.positions, seed, 2**32)
     rows = batch.backend.xp.flatnonzero((draws >= low) & (draws < high))
     return replace(batch, positions=None).take(rows)

@@ -128,6 +128,16 @@ class Op(metaclass=_OpType):
         """The op as the list API runs it on a table of these columns."""
         return self
 
+    @property
+    def _own_columns(self) -> Any:
+        """In the list API, the columns that the op's arguments select, if they select any."""
+        return self.columns
+
+    @property
+    def _carries_inputs(self) -> bool:
+        """Whether the node gives its inputs, untouched, before the op's outputs."""
+        return False
+
     def _summary(self, step: Step) -> Iterable[tuple[str, float]]:
         """What a fitted step of one column adds to `Workflow.stats`."""
         return ()

@@ -1,4 +1,4 @@
-"""Turns a graph and an input schema into steps, and traces each column to the step that makes it."""
+"""Turns a graph and an input schema into steps, and traces each column to its maker."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ class Resolver:
         scope = self._branches[node.table].columns if node.table else parent.scope
         dependencies = self._dependencies(op, parent, {**scope, **parent.columns})
         base = replace(self._blank, dependencies=Schema(r.schema for r in dependencies.values()))
-        outputs: dict[str, Ref] = {}
+        outputs: dict[str, Ref] = dict(parent.columns) if op._carries_inputs else {}
         rows = parent.rows
         for groups in _split(parent.groups, op.scope):
             inputs = parent.narrowed(groups)

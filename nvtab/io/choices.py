@@ -48,9 +48,9 @@ class Choices:
         """A file's schema with the chosen types, less the columns that will never be read."""
         columns = []
         for column in schema:
-            if self.columns is not None and column.name not in self.columns:
-                if self.row_filter is None or not self.row_filter.may_read(column.name):
-                    continue
+            is_tested = self.row_filter is not None and self.row_filter.may_read(column.name)
+            if self.columns is not None and column.name not in self.columns and not is_tested:
+                continue
             dtype = pa.int64() if self.is_hex(column.name) else self.type_of(column.name)
             if dtype is not None:
                 nullable = column.nullable or self.is_hex(column.name)

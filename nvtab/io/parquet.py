@@ -79,9 +79,9 @@ class ParquetSource(Source):
         ranges = {name: (value.as_py(), value.as_py()) for name, value in keys.items()}
         for chunk in map(group.column, range(group.num_columns)):
             name = chunk.path_in_schema
-            if row_filter.may_read(name) and self._choices.type_of(name) is None:
-                if chunk.is_stats_set and chunk.statistics.has_min_max:
-                    ranges[name] = (chunk.statistics.min, chunk.statistics.max)
+            is_useful = row_filter.may_read(name) and self._choices.type_of(name) is None
+            if is_useful and chunk.is_stats_set and chunk.statistics.has_min_max:
+                ranges[name] = (chunk.statistics.min, chunk.statistics.max)
         return row_filter.may_match(ranges)
 
     def reader(self, names: Sequence[str]) -> Reader:

@@ -1,19 +1,72 @@
 """The operators. Each works in the graph API and in the list API."""
 
+from nvtab.graph import ColumnSelector
+from nvtab.ops.bucketize import Bucketize
+from nvtab.ops.casts import Cast, ReduceDtypeSize
 from nvtab.ops.categorify import Categorify
+from nvtab.ops.dates import DateParts
 from nvtab.ops.embedding_sizes import get_embedding_sizes
-from nvtab.ops.fill import FillMissing
-from nvtab.ops.metadata import AddTags, Rename
-from nvtab.ops.normalize import Normalize
+from nvtab.ops.fill import FillMedian, FillMissing
+from nvtab.ops.frame_ops import Operator, StatOperator
+from nvtab.ops.functions import LambdaOp
+from nvtab.ops.groupby import Groupby
+from nvtab.ops.hashing import HashBucket, HashedCross
+from nvtab.ops.join_external import JoinExternal
+from nvtab.ops.join_groupby import JoinGroupby
+from nvtab.ops.lag import DifferenceLag
+from nvtab.ops.lists import ListSlice, Split, ValueCount
+from nvtab.ops.metadata import (
+    AddMetadata,
+    AddTags,
+    DropLowCardinality,
+    Rename,
+    TagAsItemFeatures,
+    TagAsItemID,
+    TagAsUserFeatures,
+    TagAsUserID,
+)
+from nvtab.ops.normalize import Normalize, NormalizeMinMax
 from nvtab.ops.numeric import Clip, LogOp
+from nvtab.ops.rows import Dropna, Filter
+from nvtab.ops.similarity import ColumnSimilarity
+from nvtab.ops.target_encoding import TargetEncoding
 
 __all__ = [
+    "AddMetadata",
     "AddTags",
+    "Bucketize",
+    "Cast",
     "Categorify",
     "Clip",
+    "ColumnSelector",
+    "ColumnSimilarity",
+    "DateParts",
+    "DifferenceLag",
+    "DropLowCardinality",
+    "Dropna",
+    "FillMedian",
     "FillMissing",
+    "Filter",
+    "Groupby",
+    "HashBucket",
+    "HashedCross",
+    "JoinExternal",
+    "JoinGroupby",
+    "LambdaOp",
+    "ListSlice",
     "LogOp",
     "Normalize",
+    "NormalizeMinMax",
+    "Operator",
+    "ReduceDtypeSize",
     "Rename",
+    "Split",
+    "StatOperator",
+    "TagAsItemFeatures",
+    "TagAsItemID",
+    "TagAsUserFeatures",
+    "TagAsUserID",
+    "TargetEncoding",
+    "ValueCount",
     "get_embedding_sizes",
 ]

@@ -44,7 +44,8 @@ class Categorify(Op):
         keep_counts: Also store the counts of the values that were cut.
         dtype: The integer type of the ids.
 
-    >>> preview(["city"] >> Categorify(2), city=["Oslo", "Rome", "Oslo", None, "Bern", "Bern"])
+    >>> data = pd.DataFrame({"city": ["Oslo", "Rome", "Oslo", None, "Bern", "Bern"]})
+    >>> nvt.Workflow(["city"] >> Categorify(2)).fit_transform(data)
        city
     0     4
     1     2
@@ -172,7 +173,7 @@ class Categorify(Op):
         size, reserved = self._option("max_size", group), FIRST_UNSEEN_ID + self._buckets(group)
         if size and size < reserved:
             raise ArgumentError(
-                f"Categorify: max_size counts the {reserved} reserved ids too, so it cannot be {size}."
+                f"Categorify: max_size counts the {reserved} reserved ids too, but is only {size}."
             )
         return size - reserved if size else None
 

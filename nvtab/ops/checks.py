@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.graph import Op
-from nvtab.schema import ColumnSchema
+from nvtab.graph import ColumnSelector, Node, Op
+from nvtab.schema import ColumnSchema, as_names
 
 PerColumn = int | Mapping[str, int]
 
@@ -83,3 +83,26 @@ def plain_value(value: Any) -> Any:
     if getattr(getattr(value, "dtype", None), "kind", "") in ("M", "m"):
         return pa.scalar(value).as_py()
     return value.item() if hasattr(value, "item") else value
+
+
+def for_column(op: Op, option: str, column: ColumnSchema) -> Any:
+    """An option that is one value for all columns, or a dict that must have this one."""
+    value = getattr(op, option)
+    if isinstance(value, Mapping) and column.name not in value:
+        raise ColumnError(f"{op.title}: {option} has no entry for {column.name!r}.")
+    return value[column.name] if isinstance(value, Mapping) else value
+
+
+def function(op: Op, value: Any) -> None:
+    if not callable(value):
+        raise ArgumentError(f"{op.title} needs a function, but got {value!r}.")
+
+
+def column_list(given: Any) -> tuple[Any, ...]:
+    """An argument that names further columns, as `Op.dependencies` gives them."""
+    items = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    return tuple(
+        name
+        for item in items
+        for name in ([item] if isinstance(item, Node | ColumnSelector) else as_names(item))
+    )

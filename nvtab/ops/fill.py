@@ -15,6 +15,8 @@ from nvtab.graph import Op, Step
 from nvtab.ops import checks
 from nvtab.ops.widening import type_with
 from nvtab.schema import ColumnSchema
+from nvtab.stats import Request
+from nvtab.stats.quantiles import Quantiles, interpolate
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ class FillMissing(_Fill):
         fill_val: A number for numbers, text for text, a time for times.
         add_binary_cols: Also give `{col}_filled`, which is true where the value was null.
 
-    >>> preview(["age"] >> FillMissing(-1, add_binary_cols=True), age=[30, None])
+    >>> data = pd.DataFrame({"age": [30, None]}).convert_dtypes()
+    >>> nvt.Workflow(["age"] >> FillMissing(-1, add_binary_cols=True)).fit_transform(data)
        age  age_filled
     0   30       False
     1   -1        True
@@ -92,3 +95,46 @@ class FillMissing(_Fill):
         if dtype == column.dtype and not column.nullable:
             return column
         return column.with_values(dtype, nullable=False)
+
+
+@dataclass(frozen=True)
+class FillMedian(_Fill):
+    """x if it is not null, else the column's median, rounded to even in an integer column.
+
+    The median is exact up to 65,536 distinct values or two million rows. Beyond both, it comes
+    from over a million rows sampled by a hash of their position.
+
+    >>> data = pd.DataFrame({"age": [20, None, 31, 90]}).convert_dtypes()
+    >>> nvt.Workflow(["age"] >> FillMedian()).fit_transform(data)
+       age
+    0   20
+    1   31
+    2   31
+    3   90
+    """
+
+    takes = gives = "cont"
+
+    def statistics(self, step: Step) -> Mapping[str, Request]:
+        return {"median": Quantiles((step.column.name,), 2)}
+
+    def check_fit(self, step: Step) -> None:
+        if not step.stats["median"]:
+            step.warn(f"FillMedian found only nulls in {step.column.name!r}, so it stays null.")
+
+    def _summary(self, step: Step) -> Iterable[tuple[str, float]]:
+        value = self._value(step)
+        return [("medians", float("nan") if value is None else value)]
+
+    def _value(self, step: Step) -> Any:
+        for cut in step.stats.get("median", ()):
+            median = interpolate(cut, 2)
+            return round(median) if isinstance(cut[0], int) else float(median)
+        return None
+
+    def _filled_schema(self, step: Step) -> ColumnSchema:
+        column, value = step.column, self._value(step)
+        checks.require(self, column, "numbers")
+        if value is None:
+            return column
+        return column.with_values(type_with(column.dtype, value), nullable=False)

@@ -15,7 +15,8 @@ from nvtab.schema import ColumnSchema, Names, Tags, as_names
 class Rename(SchemaOp):
     """A new name: `f(name)`, the name with `postfix` added, or `name` for a single column.
 
-    >>> preview(["age"] >> Rename(postfix="_raw"), age=[30])
+    >>> data = pd.DataFrame({"age": [30]})
+    >>> nvt.Workflow(["age"] >> Rename(postfix="_raw")).fit_transform(data)
        age_raw
     0       30
     """
@@ -45,7 +46,9 @@ class Rename(SchemaOp):
 class AddMetadata(SchemaOp):
     """Adds tags, and properties that JSON can hold.
 
-    >>> schema_after(["price"] >> AddMetadata(properties={"unit": "EUR"}))["price"].properties
+    >>> data = pd.DataFrame({"price": [1]})
+    >>> node = ["price"] >> AddMetadata(properties={"unit": "EUR"})
+    >>> nvt.Workflow(node).fit(data).output_schema["price"].properties
     {'unit': 'EUR'}
     """
 
@@ -73,7 +76,9 @@ def _json_value(value: Any) -> Any:
 class AddTags(SchemaOp):
     """Adds tags.
 
-    >>> sorted(schema_after(["price"] >> AddTags(["money", "raw"]))["price"].tags)
+    >>> data = pd.DataFrame({"price": [1]})
+    >>> node = ["price"] >> AddTags(["money", "raw"])
+    >>> sorted(nvt.Workflow(node).fit(data).output_schema["price"].tags)
     ['money', 'raw']
     """
 
@@ -98,7 +103,8 @@ class _TagAs(SchemaOp):
 class TagAsUserID(_TagAs):
     """Adds the tags USER and ID.
 
-    >>> schema_after(["a"] >> TagAsUserID())["a"].tags == {"user", "id"}
+    >>> data = pd.DataFrame({"a": [1]})
+    >>> nvt.Workflow(["a"] >> TagAsUserID()).fit(data).output_schema["a"].tags == {"user", "id"}
     True
     """
 
@@ -109,7 +115,8 @@ class TagAsUserID(_TagAs):
 class TagAsItemID(_TagAs):
     """Adds the tags ITEM and ID.
 
-    >>> schema_after(["a"] >> TagAsItemID())["a"].tags == {"item", "id"}
+    >>> data = pd.DataFrame({"a": [1]})
+    >>> nvt.Workflow(["a"] >> TagAsItemID()).fit(data).output_schema["a"].tags == {"item", "id"}
     True
     """
 
@@ -120,7 +127,8 @@ class TagAsItemID(_TagAs):
 class TagAsUserFeatures(_TagAs):
     """Adds the tag USER.
 
-    >>> schema_after(["a"] >> TagAsUserFeatures())["a"].tags == {"user"}
+    >>> data = pd.DataFrame({"a": [1]})
+    >>> nvt.Workflow(["a"] >> TagAsUserFeatures()).fit(data).output_schema["a"].tags == {"user"}
     True
     """
 
@@ -131,7 +139,8 @@ class TagAsUserFeatures(_TagAs):
 class TagAsItemFeatures(_TagAs):
     """Adds the tag ITEM.
 
-    >>> schema_after(["a"] >> TagAsItemFeatures())["a"].tags == {"item"}
+    >>> data = pd.DataFrame({"a": [1]})
+    >>> nvt.Workflow(["a"] >> TagAsItemFeatures()).fit(data).output_schema["a"].tags == {"item"}
     True
     """
 
@@ -146,7 +155,8 @@ class DropLowCardinality(SchemaOp):
     are not ids are kept.
 
     >>> node = ["a", "b"] >> ops.Categorify() >> DropLowCardinality()
-    >>> preview(node, a=["x", "x"], b=["x", "y"])
+    >>> data = pd.DataFrame({"a": ["x", "x"], "b": ["x", "y"]})
+    >>> nvt.Workflow(node).fit_transform(data)
        b
     0  3
     1  4

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from nvtab import dtypes
 from nvtab.backend import ArrayColumn, Backend, Column
 from nvtab.errors import ColumnError
 from nvtab.graph import ColumnOp, Step
@@ -58,7 +59,8 @@ class Normalize(_Scale):
 
     Nulls stay null and take no part in the fit. Infinity in the fitted data is an error.
 
-    >>> preview(["price"] >> Normalize(), price=[1.0, None, 3.0, 5.0])
+    >>> data = pd.DataFrame({"price": [1.0, None, 3.0, 5.0]})
+    >>> nvt.Workflow(["price"] >> Normalize()).fit_transform(data)
        price
     0   -1.0
     1    NaN
@@ -68,3 +70,26 @@ class Normalize(_Scale):
 
     def _centre_and_spread(self, moments: Mapping[str, float]) -> tuple[float, float]:
         return moments["mean"], 1.0 if moments["min"] == moments["max"] else moments["std"]
+
+
+@dataclass(frozen=True)
+class NormalizeMinMax(_Scale):
+    """(x - min) / (max - min), not clipped to the fitted range. A constant column gives 0.5.
+
+    >>> data = pd.DataFrame({"price": [10, 20, 50]})
+    >>> nvt.Workflow(["price"] >> NormalizeMinMax()).fit_transform(data)
+       price
+    0   0.00
+    1   0.25
+    2   1.00
+    """
+
+    def _centre_and_spread(self, moments: Mapping[str, float]) -> tuple[float, float]:
+        return moments["min"], moments["max"] - moments["min"] or 1.0
+
+    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
+        moments = step.stats["moments"]
+        if moments["min"] != moments["max"]:
+            return super().transform(step, values, backend)
+        halves = backend.xp.full(len(values), 0.5, dtypes.storage(self.out_dtype))
+        return ArrayColumn(halves, backend.valid(values))

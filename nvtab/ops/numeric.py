@@ -18,7 +18,8 @@ from nvtab.schema import ColumnSchema, Tags
 class Clip(ColumnOp):
     """min(max(x, min_value), max_value). Nulls stay, and at least one bound is needed.
 
-    >>> preview(["clicks"] >> Clip(0, 10), clicks=[-3, 4, 99, None])
+    >>> data = pd.DataFrame({"clicks": [-3, 4, 99, None]}).convert_dtypes()
+    >>> nvt.Workflow(["clicks"] >> Clip(0, 10)).fit_transform(data)
        clicks
     0       0
     1       4
@@ -73,7 +74,8 @@ class Clip(ColumnOp):
 class LogOp(ColumnOp):
     """ln(1 + x), as float32. A value of -1 or less gives null and a warning.
 
-    >>> preview(["clicks"] >> LogOp(), clicks=[0, 9, None])
+    >>> data = pd.DataFrame({"clicks": [0, 9, None]}).convert_dtypes()
+    >>> nvt.Workflow(["clicks"] >> LogOp()).fit_transform(data)
          clicks
     0  0.000000
     1  2.302585

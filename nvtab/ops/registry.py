@@ -2,11 +2,12 @@
 
 from nvtab import ops
 from nvtab.graph import Op
+from nvtab.ops.frame_ops import FrameOp
+
+_PUBLIC = (getattr(ops, name) for name in ops.__all__)
 
 BUILT_IN: dict[str, type[Op]] = {
-    name: found
-    for name in ops.__all__
-    if isinstance(found := getattr(ops, name), type)
-    and issubclass(found, Op)
-    and found.__module__.startswith(ops.__name__)
+    each.__name__: each
+    for each in (*_PUBLIC, FrameOp)
+    if isinstance(each, type) and issubclass(each, Op)
 }

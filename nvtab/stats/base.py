@@ -1,7 +1,7 @@
 """What an op can ask to have fitted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -77,4 +77,5 @@ class FrameStatistic(Request, ABC):
     """A result that the user's own code works out from a Dask frame, in a pass of its own."""
 
     @abstractmethod
-    def compute(self, frame: Any) -> Any: ...
+    def compute(self, frame: Any, evaluate: Callable[[Any], Any]) -> SampleStatistic:
+        """What is then left to settle on a sample. `evaluate` computes any lazy Dask values."""

@@ -91,16 +91,17 @@ class Decoder:
         return table.cast(pa.schema(fields, table.schema.metadata))
 
     def _code(self, saved: Mapping[str, Any]) -> Any:
-        name = saved.get("name")
+        name = saved.get("name", "")
         if name in self._functions:
             return self._functions[name]
         if "pickle" in saved and self._allow_pickle:
             if saved["pickle"] not in self._unpickled:
                 self._unpickled[saved["pickle"]] = pickle.loads(base64.b64decode(saved["pickle"]))
             return self._unpickled[saved["pickle"]]
-        ways = [f"functions={{{name!r}: ...}}"] * (name not in (None, "<lambda>"))
+        ways = [f"functions={{{name!r}: ...}}"] * (name not in ("", "<lambda>"))
         ways += ["allow_pickle=True, if you trust the file"] * ("pickle" in saved)
+        way = ", or ".join(ways) or "the folder to load_stats of a workflow with the same ops"
         raise SavedWorkflowError(
             f"This workflow uses your own code ({name or 'an object'}), which loading does not run "
-            f"unasked. Pass {', or '.join(ways) or 'it to load_stats on a workflow of the same ops'}."
+            f"unasked. Pass {way}."
         )

@@ -52,8 +52,8 @@ class Encoder:
             if self._allow_pickle:
                 return {"$": "pickle", "pickle": _pickled(value)}
             raise SavedWorkflowError(
-                f"A {type(value).__name__} cannot be saved without pickle. Use plain values, arrays "
-                "and frames in ops, or pass allow_pickle=True to both save and load."
+                f"A {type(value).__name__} cannot be saved without pickle. Use plain values, "
+                "arrays and frames in ops, or pass allow_pickle=True to save and load."
             ) from None
 
     def _tagged(self, value: Any, label: str | None) -> dict[str, Any]:
@@ -141,7 +141,7 @@ class Encoder:
             )
         if self.code.setdefault(name, code) != code and self._needs_names:
             raise SavedWorkflowError(
-                f"Two different functions or classes are named {name!r}. Give each op its own label=."
+                f"Two different functions or classes are named {name!r}. Give each its own label=."
             )
         return saved
 

@@ -1,6 +1,7 @@
 """Fitting a graph: as few passes as its dependencies allow, and nothing kept unless all succeed."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from nvtab.engine.flow import Flow
@@ -31,8 +32,16 @@ class Fit:
     def plan(self) -> Plan:
         return Plan(self.graph, self.schema, self.stats, lambda message: None)
 
+    @cached_property
+    def input_schema(self) -> Schema:
+        return self.schema.select_by_name(self.plan().used()[1])
 
-def fit(
+    @cached_property
+    def output_schema(self) -> Schema:
+        return Schema(ref.schema for ref in self.plan().outputs.values())
+
+
+def fit_graph(
     graph: Node, flow: Flow, workers: Workers, notices: Notices, only_types: bool = False
 ) -> Fit:
     """With `only_types`, functions are typed on a sample but no statistic is computed."""

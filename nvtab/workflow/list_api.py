@@ -64,7 +64,7 @@ class Recording:
     def names(self) -> list[str]:
         """The columns that the calls name."""
         ops = [op for call in self.calls for op in call.chain]
-        named = [name for op in ops for name in flatten(as_groups(op.columns))]
+        named = [name for op in ops for name in flatten(as_groups(op._own_columns))]
         return [*self.kinds, *named, *(name for op in ops for name in names_in(op))]
 
     def compile(self, schema: Schema) -> Node:
@@ -131,7 +131,7 @@ class _Compiler:
         kinds = {name: self._kinds[name] for name in flatten(groups)}
         replaced = set(kinds)
         for index, op in enumerate(call.chain):
-            if index and op.columns is not None:
+            if index and op._own_columns is not None:
                 groups = self._named_columns(op, call.kind, kinds, "the previous op's output")
                 selected = _pick(node, groups)
             else:
@@ -139,7 +139,7 @@ class _Compiler:
             inputs = {name: kinds[name] for name in self._names(selected)}
             made, made_kinds = self._apply(op, selected, inputs)
             if not (op.replaces if op.replace is None else op.replace):
-                replaced -= inputs.keys()
+                replaced -= inputs.keys() - made_kinds.keys()
             # Outputs of the previous op that this one does not name are handed along.
             node = made if selected is node else Update(node, made, tuple(inputs))
             kinds = {**{n: k for n, k in kinds.items() if n not in inputs}, **made_kinds}
@@ -179,7 +179,7 @@ class _Compiler:
 
     def _first_columns(self, call: Call) -> Groups:
         op = call.chain[0]
-        if op.columns is not None:
+        if op._own_columns is not None:
             return self._named_columns(op, call.kind, self._kinds, "the data")
         implied = (each.takes for each in call.chain if each.takes != "either")
         kind = call.kind or next(implied, "cont" if isinstance(op, FillMissing) else None)
@@ -189,7 +189,7 @@ class _Compiler:
     def _named_columns(
         self, op: Op, kind: str | None, live: Mapping[str, str | None], where: str
     ) -> Groups:
-        groups, wanted = as_groups(op.columns), kind if op.takes == "either" else op.takes
+        groups, wanted = as_groups(op._own_columns), kind if op.takes == "either" else op.takes
         for name in flatten(groups):
             if name not in live:
                 raise missing_column(name, live, f"{where} for {op.title}")

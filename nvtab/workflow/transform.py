@@ -20,10 +20,19 @@ from nvtab.io.memory import MemorySource
 from nvtab.schema import ColumnSchema, Schema, Tags, missing_column
 from nvtab.workflow.fit import Fit
 
+_FEATURES = {Tags.CATEGORICAL, Tags.CONTINUOUS}
+
 
 def passes_through(fit: Fit) -> bool:
     """Whether columns that the workflow does not name are kept, as in the list API."""
     return any(isinstance(node, Select) and node.selector is None for node in walk(fit.graph))
+
+
+def _loose_inputs(fit: Fit, plan: Plan) -> set[str]:
+    """The inputs that only pass through, undeclared. They may be absent or have any type."""
+    read = {ref.slot for step in plan.steps for ref in step.reads.values()}
+    untouched = (ref for ref in plan.outputs.values() if ref.maker is None and ref.slot not in read)
+    return {ref.slot for ref in untouched if ref.schema == fit.schema[ref.slot]}
 
 
 class Transform:
@@ -34,32 +43,19 @@ class Transform:
         self._notices = notices
         self._casts: dict[str, pa.DataType] = {}
         given, fitted, keeps_others = flow.schema, fit.plan(), passes_through(fit)
-        used = set(fitted.used()[1])
-        touched = {ref.slot for step in fitted.steps for ref in step.reads.values()}
-        # These only pass through, so they may be absent or have any type.
-        loose = {
-            ref.slot
-            for ref in fitted.outputs.values()
-            if keeps_others
-            and ref.maker is None
-            and ref.slot not in touched
-            and ref.schema == fit.schema[ref.slot]
-        }
-        columns = [
-            column
-            if column.name not in given or column.name not in used
-            else given[column.name]
-            if column.name in loose
-            else self._input(column, given[column.name])
-            for column in fit.schema
-        ]
-        made = {name for step in fitted.steps for name in step.outputs} | set(fitted.outputs)
-        columns += [
-            c for c in given if keeps_others and c.name not in fit.schema and c.name not in made
-        ]
-        absent = [name for name in fit.schema.column_names if name not in given]
+        loose = _loose_inputs(fit, fitted) if keeps_others else set()
+        columns = {column.name: column for column in fit.schema}
+        for name in filter(given.__contains__, fit.input_schema.column_names):
+            columns[name] = (
+                given[name] if name in loose else self._input(columns[name], given[name])
+            )
+        if keeps_others:
+            made = {name for step in fitted.steps for name in step.outputs} | set(fitted.outputs)
+            columns |= {c.name: c for c in given if c.name not in columns and c.name not in made}
+        absent = [name for name in columns if name not in given]
+        schema = Schema(columns.values())
         self._plan = Plan(
-            fit.graph, Schema(columns), fit.stats, notices, out_of_fold=out_of_fold, absent=absent
+            fit.graph, schema, fit.stats, notices, out_of_fold=out_of_fold, absent=absent
         )
         self.schema = Schema(self._outputs(keeps_others, given))
 
@@ -84,19 +80,15 @@ class Transform:
 
     def _outputs(self, keeps_others: bool, given: Schema) -> list[ColumnSchema]:
         outputs, plan = [], self._plan
-        for ref in plan.outputs.values():
+        for name, ref in plan.outputs.items():
             lacking = plan.lacks(ref)
-            is_undeclared = (
-                keeps_others
-                and lacking == ref.schema.name
-                and ref.schema.tags == plan.source[lacking].schema.tags
-            )
             if lacking is None:
                 outputs.append(ref.schema)
-            elif Tags.TARGET not in ref.schema.tags and not is_undeclared:
-                raise missing_column(
-                    lacking, given.column_names, f"the data, but {ref.schema.name!r} needs it"
-                )
+                continue
+            is_undeclared = keeps_others and name == lacking and not ref.schema.tags & _FEATURES
+            if Tags.TARGET not in ref.schema.tags and not is_undeclared:
+                needed = "" if name == lacking else f", but {name!r} is made from it"
+                raise missing_column(lacking, given.column_names, f"the data{needed}")
         for name in plan.inputs_of([plan.outputs[c.name] for c in outputs], plan.rows):
             if name not in given:
                 raise missing_column(name, given.column_names, "the data")

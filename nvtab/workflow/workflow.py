@@ -16,7 +16,8 @@ from nvtab.graph.nodes import Apply, Select, as_node, check_row_sets, walk
 from nvtab.io.memory import is_table
 from nvtab.legacy import accept_only_old_arguments
 from nvtab.schema import Names, Schema
-from nvtab.workflow import applying, fit, saving
+from nvtab.workflow import applying, saving
+from nvtab.workflow.fit import Fit, fit_graph
 from nvtab.workflow.encoding import Encoder
 from nvtab.workflow.explain import explain
 from nvtab.workflow.list_api import Recording, names_in
@@ -66,7 +67,7 @@ class Workflow:
             self._definition = as_node(output_node)
             check_row_sets(self._definition)
         self.client = checked_client(client)
-        self._fit: fit.Fit | None = None
+        self._fit: Fit | None = None
         self._applied: Dataset | None = None
 
     # Fitting and transforming
@@ -89,7 +90,9 @@ class Workflow:
         flow, known = dataset._flow, self._fit
         if known is None:
             graph = saving.graph_of(self._definition, flow.schema)
-            known = fit.fit(graph, flow, Workers.present(dataset._client), notices, only_types=True)
+            known = fit_graph(
+                graph, flow, Workers.present(dataset._client), notices, only_types=True
+            )
         if out_of_fold is None and known.identity is not None:
             out_of_fold = known.identity.recognises(flow, Workers.present(dataset._client), notices)
         return self._result(data, dataset, Transform(known, flow, notices, bool(out_of_fold)))
@@ -100,9 +103,9 @@ class Workflow:
         known = self._fit_on(dataset, notices)
         return self._result(data, dataset, Transform(known, dataset._flow, notices, True))
 
-    def _fit_on(self, dataset: Dataset, notices: Notices) -> fit.Fit:
+    def _fit_on(self, dataset: Dataset, notices: Notices) -> Fit:
         graph = saving.graph_of(self._definition, dataset.schema)
-        self._fit = fit.fit(graph, dataset._flow, Workers.present(dataset._client), notices)
+        self._fit = fit_graph(graph, dataset._flow, Workers.present(dataset._client), notices)
         return self._fit
 
     def _dataset(self, data: Any, fitted: Schema) -> Dataset:
@@ -134,12 +137,12 @@ class Workflow:
     @property
     def input_schema(self) -> Schema | None:
         """The columns that the workflow reads, as they were in the fit; None before it."""
-        return self._fit and self._fit.schema.select_by_name(self._fit.plan().used()[1])
+        return self._fit.input_schema if self._fit else None
 
     @property
     def output_schema(self) -> Schema | None:
         """The columns that the workflow gives, with cardinalities; None before the fit."""
-        return self._fit and Schema(ref.schema for ref in self._fit.plan().outputs.values())
+        return self._fit.output_schema if self._fit else None
 
     @property
     def stats(self) -> Mapping[str, Mapping[str, float]]:
@@ -158,7 +161,7 @@ class Workflow:
             return explain(self._fit)
         else:
             schema = Schema(dict.fromkeys(self._named_columns()))
-        return explain(fit.Fit(saving.graph_of(self._definition, schema), schema, {}))
+        return explain(Fit(saving.graph_of(self._definition, schema), schema, {}))
 
     # Saving
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from nvtab.backend.columns import ArrayColumn
-from nvtab.backend.cpu.kernels import numeric, rows
+from nvtab.backend.cpu.kernels import numeric
+from nvtab.backend.cpu.kernels import rows as row_kernels
 from nvtab.backend.cpu.kernels.jit import allocate
 
 _REDUCTIONS = {
@@ -28,22 +29,22 @@ def fill(values: np.ndarray, valid: np.ndarray, value: Any) -> np.ndarray:
     return out
 
 
-def gather(values: np.ndarray, picked: np.ndarray) -> np.ndarray:
-    out = allocate(len(picked), values.dtype)
-    if not rows.gather(_bits(values), picked, _bits(out)):
+def gather(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    out = allocate(len(rows), values.dtype)
+    if not row_kernels.gather(_bits(values), rows, _bits(out)):
         raise IndexError(f"A row lies outside a column of {len(values)} rows.")
     return out
 
 
 def permutation(size: int, seed: Sequence[int]) -> np.ndarray:
     out = allocate(size, "int32" if size < 2**31 else "int64")
-    rows.permute(np.random.SeedSequence(list(seed)).generate_state(1, np.uint64)[0], out)
+    row_kernels.permute(np.random.SeedSequence(list(seed)).generate_state(1, np.uint64)[0], out)
     return out
 
 
 def expand_ranges(starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     out = allocate(int(offsets[-1]), "int64")
-    rows.expand_ranges(starts.astype("int64", copy=False), offsets, out)
+    row_kernels.expand_ranges(starts.astype("int64", copy=False), offsets, out)
     return out
 
 
@@ -88,7 +89,7 @@ def reduce_at(how: str, totals: np.ndarray, groups: np.ndarray, values: np.ndarr
 def renumber(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """The distinct codes (from -1, below `size`) in order of first use, and each row's place."""
     used, out = allocate(size + 1, "int32"), allocate(len(codes), "int32")
-    count = rows.renumber(codes, np.full(size + 1, -1, "int32"), used, out)
+    count = row_kernels.renumber(codes, np.full(size + 1, -1, "int32"), used, out)
     return used[:count], out
 
 
@@ -102,5 +103,15 @@ def group_order(groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]
     offsets, order = np.zeros(count + 1, "int64"), allocate(len(groups), "int64")
     reduce_at("add", offsets[1:], groups, None)
     np.cumsum(offsets, out=offsets)
-    rows.place_by_group(groups, offsets[:-1].copy(), order)
+    row_kernels.place_by_group(groups, offsets[:-1].copy(), order)
     return order, offsets
+
+
+def sum_rows(
+    cells: np.ndarray, width: int, rows: np.ndarray, skipped: np.ndarray | None
+) -> np.ndarray:
+    if len(rows) and (int(rows.max()) + 1) * width > len(cells):
+        raise IndexError(f"A row lies outside a matrix of {len(cells) // width} rows.")
+    out = allocate(len(rows), "float64")
+    numeric.sum_rows(cells, width, rows, np.empty(0, "int64") if skipped is None else skipped, out)
+    return out

@@ -98,8 +98,8 @@ def to_arrow(column: Column) -> pa.Array:
     if isinstance(column, ListColumn):
         offsets = pa.array(column.offsets, pa.int32())
         buffers = [_pack(column.valid), offsets.buffers()[1]]
-        values = [to_arrow(column.values)]
-        return pa.Array.from_buffers(column.dtype, len(column), buffers, children=values)
+        children = [to_arrow(column.values)]
+        return pa.Array.from_buffers(column.dtype, len(column), buffers, children=children)
     values, valid = np.ascontiguousarray(column.values), column.valid
     if values.dtype.kind == "f" and len(values) and np.isnan(values.min()):
         valid = values == values

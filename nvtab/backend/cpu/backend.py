@@ -30,6 +30,8 @@ class CpuBackend(Backend):
     reduce_at = staticmethod(arrays.reduce_at)
     permutation = staticmethod(arrays.permutation)
     group_order = staticmethod(arrays.group_order)
+    draw = staticmethod(hashing.draw)
+    sum_rows = staticmethod(arrays.sum_rows)
     gather = staticmethod(arrays.gather)
     expand_ranges = staticmethod(arrays.expand_ranges)
     take_native = staticmethod(arrow.take)
@@ -88,6 +90,10 @@ class CpuBackend(Backend):
                 array = array.cast(pa.string())  # Arrow's direct cast misses the nearest float
             elif pa.types.is_decimal(dtype) and pa.types.is_integer(array.type):
                 array = array.cast(pa.decimal128(38, 0))
+            elif pa.types.is_temporal(dtype) and dtypes.family(array.type) == "numbers":
+                array = array.cast(f"int{dtype.bit_width}")
+            elif pa.types.is_temporal(array.type) and dtypes.family(dtype) == "numbers":
+                array = array.cast(f"int{array.type.bit_width}")
             cast = array.cast(dtype)
             if pa.types.is_date(dtype) and pa.types.is_timestamp(array.type):
                 local = pc.local_timestamp(array)

@@ -54,3 +54,9 @@ def _words(column: ArrayColumn) -> np.ndarray:
     elif unit := dtypes.TIME_UNITS.get(getattr(column.dtype, "unit", "")):
         integers = integers * max(_MICROSECONDS // unit, 1) // max(unit // _MICROSECONDS, 1)
     return integers.view("uint64")
+
+
+def draw(positions: np.ndarray, seed: int, count: int) -> np.ndarray:
+    out = allocate(len(positions), "int64")
+    xxh64.draw(positions.view("uint64"), np.uint64(seed % 2**64), np.uint64(count), out)
+    return out

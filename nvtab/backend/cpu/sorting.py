@@ -20,6 +20,8 @@ _SIGN = np.uint64(1 << 63)
 
 
 def sort_order(backend: Backend, keys: Sequence[Column], descending: Sequence[bool]) -> np.ndarray:
+    if len(keys[0]) < 2:
+        return np.arange(len(keys[0]))
     fields = []
     for index, column in enumerate(keys):
         valid, words = backend.valid(column), _ordered_words(column)

@@ -84,7 +84,8 @@ def _decimal_marks(values: pa.Array, options: CsvOptions) -> str:
     """The decimal marks with which every value is a number."""
     marks = ""
     for mark in options.decimal or ".," if len(values) else "":
-        plain = rf"^[+\-\x{{2212}}]?((\d+[{mark}]?\d*|[{mark}]\d+)([eE][+-]?\d{{1,3}})?|(?i:inf(inity)?))$"
+        digits = rf"(\d+[{mark}]?\d*|[{mark}]\d+)([eE][+-]?\d{{1,3}})?"
+        plain = rf"^[+\-\x{{2212}}]?({digits}|(?i:inf(inity)?))$"
         if mark != options.thousands:
             grouped = grouped_pattern(mark, _thousands(mark, options))
             marks += mark if _all_match(values, f"{plain}|{grouped}") else ""
@@ -108,8 +109,8 @@ def _number_spelling(
         )
         if len(unclear):
             doubt = (
-                f"{unclear[0].as_py()!r} may have decimals or thousands. Say which with decimal='.' "
-                "or decimal=','"
+                f"{unclear[0].as_py()!r} may have decimals or thousands. Say which with "
+                "decimal='.' or decimal=','"
             )
     thousands = _thousands(mark, options)
     is_grouped = options.thousands or _any_match(values, grouped_pattern(mark, thousands))

@@ -197,10 +197,10 @@ def _names(
     named = max((i + 1 for i, name in enumerate(names) if name), default=0)
     filled = max((row.width for row in body if len(row.cells) == count), default=0)
     if named > count or (filled > len(names) and body):
+        giver = "names=" if were_given else "its header"
         raise DataError(
-            f"{text} has rows of {count} cells, but {'names= has' if were_given else 'its header has'} "
-            f"{named} names. Pass the right names=, with header=0 if they replace a header; or "
-            "skiprows= if a title stands above it."
+            f"{text} has rows of {count} cells, but {giver} has {named} names. Pass the right "
+            "names=, with header=0 if they replace a header; or skiprows= to pass over a title."
         )
     kept = [name or f"Unnamed: {i}" for i, name in enumerate(names[: max(named, filled)])]
     for name, times in Counter(kept).items():
@@ -210,7 +210,7 @@ def _names(
 
 
 def _is_padded(rows: Sequence[_Row]) -> bool:
-    """Whether the file was typed as `a, b` or set out in columns, rather than its text has spaces."""
+    """Whether the file was typed as `a, b` or set out in columns."""
     rows = [row for row in rows if len(row.cells) > 1]
     spaced = [
         all(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -126,7 +126,7 @@ def parse(
     ]
 
 
-def stretches(layout: Layout, size: int = STRETCH_BYTES) -> Iterator[Stretch]:
+def stretches(layout: Layout, size: int = STRETCH_BYTES) -> Generator[Stretch]:
     with layout.text.open() as stream:
         stream.skip_to(layout.start)
         start, rest = layout.start, b""

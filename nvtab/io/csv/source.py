@@ -180,9 +180,9 @@ def _agree(spelling: Spelling, dtype: pa.DataType, certain: Sequence[Spelling]) 
         return replace(TEXT, dtype=dtype)
     formats = {each.time_format for each in certain}
     # Another file, with a day above 12, may show in which order this one writes its dates.
-    if spelling.doubt and len(formats) == 1 and dtypes.family(dtype) == "times":
-        if sorted(spelling.time_format) == sorted(certain[0].time_format):
-            return certain[0]
+    is_shown = len(formats) == 1 and sorted(spelling.time_format) == sorted(*formats)
+    if spelling.doubt and is_shown and dtypes.family(dtype) == "times":
+        return certain[0]
     return replace(spelling, dtype=dtype)
 
 

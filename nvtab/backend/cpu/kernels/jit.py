@@ -25,8 +25,8 @@ def kernel(*written: str, reorder_sums: bool = False) -> Callable[[Kernel], Kern
     """
 
     def compile_kernel(function: Kernel) -> Kernel:
-        options = {"nogil": True, "error_model": "numpy"}
-        options["fastmath"] = {"reassoc"} if reorder_sums else False  # type: ignore[assignment]
+        liberties = {"reassoc"} if reorder_sums else False
+        options = {"nogil": True, "error_model": "numpy", "fastmath": liberties}
         try:
             compiled = numba.njit(cache=True, **options)(function)
         except RuntimeError:  # there is no writable folder for the cache

@@ -5,10 +5,11 @@ import math
 import numpy as np
 from numpy import uint64
 
-from nvtab.backend.cpu.kernels.jit import kernel
+from nvtab.backend.cpu.kernels.jit import kernel, prefetch
 
 # Counts are mostly small, and a look-up is several times as fast as a logarithm.
 SMALL_LOGS = np.log1p(np.arange(8192)).astype("float32")
+_AHEAD = 16
 
 
 @kernel("out")
@@ -73,9 +74,9 @@ def centred_sums(values: np.ndarray, centre: float) -> tuple[float, float]:
     total, squares = 0.0, 0.0
     for i in range(len(values)):
         gap = np.float64(values[i]) - centre
-        gap = gap if gap == gap else 0.0
-        total += gap
-        squares += gap * gap
+        known = gap if gap == gap else 0.0
+        total += known
+        squares += known * known
     return total, squares
 
 
@@ -118,3 +119,20 @@ def first_at(totals: np.ndarray, groups: np.ndarray, values: np.ndarray) -> None
 def shift(integers: np.ndarray, amount: int, out: np.ndarray) -> None:
     for i in range(len(integers)):
         out[i] = integers[i] + amount
+
+
+@kernel("out")
+def sum_rows(
+    cells: np.ndarray, width: int, rows: np.ndarray, skipped: np.ndarray, out: np.ndarray
+) -> None:
+    for i in range(len(rows)):
+        if i + _AHEAD < len(rows):
+            ahead = np.int64(rows[i + _AHEAD]) * width
+            prefetch(cells, ahead)
+            prefetch(cells, ahead + width - 1)
+        total, start = 0.0, np.int64(rows[i]) * width
+        skip = skipped[i] if len(skipped) else width
+        # Stepping over the cell, rather than testing for it, leaves no branch to mispredict.
+        for j in range(width - (skip < width) if start >= 0 else 0):
+            total += cells[uint64(start + j + (j >= skip))]
+        out[i] = total

@@ -36,6 +36,11 @@ def _avalanche(state: uint64) -> uint64:
 
 
 @helper
+def _hash_word(word: uint64) -> uint64:
+    return _avalanche(_absorb(P5 + uint64(8), word))
+
+
+@helper
 def hash_bytes(data: np.ndarray, start: int, stop: int) -> uint64:
     at = start
     state = P5
@@ -66,10 +71,17 @@ def hash_bytes(data: np.ndarray, start: int, stop: int) -> uint64:
 @kernel("out")
 def hash_words(words: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(words)):
-        out[i] = _avalanche(_absorb(P5 + uint64(8), words[i]))
+        out[i] = _hash_word(words[i])
 
 
 @kernel("out")
 def hash_texts(offsets: np.ndarray, data: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(out)):
         out[i] = hash_bytes(data, offsets[i], offsets[i + 1])
+
+
+@kernel("out")
+def draw(positions: np.ndarray, seed: uint64, count: uint64, out: np.ndarray) -> None:
+    salt = _hash_word(seed)
+    for i in range(len(positions)):
+        out[i] = (_hash_word(positions[i] + salt) >> uint64(32)) * count >> uint64(32)

@@ -1,0 +1,12 @@
+"""The imports that the examples in docstrings take for granted."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nvtab as nvt
+
+
+@pytest.fixture(autouse=True)
+def _docstring_names(doctest_namespace: dict[str, object]) -> None:
+    doctest_namespace.update(np=np, pd=pd, nvt=nvt, ops=nvt.ops)

@@ -1,0 +1,105 @@
+"""Numbers to the ids of their ranges."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from itertools import pairwise
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nvtab.backend import ArrayColumn, Backend, Column
+from nvtab.errors import ArgumentError
+from nvtab.graph import ColumnOp, Step
+from nvtab.ops import checks
+from nvtab.schema import ColumnSchema
+from nvtab.stats import Request
+from nvtab.stats.quantiles import Quantiles, interpolate
+
+
+@dataclass(frozen=True)
+class Bucketize(ColumnOp):
+    """The number of boundaries that are <= x. Null gets the id after the last.
+
+    Args:
+        boundaries: Rising numbers, or a dict of them by column.
+        num_buckets: Fit the boundaries instead, as the quantiles that give this many equal
+            shares; equal quantiles count once. It is one number or a dict by column.
+
+    >>> data = pd.DataFrame({"age": [5, 18, 70, None]}).convert_dtypes()
+    >>> nvt.Workflow(["age"] >> Bucketize([18, 65])).fit_transform(data)
+       age
+    0    0
+    1    1
+    2    2
+    3    3
+    """
+
+    boundaries: Any = None
+    _: KW_ONLY
+    num_buckets: checks.PerColumn | None = None
+
+    takes, gives = "cont", "cat"
+
+    def __post_init__(self) -> None:
+        given = self.boundaries
+        if (given is None) == (self.num_buckets is None):
+            raise ArgumentError("Bucketize needs either boundaries or num_buckets.")
+        if given is None:
+            self._settle(num_buckets=checks.per_column(self, "num_buckets", self.num_buckets, 1))
+        elif isinstance(given, Mapping):
+            self._settle(boundaries={name: _rising(each) for name, each in given.items()})
+        else:
+            self._settle(boundaries=_rising(given))
+
+    @property
+    def named_columns(self) -> Iterable[str]:
+        return checks.columns_in(self.boundaries, self.num_buckets)
+
+    @property
+    def _own_columns(self) -> Any:
+        return self.columns or list(self.named_columns) or None
+
+    def statistics(self, step: Step) -> Mapping[str, Request]:
+        if self.num_buckets is None:
+            return {}
+        parts = checks.for_column(self, "num_buckets", step.column)
+        return {"quantiles": Quantiles((step.column.name,), parts)}
+
+    def _boundaries(self, step: Step) -> list[float] | None:
+        if self.num_buckets is None:
+            return checks.for_column(self, "boundaries", step.column)
+        if not step.stats:
+            return None
+        parts = checks.for_column(self, "num_buckets", step.column)
+        cuts = ((cut[0], interpolate(cut, parts)) for cut in step.stats["quantiles"])
+        return sorted(
+            {int(x) if isinstance(low, int) and x == int(x) else float(x) for low, x in cuts}
+        )
+
+    def output_column(self, step: Step) -> ColumnSchema:
+        checks.require(self, step.column, "numbers")
+        boundaries = self._boundaries(step)
+        return step.column.with_ids(pa.int64(), None if boundaries is None else len(boundaries) + 2)
+
+    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
+        xp, numbers, boundaries = backend.xp, backend.numbers(values), self._boundaries(step) or []
+        dtype, edges = numbers.values.dtype, boundaries
+        if dtype.kind == "f":
+            dtype = np.dtype("float64")
+        else:  # compared as integers, so that large ones do not round
+            least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+            edges = [math.ceil(max(edge, least)) for edge in boundaries if edge <= most]
+        ids = xp.searchsorted(xp.asarray(edges, dtype), numbers.values, side="right")
+        ids = ArrayColumn(ids.astype("int64", copy=False), backend.valid(numbers))
+        return backend.fill_null(ids, len(boundaries) + 1)
+
+
+def _rising(given: Any) -> list[float]:
+    edges = list(map(checks.plain_value, given)) if isinstance(given, Iterable) else []
+    are_numbers = all(isinstance(edge, Real) and edge == edge for edge in edges)
+    if not (edges and are_numbers and all(a < b for a, b in pairwise(edges))):
+        raise ArgumentError(f"Bucketize: boundaries must be rising numbers, but are {given!r}.")
+    return edges

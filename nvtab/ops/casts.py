@@ -1,0 +1,84 @@
+"""Changing the types of columns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nvtab import dtypes
+from nvtab.backend import Backend, Column
+from nvtab.errors import ColumnError
+from nvtab.graph import ColumnOp, Step
+from nvtab.schema import ColumnSchema
+from nvtab.stats import Request
+from nvtab.stats.ranges import Range
+
+_INTEGERS = [np.iinfo(f"int{bits}") for bits in (8, 16, 32, 64)]
+
+
+@dataclass(frozen=True)
+class Cast(ColumnOp):
+    """The same values in another type. Floats may round; any other loss is an error.
+
+    Integers become times as counts of the time's unit since 1970, and the reverse.
+
+    >>> data = pd.DataFrame({"at": [86_400, None]})
+    >>> nvt.Workflow(["at"] >> Cast("datetime64[s]")).fit_transform(data)
+              at
+    0 1970-01-02
+    1        NaT
+    """
+
+    dtype: Any
+
+    def __post_init__(self) -> None:
+        self._settle(dtype=dtypes.to_type(self.dtype))
+
+    def output_column(self, step: Step) -> ColumnSchema:
+        column = step.column
+        cast = column.with_type(self.dtype)
+        if cast.is_list != column.is_list and not pa.types.is_null(column.dtype):
+            raise ColumnError(f"Cast cannot make lists of {column.name!r}. For text, use Split.")
+        if pa.types.is_integer(cast.dtype):
+            return cast
+        return cast.with_values(cast.dtype, nullable=column.nullable)
+
+    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
+        return backend.cast(values, step.output.dtype)
+
+
+@dataclass(frozen=True)
+class ReduceDtypeSize(ColumnOp):
+    """Integers in the narrowest signed type that holds the fitted range, and floats as float32.
+
+    An id column gets room for its whole table. A later value that does not fit is an error.
+
+    >>> data = pd.DataFrame({"a": [1, 300], "b": [0.5, 2.0]})
+    >>> nvt.Workflow(["a", "b"] >> ReduceDtypeSize()).fit_transform(data).dtypes
+    a      int16
+    b    float32
+    dtype: object
+    """
+
+    def statistics(self, step: Step) -> Mapping[str, Request]:
+        column = step.column
+        can_narrow = pa.types.is_integer(column.dtype) or column.dtype == pa.float64()
+        return {"range": Range((column.name,))} if can_narrow else {}
+
+    def output_column(self, step: Step) -> ColumnSchema:
+        column, bounds = step.column, step.stats.get("range")
+        if not bounds:
+            return column
+        if pa.types.is_floating(column.dtype):
+            fits = max(map(abs, bounds)) <= float(np.finfo("float32").max)
+            return column.with_type(pa.float32()) if fits else column
+        least, most = bounds[0], max(bounds[1], column.properties.get("cardinality", 0) - 1)
+        for limits in _INTEGERS:
+            if limits.min <= least and most <= limits.max and limits.bits < column.dtype.bit_width:
+                return column.with_type(dtypes.from_numpy(limits.dtype))
+        return column
+
+    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
+        return backend.cast(values, step.output.dtype)

@@ -1,0 +1,71 @@
+"""Calendar features."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+
+from nvtab.backend import Backend, Batch, Column
+from nvtab.backend.columns import map_values
+from nvtab.graph import Op, Step
+from nvtab.ops import checks
+from nvtab.schema import ColumnSchema, Names, Tags, as_names
+
+_PARTS = (
+    "year",
+    "quarter",
+    "month",
+    "week",
+    "day",
+    "dayofyear",
+    "weekday",
+    "hour",
+    "minute",
+    "second",
+)
+
+
+@dataclass(frozen=True)
+class DateParts(Op):
+    """`{col}_{part}` for each part of a date or time, as int32, in the column's own time zone.
+
+    The parts are year, quarter, month, week (ISO), day, dayofyear, weekday (Monday is 0), hour,
+    minute and second. For seconds since 1970, put `Cast("datetime64[s]")` first.
+
+    >>> data = pd.DataFrame({"at": [pd.Timestamp("2024-02-29 13:05")]})
+    >>> nvt.Workflow(["at"] >> DateParts(["weekday", "hour"])).fit_transform(data)
+       at_weekday  at_hour
+    0           3       13
+    """
+
+    parts: Names
+
+    gives = "cat"
+    replaces = False
+
+    def __post_init__(self) -> None:
+        self._settle(parts=tuple(dict.fromkeys(as_names(self.parts))))
+        for part in self.parts or [""]:
+            checks.one_of(self, "each of parts", part, _PARTS)
+
+    def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
+        column = step.column
+        checks.require(self, column, "times")
+        numbers = column.with_values(pa.int32(), nullable=column.nullable).with_tags(
+            Tags.CATEGORICAL
+        )
+        return [numbers.with_name(f"{column.name}_{part}") for part in self.parts]
+
+    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
+        name = step.column.name
+        return {
+            f"{name}_{part}": map_values(batch[name], partial(_part, part, batch.backend))
+            for part in self.parts
+            if f"{name}_{part}" in step.outputs
+        }
+
+
+def _part(part: str, backend: Backend, times: Column) -> Column:
+    is_unknown = pa.types.is_null(times.dtype)
+    return backend.cast(times if is_unknown else backend.date_part(times, part), pa.int32())

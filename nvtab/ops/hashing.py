@@ -1,0 +1,116 @@
+"""Ids by hashing, with no fit."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column
+from nvtab.errors import ArgumentError, ColumnError
+from nvtab.graph import ColumnOp, Op, Step
+from nvtab.graph.selector import as_groups
+from nvtab.ops import checks
+from nvtab.schema import ColumnSchema
+
+
+def _buckets(hashes: Array, count: int) -> Column:
+    # NumPy divides by a constant several times as fast as it takes a remainder.
+    return ArrayColumn((hashes - hashes // count * count).view("int64"))
+
+
+@dataclass(frozen=True)
+class HashBucket(ColumnOp):
+    """hash(x) modulo `num_buckets`, which is one number or a dict by column.
+
+    The hash is XXH64 of UTF-8 text or of an integer's eight bytes, and 2**64 - 1 for null.
+
+    >>> data = pd.DataFrame({"city": ["Oslo", "Rome", None]})
+    >>> nvt.Workflow(["city"] >> HashBucket(1000)).fit_transform(data)
+       city
+    0   408
+    1   900
+    2   615
+    """
+
+    num_buckets: checks.PerColumn
+
+    takes = gives = "cat"
+
+    def __post_init__(self) -> None:
+        self._settle(num_buckets=checks.per_column(self, "num_buckets", self.num_buckets, 1))
+
+    @property
+    def named_columns(self) -> Iterable[str]:
+        return checks.columns_in(self.num_buckets)
+
+    @property
+    def _own_columns(self) -> Any:
+        return self.columns or list(self.named_columns) or None
+
+    def output_column(self, step: Step) -> ColumnSchema:
+        checks.require_key(self, step.column, lists=True)
+        return step.column.with_ids(pa.int64(), checks.for_column(self, "num_buckets", step.column))
+
+    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
+        return _buckets(backend.hash(values), checks.for_column(self, "num_buckets", step.column))
+
+
+@dataclass(frozen=True)
+class HashedCross(Op):
+    """`a_X_b` = hash(hash(a) * 0x9E3779B185EBCA87 + hash(b)) modulo `num_buckets`, in uint64.
+
+    Further columns are folded in the same way, so order matters. The selected columns make one
+    cross, and so does each nested group. A dict such as `{("a", "b"): 1000}` names the crosses.
+
+    >>> data = pd.DataFrame({"a": [1, 2], "b": [2, 1]})
+    >>> nvt.Workflow(["a", "b"] >> HashedCross(1000)).fit_transform(data)
+       a_X_b
+    0    550
+    1    542
+    """
+
+    num_buckets: int | Mapping[tuple[str, ...], int]
+
+    takes = gives = "cat"
+    replaces = False
+    scope = "all"
+
+    def __post_init__(self) -> None:
+        self._settle(num_buckets=checks.per_column(self, "num_buckets", self.num_buckets, 1))
+        for key in checks.columns_in(self.num_buckets):
+            if not isinstance(key, tuple) or len(key) < 2:
+                raise ArgumentError(f"HashedCross: a cross is a tuple of columns, not {key!r}.")
+
+    @property
+    def _own_columns(self) -> Any:
+        return self.columns or as_groups(checks.columns_in(self.num_buckets)) or None
+
+    def _crosses(self, step: Step) -> dict[str, tuple[tuple[str, ...], int]]:
+        if isinstance(self.num_buckets, Mapping):
+            sizes = self.num_buckets
+        else:
+            loose = tuple(group[0] for group in step.groups if len(group) == 1)
+            groups = [loose] * bool(loose) + [group for group in step.groups if len(group) > 1]
+            sizes = dict.fromkeys(groups, self.num_buckets)
+        return {"_X_".join(names): (names, size) for names, size in sizes.items()}
+
+    def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
+        for name, (parts, size) in self._crosses(step).items():
+            if len(parts) < 2:
+                raise ColumnError(
+                    f"HashedCross has nothing to cross {name!r} with. Use HashBucket."
+                )
+            for column in step.inputs.select_by_name(parts):
+                checks.require_key(self, column)
+            yield ColumnSchema(name).with_ids(pa.int64(), size)
+
+    def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
+        return [part for name in wanted for part in self._crosses(step)[name][0]]
+
+    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
+        return {
+            name: _buckets(batch.backend.hash_rows([batch[part] for part in parts]), size)
+            for name, (parts, size) in self._crosses(step).items()
+            if name in step.outputs
+        }

@@ -1,0 +1,166 @@
+"""Joining another table by key."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from nvtab import dtypes
+from nvtab.backend import Array, ArrayColumn, Batch, Column, host_backend
+from nvtab.errors import ArgumentError, ColumnError
+from nvtab.graph import Op, Step
+from nvtab.io.whole import read_whole
+from nvtab.ops import checks
+from nvtab.schema import ColumnSchema, Names, Schema, as_names, schema_from_json, schema_to_json
+from nvtab.stats import Table
+
+
+@dataclass(frozen=True)
+class JoinExternal(Op):
+    """The selected columns, and those of the rows of `df_ext` whose `on_ext` equals their `on`.
+
+    Rows keep their order, and are repeated where several match. Null matches null, as in pandas.
+    The table is read into memory when the op is made, and is saved with the workflow.
+
+    Args:
+        df_ext: A frame, an Arrow table, a Dataset or a path.
+        on: The key columns.
+        how: "left" keeps rows with no match, with nulls; "inner" drops them.
+        on_ext: The table's key columns, if their names differ.
+        columns_ext: The table's columns to join. By default all.
+        drop_duplicates_ext: Drop the table's rows that repeat an earlier one in full.
+
+    >>> titles = pd.DataFrame({"movie": [1, 2], "title": ["Up", "Heat"]})
+    >>> data = pd.DataFrame({"movie": [2, 9, 1]})
+    >>> nvt.Workflow(["movie"] >> JoinExternal(titles, on="movie")).fit_transform(data)
+       movie title
+    0      2  Heat
+    1      9   NaN
+    2      1    Up
+    """
+
+    df_ext: Any
+    on: Names
+    how: str = "left"
+    on_ext: Names | None = None
+    columns_ext: Names | None = None
+    drop_duplicates_ext: bool | None = None
+
+    takes = "table"
+    scope = "all"
+
+    def __post_init__(self) -> None:
+        checks.one_of(self, "how", self.how, ("left", "inner"))
+        on, on_ext = as_names(self.on), as_names(self.on_ext or self.on)
+        if not on or len(on) != len(on_ext):
+            raise ArgumentError(
+                f"JoinExternal: on and on_ext must pair up, but are {on}, {on_ext}."
+            )
+        wanted = None if self.columns_ext is None else as_names(self.columns_ext)
+        self._settle(on=on, on_ext=on_ext, columns_ext=wanted)
+        if not (isinstance(self.df_ext, dict) and isinstance(self.df_ext.get("keys"), Table)):
+            self._settle(df_ext=self._indexed(on, on_ext, wanted))
+
+    def _indexed(
+        self, on: Sequence[str], on_ext: Sequence[str], wanted: Sequence[str] | None
+    ) -> dict[str, Any]:
+        """The table's distinct `keys`, and its `rows` in the order of those."""
+        names = None if wanted is None else list(dict.fromkeys([*on_ext, *wanted]))
+        batch, schema = read_whole(self.df_ext, names)
+        for key in schema.select_by_name(on_ext):
+            checks.require_key(self, key)
+        if self.drop_duplicates_ext:
+            batch = batch.take(_first_of_each(batch))
+        backend = batch.backend
+        index = backend.key_index([schema[name].dtype for name in on_ext])
+        order, offsets = backend.group_order(index.add([batch[n] for n in on_ext]), len(index))
+        shared = {ours for ours, theirs in zip(on, on_ext, strict=True) if ours == theirs}
+        joined = Schema(c for c in schema if c.name not in shared and c.name in (wanted or schema))
+        spans = {
+            "start": ArrayColumn(offsets[:-1]),
+            "count": ArrayColumn(offsets[1:] - offsets[:-1]),
+        }
+        return {
+            "keys": Table.from_columns(index.keys(), spans, backend),
+            "rows": Table(batch.select(joined.column_names).take(order).to_arrow(), ()),
+            "schema": schema_to_json(joined),
+            "is_unique": len(index) == batch.num_rows,
+        }
+
+    @property
+    def dependencies(self) -> Sequence[Any]:
+        return as_names(self.on)
+
+    @property
+    def changes_rows(self) -> bool:
+        return self.how == "inner" or not self.df_ext["is_unique"]
+
+    @property
+    def _carries_inputs(self) -> bool:
+        return not self.changes_rows
+
+    def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
+        table = self.df_ext["keys"]
+        for name, key in zip(self.on, table.keys, strict=True):
+            checks.require_key(self, step.schema_of(name))
+            ours, theirs = (
+                dtypes.family(step.schema_of(name).dtype),
+                dtypes.family(table.data[key].type),
+            )
+            if ours != theirs and "nulls" not in (ours, theirs):
+                raise ColumnError(
+                    f"JoinExternal: {name!r} is {ours}, but the table's key is {theirs}. Cast one."
+                )
+        yield from step.inputs if self.changes_rows else ()
+        for column in schema_from_json(self.df_ext["schema"]):
+            if column.name in step.inputs:
+                raise ColumnError(
+                    f"JoinExternal: both sides have a column {column.name!r}. Rename one, or leave "
+                    "it out with columns_ext=."
+                )
+            yield replace(column, nullable=column.nullable or self.how == "left")
+
+    def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
+        return [*self.on, *(name for name in wanted if name in step.inputs)]
+
+    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
+        backend = batch.backend
+        theirs = self.df_ext["keys"].find([batch[name] for name in self.on], backend)
+        batch = batch.select(name for name in step.outputs.column_names if name in step.inputs)
+        if self.changes_rows:
+            ours, theirs = self._pairs(theirs, batch)
+            batch = batch.take(ours)
+        joined = {
+            name: backend.take(self.df_ext["rows"].column(name, backend), theirs, missing=True)
+            for name in step.outputs.column_names
+            if name not in step.inputs
+        }
+        return batch.with_columns({**batch, **joined})
+
+    def _pairs(self, found: Array, batch: Batch) -> tuple[Array, Array]:
+        """Our row and the table's (or -1) for each row of the output."""
+        backend, keys, xp = batch.backend, self.df_ext["keys"], batch.backend.xp
+        starts, counts = (
+            backend.gather(keys.column(n, backend).values, found) for n in ("start", "count")
+        )
+        if self.how == "left":
+            starts, counts = xp.where(found < 0, -1, starts), xp.maximum(counts, 1)
+        offsets = backend.offsets(counts)
+        return backend.repeat(xp.arange(len(found)), offsets), backend.expand_ranges(
+            starts, offsets
+        )
+
+
+def _first_of_each(batch: Batch) -> Array:
+    """The rows that do not repeat an earlier one."""
+    backend = host_backend()
+    columns = [
+        backend.from_arrow(pa.array(map(repr, backend.to_arrow(column).to_pylist()), pa.string()))
+        if pa.types.is_nested(column.dtype) or pa.types.is_time(column.dtype)
+        else column
+        for column in batch.values()
+    ]
+    index = backend.key_index([column.dtype for column in columns])
+    order, offsets = backend.group_order(index.add(columns), len(index))
+    return order[offsets[:-1]]

@@ -1,0 +1,203 @@
+"""Keys to the smoothed mean of a target, without leaking a row's own label."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from nvtab import dtypes
+from nvtab.backend import Array, ArrayColumn, Batch, Column
+from nvtab.backend.columns import flat_values
+from nvtab.errors import ArgumentError, ColumnError
+from nvtab.graph import Op, Step
+from nvtab.graph.op import Scope
+from nvtab.ops import checks
+from nvtab.schema import ColumnSchema, Tags, as_names
+from nvtab.stats import Request
+from nvtab.stats.groups import FoldTotals, fold_of
+
+Group = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class TargetEncoding(Op):
+    """`TE_{keys}_{target}` = (sum + p_smooth * prior) / (count + p_smooth) over the key's rows.
+
+    On the data that the workflow was fitted on, the sum, the count and the prior all leave out the
+    row's own fold. Other data gets the full totals, and needs no target. An unseen key gets the
+    prior, null is a key like any other, and null targets are skipped. A nested group of columns
+    is one compound key. The list API also takes `TargetEncoding(cat_groups, cont_target)`.
+
+    Args:
+        target: One or more columns, as names or nodes.
+        kfold: The number of folds. 1 turns them off, so that each row sees its own label.
+        fold_seed: A row's fold is a hash of this and of its position in the source.
+        p_smooth: How many rows the prior counts for.
+        target_mean: A prior to use instead of the target's mean: a number, or a list or dict
+            with one for each target.
+        out_col: Names for the outputs, by key and then by target.
+        out_dtype: float32 or float64.
+
+    >>> train = pd.DataFrame({"city": ["Oslo", "Oslo", "Rome", "Rome"], "y": [1, 1, 0, 0]})
+    >>> workflow = nvt.Workflow(["city"] >> TargetEncoding("y", p_smooth=2)).fit(train)
+    >>> workflow.transform(pd.DataFrame({"city": ["Oslo", "Bern"]}))
+       TE_city_y
+    0       0.75
+    1       0.50
+    """
+
+    target: Any
+    _: KW_ONLY
+    kfold: int = 3
+    fold_seed: int = 42
+    p_smooth: float = 20
+    target_mean: Any = None
+    out_col: Any = None
+    out_dtype: Any = "float32"
+
+    takes, gives = "cat", "cont"
+    replaces = False
+
+    @classmethod
+    def _respell(
+        cls, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        if len(args) == 2 or (args and "cont_target" in kwargs):
+            args, kwargs = args[1:], {**kwargs, "cat_groups": args[0]}
+        spelt = {"cat_groups": "columns", "cont_target": "target"}
+        return args, {spelt.get(name, name): value for name, value in kwargs.items()}
+
+    def __post_init__(self) -> None:
+        self._settle(
+            target=checks.column_list(self.target),
+            kfold=checks.whole_number(self, "kfold", self.kfold, 1),
+            fold_seed=checks.whole_number(self, "fold_seed", self.fold_seed),
+            out_col=as_names(self.out_col) or None,
+            out_dtype=checks.float_type(self, "out_dtype", self.out_dtype or "float32"),
+        )
+        if not self.target:
+            raise ArgumentError("TargetEncoding needs a target.")
+        if not isinstance(self.p_smooth, Real) or not 0 <= self.p_smooth < math.inf:
+            raise ArgumentError(
+                f"TargetEncoding: p_smooth must be 0 or more, not {self.p_smooth!r}."
+            )
+
+    @property
+    def scope(self) -> Scope:
+        return "all" if self.out_col else "group"
+
+    @property
+    def dependencies(self) -> Sequence[Any]:
+        return self.target
+
+    def _outputs(self, step: Step) -> dict[str, tuple[Group, int]]:
+        """Each output's keys, and the number of its target."""
+        targets = step.dependencies.column_names
+        pairs = [(group, i) for group in step.groups for i in range(len(targets))]
+        names = self.out_col or ["_".join(["TE", *group, targets[i]]) for group, i in pairs]
+        if len(set(names)) != len(pairs):
+            raise ArgumentError(
+                f"TargetEncoding makes {len(pairs)} columns, but out_col is {names}."
+            )
+        return dict(zip(names, pairs, strict=True))
+
+    def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
+        for key in step.inputs:
+            checks.require_key(self, key)
+            if key.name in step.dependencies:
+                raise ColumnError(f"TargetEncoding by its own target {key.name!r} would leak it.")
+        for number, target in enumerate(step.dependencies):
+            checks.require_scalar(self, target)
+            checks.require(self, target, "numbers")
+            self._given_prior(step, number)
+        tags = frozenset({Tags.CONTINUOUS})
+        return [ColumnSchema(name, self.out_dtype, tags) for name in self._outputs(step)]
+
+    def statistics(self, step: Step) -> Mapping[str, Request]:
+        return {
+            _stat_name(group): FoldTotals(
+                (*group, *step.dependencies.column_names),
+                tuple(step.inputs[name].dtype for name in group),
+                self.kfold,
+                self.fold_seed,
+            )
+            for group in step.groups
+        }
+
+    def check_fit(self, step: Step) -> None:
+        totals = next(iter(step.stats.values()))
+        for target, counts, sums in zip(
+            step.dependencies, totals["counts"], totals["sums"], strict=True
+        ):
+            if not math.isfinite(sum(sums)):
+                raise ColumnError(f"the target {target.name!r} holds infinity. Clip it first.")
+            if not sum(counts):
+                step.warn(f"TargetEncoding found only nulls in its target {target.name!r}.")
+
+    def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
+        return [key for name in wanted for key in self._outputs(step)[name][0]]
+
+    def uses_positions(self, step: Step) -> bool:
+        return step.out_of_fold and self.kfold > 1
+
+    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
+        backend, made, found = batch.backend, {}, {}
+        folds = fold_of(batch, self.kfold, self.fold_seed) if self.uses_positions(step) else None
+        for name, (group, number) in self._outputs(step).items():
+            if name not in step.outputs:
+                continue
+            totals = step.stats[_stat_name(group)]
+            if group not in found:
+                found[group] = totals["table"].find([batch[key] for key in group], backend)
+            lists = (
+                totals["table"].column(f"{part}_{number}", backend) for part in ("count", "sum")
+            )
+            counts, sums = (
+                backend.sum_rows(
+                    backend.numbers(flat_values(each)).values, self.kfold, found[group], folds
+                )
+                for each in lists
+            )
+            priors = backend.xp.asarray(self._priors(step, totals, number))
+            prior = priors[-1] if folds is None else backend.gather(priors, folds)
+            made[name] = self._smoothed(sums, counts, prior, backend.xp)
+        return made
+
+    def _smoothed(self, sums: Array, counts: Array, prior: Array, xp: Any) -> Column:
+        # With no smoothing, a key with no rows still gets the prior.
+        weight = self.p_smooth or (counts == 0)
+        sums += weight * prior if self.p_smooth else xp.where(weight, prior, 0.0)
+        counts += weight
+        sums /= counts
+        return ArrayColumn(sums.astype(dtypes.storage(self.out_dtype), copy=False))
+
+    def _priors(self, step: Step, totals: Mapping[str, Any], number: int) -> list[float]:
+        """The target's mean without each fold in turn, and then with all of them."""
+        given, priors = self._given_prior(step, number), []
+        for skipped in range(self.kfold + 1):
+            count, total = (
+                math.fsum(x for fold, x in enumerate(totals[part][number]) if fold != skipped)
+                for part in ("counts", "sums")
+            )
+            priors.append(given if given is not None else total / count if count else np.nan)
+        return priors
+
+    def _given_prior(self, step: Step, number: int) -> float | None:
+        given, targets = self.target_mean, step.dependencies.column_names
+        if isinstance(given, Mapping) and given.keys() <= set(targets):
+            given = given.get(targets[number])
+        elif isinstance(given, list | tuple) and len(given) == len(targets):
+            given = given[number]
+        if given is not None and not (isinstance(given, Real) and math.isfinite(given)):
+            raise ArgumentError(
+                f"TargetEncoding: target_mean must be a number, or one for each of {targets}, "
+                f"but is {self.target_mean!r}."
+            )
+        return None if given is None else float(given)
+
+
+def _stat_name(group: Group) -> str:
+    return "totals of " + ", ".join(map(repr, group))

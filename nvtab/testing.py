@@ -1,0 +1,165 @@
+"""The checks that every op must pass, for the built-in ones and for your own."""
+
+import pickle
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from nvtab.backend import Batch
+from nvtab.dataset import Dataset
+from nvtab.engine.flow import with_positions
+from nvtab.errors import NvtabWarning
+from nvtab.graph.nodes import as_node, as_op
+from nvtab.io.choices import Choices
+from nvtab.io.memory import MemorySource
+from nvtab.workflow import Workflow
+from nvtab.workflow.encoding import Encoder
+
+__all__ = ["check_op"]
+
+_ROWS_TRIED_ALONE = 20
+
+
+def check_op(op: Any, data: pd.DataFrame | pa.Table, columns: Any = None) -> None:
+    """Raise AssertionError, naming the check, unless the op keeps the contract on this data.
+
+    - The declared schema is the real one.
+    - Its inputs are unchanged.
+    - Empty and all-null partitions work, in a fit too.
+    - One partition gives the same as many.
+    - A row alone gives what it gives in a batch.
+    - Saving and loading change nothing.
+
+    An op is exempt from the check of a row alone if it declares `regroups_by` or `neighbours`, and
+    with `regroups_by` its rows may come in any order.
+
+    Args:
+        op: An op, an Operator or a function.
+        data: A few dozen rows, best with nulls and repeated values.
+        columns: What would stand left of `>>`; by default every column.
+
+    >>> check_op(ops.Normalize(), pd.DataFrame({"x": [1.0, None, 2.5, 7.0]}))
+    """
+    op, source = as_op(op), MemorySource(data, Choices())
+    schema = source.schema.to_arrow()
+    table = source.batch.to_arrow().cast(pa.schema(field.with_nullable(True) for field in schema))
+    node = as_node(table.column_names if columns is None else columns) >> op
+    in_order = not op.regroups_by
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", NvtabWarning)
+        with _check("it fits and transforms"):
+            workflow = Workflow(node)
+            whole = workflow.fit_transform(table)
+            unseen = workflow.transform(table, out_of_fold=False)
+        _check_apply(Workflow(node).fit(data), source.batch)
+        with _check("one partition gives the same as many"):
+            for count in (2, 7):
+                many = Workflow(node).fit_transform(Dataset(table, npartitions=count))
+                _assert_same(_gathered(many), whole, in_order)
+        if in_order and not any(op.neighbours):
+            with _check("a row alone gives what it gives in a batch"):
+                edges = [*range(min(len(table), _ROWS_TRIED_ALONE)), len(table)]
+                pieces = (table[start:stop] for start, stop in pairwise(edges))
+                alone = [workflow.transform(piece, out_of_fold=False) for piece in pieces]
+                _assert_same(pa.concat_tables(alone), unseen, in_order)
+        with _check("empty and all-null partitions work"):
+            nulls = pa.table(
+                [pa.nulls(3, field.type) for field in table.schema], schema=table.schema
+            )
+            for odd in (table[:0], nulls):
+                assert workflow.transform(odd, out_of_fold=False).schema.types == whole.schema.types
+                Workflow(node).fit_transform(odd)
+            mixed = pa.concat_tables([nulls, table])
+            many = Workflow(node).fit_transform(Dataset(mixed, npartitions=len(mixed) + 2))
+            _assert_same(_gathered(many), Workflow(node).fit_transform(mixed), in_order)
+        with _check("saving and loading change nothing"):
+            loaded = _reloaded(workflow)
+            assert loaded.output_schema == workflow.output_schema, "the output schemas differ"
+            _assert_same(loaded.transform(table), whole, in_order)
+
+
+@contextmanager
+def _check(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise AssertionError(f"The op fails the check that {name}: {error}") from error
+
+
+def _check_apply(workflow: Workflow, source: Batch) -> None:
+    """Run the op bare, before the engine casts its outputs, on buffers that it could write to."""
+    assert workflow._fit is not None and workflow.output_schema is not None
+    plan, batch = workflow._fit.plan(), pickle.loads(pickle.dumps(source, protocol=4))
+    made = plan.program(plan.outputs, plan.rows).run(with_positions(batch, 0))
+    with _check("its inputs are unchanged"):
+        _assert_same(batch.to_arrow(), source.to_arrow(), in_order=True)
+    with _check("the declared schema is the real one"):
+        for column in workflow.output_schema:
+            found = made[column.name].dtype
+            assert found == column.arrow_type, (
+                f"{column.name!r} is {found}, not {column.arrow_type}"
+            )
+            if cardinality := column.properties.get("cardinality"):
+                ids = (
+                    _flattened(made.backend.to_arrow(made[column.name]))[-1].drop_null().to_numpy()
+                )
+                assert np.all((ids >= 0) & (ids < cardinality)), (
+                    f"{column.name!r} leaves its domain"
+                )
+        made.conform(workflow.output_schema)
+
+
+def _gathered(dataset: Dataset) -> pa.Table:
+    return dataset._read_whole(None)[0].to_arrow()
+
+
+def _reloaded(workflow: Workflow) -> Workflow:
+    finder = Encoder(lambda table: "", allow_pickle=False, needs_names=False)
+    finder.encode(workflow._definition)
+    has_lambda = "<lambda>" in finder.code
+    with tempfile.TemporaryDirectory() as folder:
+        workflow.save(folder, allow_pickle=has_lambda)
+        functions = {} if has_lambda else finder.code
+        return Workflow.load(folder, functions=functions, allow_pickle=has_lambda)
+
+
+def _flattened(array: pa.Array) -> list[pa.Array]:
+    """The lengths at each level of lists, and then the values."""
+    if not pa.types.is_list(array.type):
+        return [array]
+    return [array.value_lengths(), *_flattened(array.flatten())]
+
+
+def _assert_same(ours: pa.Table, theirs: pa.Table, in_order: bool) -> None:
+    assert ours.column_names == theirs.column_names, f"{ours.column_names} != {theirs.column_names}"
+    assert len(ours) == len(theirs), f"{len(ours)} rows against {len(theirs)}"
+    if not in_order:
+        ours, theirs = _sorted(ours), _sorted(theirs)
+    for name in ours.column_names:
+        levels = (_flattened(table[name].combine_chunks()) for table in (ours, theirs))
+        for left, right in zip(*levels, strict=True):
+            assert left.type == right.type, f"{name!r} is {left.type} against {right.type}"
+            if pa.types.is_floating(left.type):
+                a, b = (side.to_numpy(zero_copy_only=False) for side in (left, right))
+                np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6, err_msg=repr(name))
+            else:
+                assert left.equals(right), (
+                    f"{name!r} is {left.tolist()[:9]} against {right.tolist()[:9]}"
+                )
+
+
+def _sorted(table: pa.Table) -> pa.Table:
+    def rounded(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(rounded, value))
+        return f"{value:.4g}" if isinstance(value, float) else value
+
+    keys = [repr(rounded(list(row.values()))) for row in table.to_pylist()]
+    return table.take(pa.array(sorted(range(len(keys)), key=keys.__getitem__), pa.int64()))
