@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -87,12 +86,6 @@ class Batch(Mapping[str, Column]):
         columns = {name: self.backend.slice(column, start, stop) for name, column in self.items()}
         positions = None if self.positions is None else self.positions[start:stop]
         return replace(self, columns=columns, num_rows=stop - start, positions=positions)
-
-    def split(self, groups: Array, count: int) -> list[Batch]:
-        """The rows of each group from 0 to `count - 1`, in their order."""
-        order, offsets = self.backend.group_order(groups, count)
-        ordered = self.take(order)
-        return [ordered.slice(start, stop) for start, stop in pairwise(offsets.tolist())]
 
     def conform(self, schema: Schema) -> Batch:
         """The schema's columns in the schema's types. Any loss is an error."""

@@ -26,6 +26,7 @@ class Parts:
     """
 
     stream: Callable[[Sequence[int]], Task]
+    backend: Backend
     follows: Sequence[bool]  # for each: whether it is far cheaper to read after the one before
     nbytes: int  # an estimate for all of them
     rows: Sequence[int] | None = None
@@ -36,11 +37,11 @@ class Parts:
         return len(self.follows)
 
     @staticmethod
-    def of_results(refs: Sequence[TaskRef], nbytes: int) -> Parts:
+    def of_results(refs: Sequence[TaskRef], nbytes: int, backend: Backend) -> Parts:
         def stream(indices: Sequence[int]) -> Task:
             return Task(None, iter, List(*(refs[i] for i in indices)))
 
-        return Parts(stream, [False] * len(refs), nbytes, held=True)
+        return Parts(stream, backend, [False] * len(refs), nbytes, held=True)
 
     def map(
         self,

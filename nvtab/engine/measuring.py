@@ -81,7 +81,8 @@ def _runs(parts: Parts, wanted: int) -> list[range]:
 
 
 def _scan(batches: Iterable[Batch], members: Sequence[_Member]) -> list[Any]:
-    scans = [member.statistic.scan() for member in members]
+    shared: dict[Any, Any] = {}
+    scans = [member.statistic._scan(member.slots, shared) for member in members]
     for batch in batches:
         for member, scan in zip(members, scans, strict=True):
             with blaming(member.label, batch.origin):

@@ -58,7 +58,12 @@ class Repartitioned(DerivedFlow):
         ]
         rows = [sum(span.rows for span in spans) for spans in partitions]
         return Parts(
-            stream, [False] * len(rows) if old.held else follows, old.nbytes, rows, old.held
+            stream,
+            self.backend,
+            [False] * len(rows) if old.held else follows,
+            old.nbytes,
+            rows,
+            old.held,
         )
 
 

@@ -70,6 +70,7 @@ class SourceFlow(Flow):
 
         return Parts(
             stream,
+            self.backend,
             [not sliceable and follows(partition) for partition in partitions],
             nbytes * len(names) // max(len(self.schema), 1),
             None
@@ -135,7 +136,7 @@ class DaskFrameFlow(Flow):
             return Task(None, _convert, frames, self._declared, self._choices, names, self.backend)
 
         unknown_size = sys.maxsize
-        return replace(Parts.of_results(refs, unknown_size), stream=stream)
+        return replace(Parts.of_results(refs, unknown_size, self.backend), stream=stream)
 
 
 def _schema_of(frame: pd.DataFrame, names: Sequence[str]) -> Schema:

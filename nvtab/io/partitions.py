@@ -9,7 +9,8 @@ from nvtab.io.sizes import as_bytes, as_count
 from nvtab.io.source import Unit
 
 # Large enough to hide the cost of a task, small enough that a column stays in the cache.
-_BEST_BYTES = 64_000_000
+_BEST_BYTES = 32_000_000
+_MOST_BYTES = 256_000_000
 _LEAST_BYTES = 8_000_000
 # A task holds its input, its output and a shuffled copy, beside the fitted tables.
 _PARTITIONS_IN_MEMORY = 12
@@ -59,7 +60,7 @@ class PartitionSize:
         if self.nbytes or self.memory_fraction:
             size = self.nbytes or max(int(memory * (self.memory_fraction or 0)), 1)
             return _cut_by_size(units, size, size)
-        limit = min(memory // _PARTITIONS_IN_MEMORY, 4 * _BEST_BYTES)
+        limit = min(memory // _PARTITIONS_IN_MEMORY, _MOST_BYTES)
         share = sum(unit.nbytes for unit in units) // (2 * threads)
         size = min(max(share, _LEAST_BYTES), _BEST_BYTES, limit)
         # Splitting a unit costs time, so by default it is done only to save memory.

@@ -207,5 +207,8 @@ class Writing:
         groups = index.add(keys)
         spelt = [backend.to_arrow(key).cast(pa.string()).to_pylist() for key in index.keys()]  # noqa: SIM118
         stored = batch.select(name for name in batch if name not in self.partition_on)
-        for *values, rows in zip(*spelt, stored.split(groups, len(index)), strict=True):
-            yield hive.folder_for(dict(zip(self.partition_on, values, strict=True))) + "/", rows
+        order, offsets = backend.group_order(groups, len(index))
+        ordered = stored.take(order)
+        for *values, rows in zip(*spelt, pairwise(offsets.tolist()), strict=True):
+            folder = hive.folder_for(dict(zip(self.partition_on, values, strict=True)))
+            yield f"{folder}/", ordered.slice(*rows)

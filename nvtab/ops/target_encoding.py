@@ -1,7 +1,7 @@
 """Keys to the smoothed mean of a target, without leaking a row's own label."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any
@@ -144,35 +144,46 @@ class TargetEncoding(Op):
         return step.out_of_fold and self.kfold > 1
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        backend, made, found = batch.backend, {}, {}
         folds = fold_of(batch, self.kfold, self.fold_seed) if self.uses_positions(step) else None
-        for name, (group, number) in self._outputs(step).items():
-            if name not in step.outputs:
-                continue
-            totals = step.stats[_stat_name(group)]
-            if group not in found:
-                found[group] = totals["table"].find([batch[key] for key in group], backend)
-            lists = (
-                totals["table"].column(f"{part}_{number}", backend) for part in ("count", "sum")
-            )
-            counts, sums = (
-                backend.sum_rows(
-                    backend.numbers(flat_values(each)).values, self.kfold, found[group], folds
-                )
-                for each in lists
-            )
-            priors = backend.xp.asarray(self._priors(step, totals, number))
-            prior = priors[-1] if folds is None else backend.gather(priors, folds)
-            made[name] = self._smoothed(sums, counts, prior, backend.xp)
-        return made
+        wanted: dict[Group, dict[str, int]] = {}
+        for name, (group, target) in self._outputs(step).items():
+            if name in step.outputs:
+                wanted.setdefault(group, {})[name] = target
+        encoded = (
+            self._encode(step, batch, group, targets, folds) for group, targets in wanted.items()
+        )
+        return {name: column for columns in encoded for name, column in columns}
 
-    def _smoothed(self, sums: Array, counts: Array, prior: Array, xp: Any) -> Column:
-        # With no smoothing, a key with no rows still gets the prior.
-        weight = self.p_smooth or (counts == 0)
-        sums += weight * prior if self.p_smooth else xp.where(weight, prior, 0.0)
-        counts += weight
-        sums /= counts
-        return ArrayColumn(sums.astype(dtypes.storage(self.out_dtype), copy=False))
+    def _encode(
+        self,
+        step: Step,
+        batch: Batch,
+        group: Group,
+        targets: Mapping[str, int],
+        folds: Array | None,
+    ) -> Iterator[tuple[str, Column]]:
+        backend, totals = batch.backend, step.stats[_stat_name(group)]
+        table = totals["table"]
+        rows = table.find([batch[key] for key in group], backend)
+
+        def summed(name: str) -> Array:
+            cells = backend.numbers(flat_values(table.column(name, backend))).values
+            return backend.sum_rows(cells, self.kfold, rows, folds)
+
+        divisors: dict[str, tuple[Array, Any]] = {}
+        for name, target in targets.items():
+            counted = f"count_{target}" if f"count_{target}" in table.data.column_names else "rows"
+            if counted not in divisors:
+                counts = summed(counted)
+                # With no smoothing, a key with no rows still gets the prior.
+                weight = self.p_smooth or counts == 0
+                counts += weight
+                divisors[counted] = counts, weight
+            (divisor, weight), means = divisors[counted], summed(f"sum_{target}")
+            priors = backend.xp.asarray(self._priors(step, totals, target))
+            means += weight * (priors[-1] if folds is None else backend.gather(priors, folds))
+            means /= divisor
+            yield name, ArrayColumn(means.astype(dtypes.storage(self.out_dtype), copy=False))
 
     def _priors(self, step: Step, totals: Mapping[str, Any], number: int) -> list[float]:
         """The target's mean without each fold in turn, and then with all of them."""

@@ -1,7 +1,7 @@
 """What an op can ask to have fitted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -44,8 +44,11 @@ class Statistic(Request, ABC):
     def finalize(self, state: Any) -> Any:
         return state
 
-    def scan(self) -> Scan:
-        """Override this where updating one state in place beats merging many."""
+    def _scan(self, slots: Mapping[str, str], shared: dict[Any, Any]) -> Scan:
+        """Overridden where updating one state in place beats merging many.
+
+        `slots` tells which data the columns stand for. The scans of one task all get `shared`.
+        """
         return _MergingScan(self)
 
 

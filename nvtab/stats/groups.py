@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, ListColumn
+from nvtab.backend import Array, ArrayColumn, Batch, Column, ListColumn
 from nvtab.stats.keyed import KeyedState, KeyedStatistic, Tally
 from nvtab.stats.table import Table
 from nvtab.stats.totals import ROWS, aggregate
@@ -17,7 +17,7 @@ class _ByKey(KeyedStatistic):
         return self.columns[len(self.key_types) :]
 
     def number(self, tally: Tally, batch: Batch) -> Array:
-        return tally.number([batch[name] for name in self.columns[: len(self.key_types)]])
+        return tally.number([batch[name] for name in self.key_columns])
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,9 @@ class GroupAggregates(_ByKey):
 
 @dataclass(frozen=True)
 class FoldTotals(_ByKey):
-    """Gives a `table` with the lists `count_{i}` and `sum_{i}`, which have an item for each fold,
-    and the same two over all keys as `counts` and `sums`."""
+    """Gives a `table` of lists with an item for each fold: `rows`, `sum_{i}` for the i-th measured
+    column and, only if that has nulls, its own `count_{i}`. `counts` and `sums` are over all keys.
+    """
 
     folds: int
     seed: int
@@ -61,25 +62,31 @@ class FoldTotals(_ByKey):
         groups = backend.shift(self.number(tally, batch), 0, pa.int64())
         groups *= self.folds
         groups += fold_of(batch, self.folds, self.seed)
+        tally.totals.add_rows(groups)
         for name in self.measured:
-            tally.totals.add_values(name, batch[name], groups, ["mean"])
+            tally.totals.add_sum(name, batch[name], groups)
 
     def finalize(self, state: KeyedState) -> dict[str, object]:
-        backend, values = state.keys.backend, {}
-        overall: dict[str, list[list[float]]] = {"counts": [], "sums": []}
-        offsets = backend.xp.arange(state.keys.num_rows + 1) * self.folds
+        backend, totals = state.keys.backend, state.totals
+        cells = {"rows": totals[ROWS]}
         for i, name in enumerate(self.measured):
-            for title, part in (("count", "count"), ("sum", "total")):
-                totals = state.totals[name, part]
-                values[f"{title}_{i}"] = ListColumn(offsets, ArrayColumn(totals))
-                overall[f"{title}s"].append(_by_fold(totals, self.folds, backend))
-        return {"table": Table.from_columns(list(state.keys.values()), values, backend), **overall}
+            cells[f"sum_{i}"] = totals[name, "total"]
+            if (name, "nulls") in totals:
+                cells[f"count_{i}"] = totals[ROWS] - totals[name, "nulls"]
+        offsets = backend.xp.arange(state.keys.num_rows + 1) * self.folds
+        lists = {name: ListColumn(offsets, ArrayColumn(each)) for name, each in cells.items()}
+        # NumPy's `sum` is slow over so short a last axis.
+        by_fold = {
+            n: backend.xp.einsum("ij->j", c.reshape(-1, self.folds)).tolist()
+            for n, c in cells.items()
+        }
+        numbers = range(len(self.measured))
+        return {
+            "table": Table.from_columns(list(state.keys.values()), lists, backend),
+            "counts": [by_fold.get(f"count_{i}", by_fold["rows"]) for i in numbers],
+            "sums": [by_fold[f"sum_{i}"] for i in numbers],
+        }
 
 
 def fold_of(batch: Batch, folds: int, seed: int) -> Array:
     return batch.backend.draw(batch.positions, seed, folds)
-
-
-def _by_fold(totals: Array, folds: int, backend: Backend) -> list[float]:
-    rows = totals.reshape(-1, folds)
-    return backend.xp.einsum("ij->j", rows).tolist()  # `sum` is slow over so short a last axis

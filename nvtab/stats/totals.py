@@ -31,6 +31,13 @@ class Totals:
     def add_rows(self, groups: Array) -> None:
         self._backend.reduce_at("add", self._array(ROWS, "int64"), groups, None)
 
+    def add_sum(self, name: str, column: Column, groups: Array) -> None:
+        """Fold a column into its `total`, and count its `nulls` if it has any."""
+        backend, numbers = self._backend, self._backend.numbers(column)
+        if (valid := backend.valid(numbers)) is not None:
+            backend.reduce_at("add", self._array((name, "nulls"), "int64"), groups[~valid], None)
+        self._add_total(name, numbers, groups)
+
     def add_values(self, name: str, column: Column, groups: Array, wanted: Collection[str]) -> None:
         """Fold a column into the totals that the `wanted` aggregates need."""
         backend = self._backend
@@ -41,8 +48,7 @@ class Totals:
             return
         numbers = backend.numbers(column)
         if {"sum", "mean"} & set(wanted):
-            known = numbers.values if numbers.valid is None else backend.fill_array(numbers, 0)
-            self._fold((name, "total"), "add", groups, known, "float64")
+            known = self._add_total(name, numbers, groups)
             if "sum" in wanted and known.dtype.kind != "f":
                 exact = backend.numbers(backend.cast(ArrayColumn(known), pa.int64()))
                 self._fold((name, "sum"), "add", groups, exact.values, "int64")
@@ -63,6 +69,11 @@ class Totals:
                 how: Any = part if part in ("min", "max") else "add"
                 self._fold((name, part), how, groups, values, values.dtype)
 
+    def _add_total(self, name: str, numbers: ArrayColumn, groups: Array) -> Array:
+        known = numbers.values if numbers.valid is None else self._backend.fill_array(numbers, 0)
+        self._fold((name, "total"), "add", groups, known, "float64")
+        return known
+
     def _add_spread(self, name: str, groups: Array, centres: Array, *sums: Any) -> None:
         count, gap, squares = sums
         self._fold((name, "centre"), "first", groups, centres, "float64")
@@ -80,8 +91,12 @@ class Totals:
     def _array(self, key: tuple[str, str], dtype: Any) -> Array:
         old = self._arrays.get(key)
         if old is None or len(old) < self.size:
-            room = self.size if old is None else max(self.size, 2 * len(old))
-            self._arrays[key] = self._backend.xp.full(room, _initial(key[1], dtype), dtype)
+            # Zeroed pages cost nothing until they are used, so growth can be generous.
+            room = self.size if old is None else max(self.size, 4 * len(old))
+            xp, initial = self._backend.xp, _initial(key[1], dtype)
+            self._arrays[key] = (
+                xp.zeros(room, dtype) if initial == 0 else xp.full(room, initial, dtype)
+            )
             if old is not None:
                 self._arrays[key][: len(old)] = old
         return self._arrays[key]

@@ -23,6 +23,10 @@ class Vocabulary(KeyedStatistic):
     max_keys: int | None = None
     keep_cut: bool = False
 
+    @property
+    def key_columns(self) -> tuple[str, ...]:
+        return self.columns
+
     def update(self, tally: Tally, batch: Batch) -> None:
         columns = [flat_values(batch[name]) for name in self.columns]
         for keys in [[column] for column in columns] if len(self.key_types) == 1 else [columns]:

@@ -10,6 +10,7 @@ from nvtab.backend.cpu.kernels import numeric
 from nvtab.backend.cpu.kernels import rows as row_kernels
 from nvtab.backend.cpu.kernels.jit import allocate
 
+_NONE = np.empty(0, "int64")
 _REDUCTIONS = {
     "add": numeric.add_at,
     "min": numeric.min_at,
@@ -113,5 +114,6 @@ def sum_rows(
     if len(rows) and (int(rows.max()) + 1) * width > len(cells):
         raise IndexError(f"A row lies outside a matrix of {len(cells) // width} rows.")
     out = allocate(len(rows), "float64")
-    numeric.sum_rows(cells, width, rows, np.empty(0, "int64") if skipped is None else skipped, out)
+    unrolled = (0,) * (width if width <= 10 else 1)
+    numeric.sum_rows(cells, unrolled, width, rows, _NONE if skipped is None else skipped, out)
     return out

@@ -1,5 +1,6 @@
 """Decoding and encoding parquet with pyarrow, with the fastest form chosen for each column."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from nvtab.backend.cpu import arrow
 
 _STREAM_BUFFER = 1 << 20
 _SAMPLE_ROWS = 4096
+_LIST_ITEM = re.compile(r"\.list\.(element|item)$")
 
 
 def read_row_group(
@@ -45,8 +47,8 @@ def _repetitive_text(group: pq.RowGroupMetaData, names: set[str]) -> list[str]:
     """The text columns whose dictionaries are small enough to be worth keeping."""
     found = []
     for chunk in map(group.column, range(group.num_columns)):
-        wanted = chunk.path_in_schema in names and chunk.physical_type == "BYTE_ARRAY"
-        if wanted and chunk.has_dictionary_page:
+        name = _LIST_ITEM.sub("", chunk.path_in_schema)
+        if name in names and chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
             dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
             if 0 < dictionary_bytes < chunk.num_values:
                 found.append(chunk.path_in_schema)
@@ -93,11 +95,29 @@ def _encodings(table: pa.Table, compression: Any) -> dict[str, Any]:
         codecs[path] = "snappy"
         if pa.types.is_integer(values.type) or pa.types.is_timestamp(values.type):
             # Far quicker to write than a dictionary, and it leaves a codec nothing to find.
-            packed[path], codecs[path] = "DELTA_BINARY_PACKED", "none"
+            if _packs(values):
+                packed[path], codecs[path] = "DELTA_BINARY_PACKED", "none"
         elif dtypes.family(values.type) == "text":
             dictionary.append(path)
+        elif pa.types.is_floating(values.type) and not _shrinks(values):
+            codecs[path] = "none"
     return {
         "use_dictionary": dictionary,
         "column_encoding": packed,
         "compression": codecs if compression == "auto" else compression or "none",
     }
+
+
+def _shrinks(floats: pa.ChunkedArray) -> bool:
+    data = floats.to_numpy().tobytes()
+    return len(pa.compress(data, "snappy")) < 0.8 * len(data)
+
+
+def _packs(integers: pa.ChunkedArray) -> bool:
+    """Hashed ids fill their type, so packing gains nothing, where a codec finds repeats."""
+    if pa.types.is_timestamp(integers.type) or integers.type.bit_width < 32:
+        return True
+    bounds = pa.compute.min_max(integers).as_py()
+    return bounds["min"] is None or bounds["max"] - bounds["min"] < 2 ** (
+        integers.type.bit_width - 4
+    )

@@ -89,6 +89,8 @@ def count_at(totals: np.ndarray, groups: np.ndarray) -> None:
 @kernel("totals")
 def add_at(totals: np.ndarray, groups: np.ndarray, values: np.ndarray) -> None:
     for i in range(len(groups)):
+        if i + _AHEAD < len(groups):
+            prefetch(totals, np.int64(groups[uint64(i + _AHEAD)]))
         if values[i] == values[i]:
             totals[uint64(groups[i])] += values[i]
 
@@ -123,16 +125,26 @@ def shift(integers: np.ndarray, amount: int, out: np.ndarray) -> None:
 
 @kernel("out")
 def sum_rows(
-    cells: np.ndarray, width: int, rows: np.ndarray, skipped: np.ndarray, out: np.ndarray
+    cells: np.ndarray,
+    unrolled: tuple[int, ...],
+    width: int,
+    rows: np.ndarray,
+    skipped: np.ndarray,
+    out: np.ndarray,
 ) -> None:
+    """A tuple's length is known to the compiler: one as long as a row unrolls its sum."""
+    width = len(unrolled) if len(unrolled) > 1 else width
     for i in range(len(rows)):
         if i + _AHEAD < len(rows):
-            ahead = np.int64(rows[i + _AHEAD]) * width
+            ahead = np.int64(rows[uint64(i + _AHEAD)]) * width
             prefetch(cells, ahead)
             prefetch(cells, ahead + width - 1)
         total, start = 0.0, np.int64(rows[i]) * width
-        skip = skipped[i] if len(skipped) else width
-        # Stepping over the cell, rather than testing for it, leaves no branch to mispredict.
-        for j in range(width - (skip < width) if start >= 0 else 0):
-            total += cells[uint64(start + j + (j >= skip))]
+        if start >= 0:
+            skip = skipped[i] if len(skipped) else width
+            # Stepping over the cell, rather than testing for it, leaves no branch to mispredict.
+            for j in range(width - 1):
+                total += cells[uint64(start + j + (j >= skip))]
+            if skip == width:
+                total += cells[uint64(start + width - 1)]
         out[i] = total

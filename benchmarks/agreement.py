@@ -1,0 +1,50 @@
+"""Checks that contenders computed the same thing. They run in DuckDB, which nvtab does not use."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+
+
+def _rows(folder: Path) -> str:
+    return f"read_parquet('{folder}/*.parquet')"
+
+
+def _columns(folder: Path) -> dict[str, str]:
+    return {
+        name: kind for name, kind, *_ in duckdb.sql(f"describe from {_rows(folder)}").fetchall()
+    }
+
+
+def _summary(folder: Path, exact: list[str], floats: list[str]) -> tuple[int, int, list[float]]:
+    """Sums that ignore the order of rows, but not which values share a row."""
+    cells = ", ".join(f'"{name}"::varchar' for name in exact)
+    sums = "".join(f', avg("{n}" * (row % 1000) / 1000), avg("{n}" * "{n}")' for n in floats)
+    source = f"(select *, hash(concat_ws('|', {cells})) as row from {_rows(folder)})"
+    ((count, digest, *means),) = duckdb.sql(
+        f"select count(*), sum(row){sums} from {source}"
+    ).fetchall()
+    return count, digest, means
+
+
+def check(ours: Path, theirs: Path, tolerance: float) -> None:
+    """Integer and list cells must be equal, row for row; floats must agree on weighted means."""
+    columns = _columns(ours)
+    if columns.keys() != _columns(theirs).keys():
+        raise SystemExit(f"The columns of {ours} and {theirs} differ.")
+    floats = sorted(name for name, kind in columns.items() if kind in ("FLOAT", "DOUBLE"))
+    exact = sorted(columns.keys() - set(floats))
+    left, right = _summary(ours, exact, floats), _summary(theirs, exact, floats)
+    gap = max((abs(a - b) for a, b in zip(left[2], right[2], strict=True)), default=0)
+    if left[:2] != right[:2] or not gap <= tolerance:
+        raise SystemExit(f"{ours} and {theirs} disagree: {left[:2]}, {right[:2]}, floats by {gap}.")
+
+
+def check_apart(ours: Path, theirs: Path, tolerance: float) -> None:
+    """In another process: a child's peak memory starts from its parent's, which must stay small."""
+    subprocess.run([sys.executable, __file__, ours, theirs, str(tolerance)], check=True)
+
+
+if __name__ == "__main__":
+    check(Path(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3]))
