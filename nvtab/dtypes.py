@@ -79,6 +79,11 @@ def family(dtype: pa.DataType) -> str:
     return "nulls" if pat.is_null(dtype) else str(dtype)
 
 
+def is_key(dtype: pa.DataType) -> bool:
+    """Whether such values can be hashed and looked up."""
+    return family(dtype) in ("numbers", "text", "times", "durations", "nulls")
+
+
 @cache
 def storage(dtype: pa.DataType) -> np.dtype | None:
     """The NumPy type that holds such values, if there is one."""

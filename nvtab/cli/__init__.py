@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from nvtab import __version__
-from nvtab.cli import demo
+from nvtab.cli import datasets, demo
 from nvtab.errors import NvtabError
 
 
@@ -14,6 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"nvtab {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     demo.register(commands)
+    datasets.register(commands)
     options = parser.parse_args(arguments)
     try:
         return options.run(options) or 0

@@ -8,7 +8,8 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from nvtab.backend import Batch, choose_backend
-from nvtab.dataset import output
+from nvtab.dataset import inspection, output, validation
+from nvtab.dataset.reports import Inspection, Validation
 from nvtab.engine import collecting
 from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
@@ -20,8 +21,9 @@ from nvtab.io import Shuffle
 from nvtab.io.choices import Choices
 from nvtab.io.hugectr import Roles
 from nvtab.io.opening import open_source, refuse_options
+from nvtab.io.parquet import ParquetSource
 from nvtab.io.partitions import PartitionSize
-from nvtab.io.sizes import as_count
+from nvtab.io.sizes import as_bytes, as_count
 from nvtab.legacy import accept_only_old_arguments, without_old_arguments
 from nvtab.schema import Names, Schema, as_names
 
@@ -178,6 +180,46 @@ class Dataset:
         seed, edges = as_count("seed", seed, 0), [0.0, *accumulate(fractions[:-1]), 1.0]
         shares = (RandomShare(self._flow, low, high, seed) for low, high in pairwise(edges))
         return [Dataset._of(share, self._client) for share in shares]
+
+    def inspect(self) -> Inspection:
+        """Each column's type, nulls, range and cardinality, from one pass over the data.
+
+        >>> Dataset(pd.DataFrame({"age": [30, None, 30, 41]})).inspect()
+        4 rows, 1 columns
+        column    type nulls min max distinct
+           age float64     1  30  41        2
+        """
+        with self._job() as job:
+            return inspection.inspect(job, self._flow)
+
+    def validate_dataset(self, *, add_metadata: bool = False) -> Validation:
+        """Which parquet files differ and how, and each row group's size, from the footers alone.
+
+        The result is true if the files can be read as one dataset. `add_metadata` writes a
+        `_metadata` file into the folder, unless a current one is there.
+        """
+        if not isinstance(self._flow, SourceFlow) or not isinstance(self._flow.source, ParquetSource):
+            raise ArgumentError("Only parquet files can be validated. To check other data, inspect it.")
+        return validation.validate(self._flow.files, add_metadata)
+
+    def regenerate_dataset(
+        self,
+        output_path: Any,
+        *,
+        row_group_size: int | str = "128MB",
+        file_size: int | str = "1GB",
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> Dataset:
+        """Write the rows in order as parquet of even sizes, which are measured in memory."""
+        nbytes = collecting.row_bytes(self._flow, Workers.present(self._client)) * self.num_rows
+        return self.to_parquet(
+            output_path,
+            output_files=max(round(nbytes / as_bytes("file_size", file_size)), 1),
+            row_group_size=row_group_size,
+            overwrite=overwrite,
+            storage_options=storage_options,
+        )
 
     def to_parquet(
         self,

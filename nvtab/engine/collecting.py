@@ -11,11 +11,13 @@ import dask
 from dask.task_spec import DataNode, Task
 
 from nvtab.backend import Backend, Batch
-from nvtab.engine.flow import Parts, for_each_part
+from nvtab.engine.flow import Flow, Parts, for_each_part
 from nvtab.engine.job import Job
 from nvtab.engine.workers import Workers
 from nvtab.io.files import locate
 from nvtab.schema import Schema
+
+SAMPLE_ROWS = 10_000
 
 
 def gather(job: Job, parts: Parts) -> Batch:
@@ -48,6 +50,13 @@ def iterate(job: Job, parts: Parts, most_ahead: int | None = None) -> Iterator[B
 
 def head(job: Job, parts: Parts, count: int) -> Batch:
     return next(samples(job, parts, count))
+
+
+def row_bytes(flow: Flow, workers: Workers) -> float:
+    """The mean size of a row in memory, judged from the first ones."""
+    with Job(workers) as job:
+        sample = head(job, flow.open(job, flow.schema.column_names), SAMPLE_ROWS)
+    return sum(map(flow.backend.nbytes, sample.values())) / max(sample.num_rows, 1)
 
 
 def samples(job: Job, parts: Parts, size: int) -> Iterator[Batch]:

@@ -19,7 +19,6 @@ from nvtab.stats import FrameStatistic, SampleStatistic, Statistic
 _MERGE_WIDTH = 8
 # A longer run saves merges, but is more work to lose with a worker.
 _LONGEST_RUN = 64
-_SAMPLE_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ def _measure_alone(outer: Job, flow: Flow, plan: Plan, each: Measurement) -> Any
             with blaming(each.label), collecting.computing_on(job.workers):
                 request = request.compute(frame, lambda lazy: dask.compute(lazy)[0])
         assert isinstance(request, SampleStatistic)
-        for sample in collecting.samples(job, parts, _SAMPLE_ROWS):
+        for sample in collecting.samples(job, parts, collecting.SAMPLE_ROWS):
             with blaming(each.label, sample.origin):
                 result, is_settled = request.measure(sample)
             if is_settled:

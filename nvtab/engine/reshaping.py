@@ -8,14 +8,12 @@ from itertools import pairwise
 from dask.task_spec import Task
 
 from nvtab.backend import Batch
-from nvtab.engine.collecting import head
+from nvtab.engine.collecting import row_bytes
 from nvtab.engine.exchange import exchange, route_by_keys
 from nvtab.engine.flow import DerivedFlow, Flow, Parts
 from nvtab.engine.job import Job
 from nvtab.io.partitions import Partition, PartitionSize, Span
 from nvtab.io.source import Unit
-
-_SAMPLE_ROWS = 10_000
 
 
 class Repartitioned(DerivedFlow):
@@ -32,13 +30,9 @@ class Repartitioned(DerivedFlow):
     def _units(self, job: Job) -> list[Unit]:
         layout = (job.workers.threads, job.workers.memory_per_thread)
         if layout not in self._measured:
-            counts, row_bytes = self.parent.row_counts(job.workers), 0.0
-            if self._size.count is None:
-                with job.another() as sampling:
-                    parts = self.parent.open(sampling, self.schema.column_names)
-                    sample = head(sampling, parts, _SAMPLE_ROWS)
-                row_bytes = sum(map(self.backend.nbytes, sample.values())) / max(sample.num_rows, 1)
-            self._measured[layout] = [Unit(i, n, int(n * row_bytes)) for i, n in enumerate(counts)]
+            counts = self.parent.row_counts(job.workers)
+            width = 0 if self._size.count else row_bytes(self.parent, job.workers)
+            self._measured[layout] = [Unit(i, n, int(n * width)) for i, n in enumerate(counts)]
         return self._measured[layout]
 
     def open(self, job: Job, names: Sequence[str]) -> Parts:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import posixpath
 import re
+import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -189,3 +191,15 @@ def replace_file(fs: Any, source: str, destination: str) -> None:
     else:
         fs.cp_file(source, destination)
         fs.rm_file(source)
+
+
+def put_file(fs: Any, path: str, data: bytes) -> None:
+    """Write a small file whole or not at all."""
+    draft = f"{path}.{uuid.uuid4().hex}.draft"
+    try:
+        fs.pipe_file(draft, data)
+        replace_file(fs, draft, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            fs.rm_file(draft)
+        raise

@@ -49,7 +49,7 @@ def cached_metadata(file: File, listing: str) -> pq.FileMetaData:
     return read_metadata(file)
 
 
-def _footer(file: File, metadata: pq.FileMetaData) -> Footer:
+def footer_of(file: File, metadata: pq.FileMetaData) -> Footer:
     with naming(file):
         schema = metadata.schema.to_arrow_schema().with_metadata(_own_metadata(metadata))
     check_shape(schema, file)
@@ -61,19 +61,19 @@ def _own_metadata(metadata: pq.FileMetaData) -> dict[bytes, bytes]:
 
 
 def read_footers(files: Sequence[File], listing: str) -> list[Footer]:
-    return summarised(files) or for_each_file(
-        lambda file: _footer(file, cached_metadata(file, listing)), files
+    return (len(files) > 1 and summarised(files)) or for_each_file(
+        lambda file: footer_of(file, cached_metadata(file, listing)), files
     )
 
 
 def summarised(files: Sequence[File]) -> list[Footer] | None:
     """The footers from the folder's `_metadata`, unless it is missing, damaged or stale."""
     fs, root = files[0].fs, files[0].root
-    if len(files) < 2 or any(file.root != root for file in files):
+    if any(file.root != root for file in files):
         return None
     try:
         summary_file = File.from_info(fs, fs.info(posixpath.join(root, SUMMARY)), root)
-        summary = _footer(summary_file, read_metadata(summary_file))
+        summary = footer_of(summary_file, read_metadata(summary_file))
     except (FileNotFoundError, DataError):
         return None
     groups: dict[str, list[pq.RowGroupMetaData]] = {}

@@ -38,7 +38,7 @@ def require_scalar(op: Op, column: ColumnSchema) -> None:
 def require_key(op: Op, column: ColumnSchema, *, lists: bool = False) -> None:
     if not lists:
         require_scalar(op, column)
-    if dtypes.family(column.dtype) not in ("numbers", "text", "times", "durations", "nulls"):
+    if not dtypes.is_key(column.dtype):
         raise ColumnError(
             f"{op.title} needs numbers, text or times as keys, but {column.name!r} is "
             f"{dtypes.type_name(column.arrow_type)}."

@@ -7,8 +7,6 @@ from nvtab import dtypes
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, ListColumn
 from nvtab.stats.base import Statistic
 
-_HASHABLE = ("numbers", "text", "times", "durations", "nulls")
-
 
 @dataclass(frozen=True)
 class Digest(Statistic):
@@ -34,6 +32,6 @@ def _hashable(column: Column, backend: Backend) -> Column:
         hashes: Array = backend.hash(_hashable(column.values, backend))
         sums = backend.offsets(hashes.view("int64"))[column.offsets]
         return ArrayColumn(sums[1:] - sums[:-1])
-    if dtypes.family(column.dtype) in _HASHABLE:
+    if dtypes.is_key(column.dtype):
         return column
     return ArrayColumn(backend.xp.zeros(len(column), "int8"), backend.valid(column))

@@ -8,7 +8,6 @@ import hashlib
 import json
 import posixpath
 import re
-import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nvtab.errors import OutputExistsError, PathNotFoundError, SavedWorkflowError
-from nvtab.io.files import display, locate, replace_file
+from nvtab.io.files import display, locate, put_file
 
 FORMAT_VERSION = 1
 _FORMAT = "nvtab workflow"
@@ -48,9 +47,9 @@ class Store:
             raise OutputExistsError(f"{self} holds something other than a saved workflow.")
         fs.makedirs(tables if self._pending else self._folder, exist_ok=True)
         for name, data in self._pending.items():
-            self._put(f"{tables}/{name}", data.to_pybytes())
+            put_file(fs, f"{tables}/{name}", data.to_pybytes())
         head = {"format": _FORMAT, "format_version": FORMAT_VERSION, "digest": _digest(body)}
-        self._put(self._document, json.dumps({**head, "workflow": body}, indent=1).encode())
+        put_file(fs, self._document, json.dumps({**head, "workflow": body}, indent=1).encode())
         with contextlib.suppress(FileNotFoundError):
             for path in fs.ls(tables, detail=False):
                 name = posixpath.basename(path)
@@ -62,16 +61,6 @@ class Store:
         return (
             not start or _FORMAT.encode() in start or self._fs.exists(f"{self._folder}/{_TABLES}")
         )
-
-    def _put(self, path: str, data: bytes) -> None:
-        draft = f"{path}.{uuid.uuid4().hex}.draft"
-        try:
-            self._fs.pipe_file(draft, data)
-            replace_file(self._fs, draft, path)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                self._fs.rm_file(draft)
-            raise
 
     def body(self) -> dict[str, Any]:
         if not self._fs.isfile(self._document):

@@ -17,9 +17,9 @@ from nvtab.io.memory import is_table
 from nvtab.legacy import accept_only_old_arguments
 from nvtab.schema import Names, Schema
 from nvtab.workflow import applying, saving
-from nvtab.workflow.fit import Fit, fit_graph
 from nvtab.workflow.encoding import Encoder
 from nvtab.workflow.explain import explain
+from nvtab.workflow.fit import Fit, fit_graph
 from nvtab.workflow.list_api import Recording, names_in
 from nvtab.workflow.store import Store
 from nvtab.workflow.transform import Transform

@@ -1,0 +1,38 @@
+"""What `inspect` says of a column."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from nvtab import dtypes
+from nvtab.backend import Batch
+from nvtab.backend.columns import flat_values
+from nvtab.stats.base import Statistic
+
+State = tuple[int, int, list[Any]]
+
+
+@dataclass(frozen=True)
+class Profile(Statistic):
+    """Gives `rows`, `nulls`, and the `min` and `max` of values that have an order, else None."""
+
+    def partial(self, batch: Batch) -> State:
+        backend, column = batch.backend, batch[self.columns[0]]
+        values, bounds = flat_values(column), []
+        if dtypes.is_key(values.dtype) and not pa.types.is_null(values.dtype):
+            array = backend.to_arrow(values)
+            ordered = array.cast(pa.int64()) if pa.types.is_duration(array.type) else array
+            ends = pa.compute.min_max(ordered)
+            bounds = [end.cast(array.type).as_py() for end in ends.values() if end.is_valid]
+        return batch.num_rows, backend.null_count(column), bounds
+
+    def merge(self, states: Sequence[State]) -> State:
+        rows, nulls, bounds = zip(*states, strict=True)
+        ends = [end for pair in bounds for end in pair]
+        return sum(rows), sum(nulls), [min(ends), max(ends)] if ends else []
+
+    def finalize(self, state: State) -> dict[str, Any]:
+        least, greatest = state[2] or (None, None)
+        return {"rows": state[0], "nulls": state[1], "min": least, "max": greatest}
