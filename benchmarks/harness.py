@@ -15,7 +15,7 @@ JOBS = Path(__file__).parent / "jobs"
 
 @dataclass(frozen=True)
 class Result:
-    """Medians, except for the peak. `seconds` is the job's own clock, which starts after imports."""
+    """Medians, except for the peak. `seconds` is the job's own clock, started after imports."""
 
     seconds: float
     process_seconds: float
@@ -63,9 +63,8 @@ def compare(
     for _ in range(rounds):
         for name, command in contenders.items():
             runs[name].append(_run_once(command, source, folders[name]))
-    print(
-        f"\n{title}\n\n| | Job, s | Each run | With start-up, s | Peak, GB | Output, MB |\n{'|---' * 6}|"
-    )
+    print(f"\n{title}\n\n| | Job, s | Each run | With start-up, s | Peak, GB | Output, MB |")
+    print(f"{'|---' * 6}|")
     results = {}
     for name, measured in runs.items():
         seconds, whole, peaks = zip(*measured, strict=True)
@@ -84,8 +83,7 @@ def report_speedup(results: Mapping[str, Result]) -> None:
     """The first contender against the fastest of the others."""
     (name, ours), *peers = results.items()
     peer, theirs = min(peers, key=lambda item: item[1].seconds)
-    print(
-        f"\n{name} is {theirs.seconds / ours.seconds:.2f} times as fast as {peer} "
-        f"({theirs.process_seconds / ours.process_seconds:.2f} with start-up).",
-        flush=True,
-    )
+    ratios = [theirs.seconds / ours.seconds, theirs.process_seconds / ours.process_seconds]
+    words = "is {:.2f} times as fast as" if ratios[0] >= 1 else "takes {:.2f} times as long as"
+    job, whole = ratios if ratios[0] >= 1 else (1 / ratio for ratio in ratios)
+    print(f"\n{name} {words.format(job)} {peer} ({whole:.2f} with start-up).", flush=True)

@@ -59,11 +59,22 @@ def _listed(text: str) -> list[str]:
 
 
 def _dataset(options: argparse.Namespace) -> Dataset:
-    names = [*_CSV_OPTIONS, "columns", "names", "header", "skiprows", "quotechar", "na_values", "dayfirst"]
+    names = [
+        *_CSV_OPTIONS,
+        "columns",
+        "names",
+        "header",
+        "skiprows",
+        "quotechar",
+        "na_values",
+        "dayfirst",
+    ]
     given = {name: value for name in names if (value := getattr(options, name)) is not None}
     for name in given.keys() & {"header", "quotechar"}:
         is_row = name == "header" and given[name].isdigit()
-        given[name] = None if given[name].lower() == "none" else int(given[name]) if is_row else given[name]
+        given[name] = (
+            None if given[name].lower() == "none" else int(given[name]) if is_row else given[name]
+        )
     if not all("=" in pair for pair in options.dtypes or ()):
         raise ArgumentError("--dtypes must look like zip=str,id=hex.")
     types = dict(pair.rsplit("=", 1) for pair in options.dtypes or ())

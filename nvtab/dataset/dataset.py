@@ -198,8 +198,12 @@ class Dataset:
         The result is true if the files can be read as one dataset. `add_metadata` writes a
         `_metadata` file into the folder, unless a current one is there.
         """
-        if not isinstance(self._flow, SourceFlow) or not isinstance(self._flow.source, ParquetSource):
-            raise ArgumentError("Only parquet files can be validated. To check other data, inspect it.")
+        if not isinstance(self._flow, SourceFlow) or not isinstance(
+            self._flow.source, ParquetSource
+        ):
+            raise ArgumentError(
+                "Only parquet files can be validated. To check other data, inspect it."
+            )
         return validation.validate(self._flow.files, add_metadata)
 
     def regenerate_dataset(

@@ -25,7 +25,9 @@ def inspect(job: Job, flow: Flow) -> Inspection:
         ColumnReport(
             column.name,
             dtypes.type_name(column.arrow_type),
-            *(profile[part] for part in ("nulls", "min", "max")),
+            profile["nulls"],
+            profile["min"],
+            profile["max"],
             counts.get(column.name, {}).get("count"),
             counts.get(column.name, {}).get("is_exact", False),
         )

@@ -37,7 +37,10 @@ class Inspection:
                 return ""
             return f"{'' if column.cardinality_is_exact else '~'}{column.cardinality:,}"
 
-        cells = [[c.name, c.dtype, f"{c.nulls:,}", _short(c.min), _short(c.max), count(c)] for c in self.columns]
+        cells = [
+            [c.name, c.dtype, f"{c.nulls:,}", _short(c.min), _short(c.max), count(c)]
+            for c in self.columns
+        ]
         headings = ["column", "type", "nulls", "min", "max", "distinct"]
         return f"{self.num_rows:,} rows, {len(cells)} columns\n{_table(headings, cells)}"
 
@@ -70,10 +73,16 @@ class Validation:
         cells = [
             [file.path, str(number), f"{rows:,}", f"{nbytes / 1e6:,.1f}"]
             for file in self.files
-            for number, (rows, nbytes) in enumerate(zip(file.row_group_rows, file.row_group_bytes, strict=True))
+            for number, (rows, nbytes) in enumerate(
+                zip(file.row_group_rows, file.row_group_bytes, strict=True)
+            )
         ]
         lines = [_table(["file", "row group", "rows", "MB in memory"], cells), ""]
-        lines += [f"{file.path} differs: {'; '.join(file.differences)}." for file in self.files if file.differences]
+        lines += [
+            f"{file.path} differs: {'; '.join(file.differences)}."
+            for file in self.files
+            if file.differences
+        ]
         lines += [f"Error: {error}" for error in self.errors]
         verdict = "can be read as one dataset" if self else "cannot be read as they are"
         return "\n".join([*lines, f"_metadata is {self.metadata}.", f"The files {verdict}."])

@@ -20,7 +20,9 @@ def validate(files: Sequence[File], add_metadata: bool) -> Validation:
     errors = [each for each in found if isinstance(each, str)]
     whole = [each for each in found if isinstance(each, footers.Footer)]
     keys = hive.key_schema(files)
-    schemas = [(f.file, footers.schema_of(f, keys.select_by_name(hive.keys_of(f.file)))) for f in whole]
+    schemas = [
+        (f.file, footers.schema_of(f, keys.select_by_name(hive.keys_of(f.file)))) for f in whole
+    ]
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", NvtabWarning)  # the report says it
@@ -59,7 +61,9 @@ def _footer_or_error(file: File) -> footers.Footer | str:
 
 
 def _described(column: ColumnSchema) -> tuple[str, str]:
-    return column.name, dtypes.type_name(column.arrow_type) + ("" if column.nullable else " not null")
+    return column.name, dtypes.type_name(column.arrow_type) + (
+        "" if column.nullable else " not null"
+    )
 
 
 def _differences(ours: dict[str, str], usual: dict[str, str]) -> Iterator[str]:
