@@ -41,6 +41,7 @@ class Spelling:
     thousands: str = ""
     time_format: str = ISO
     doubt: str | None = None
+    odd_cell: str | None = None  # one of the few that make text of a column of numbers
 
 
 def grouped_pattern(decimal: str, thousands: str) -> str:

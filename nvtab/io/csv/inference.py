@@ -61,6 +61,8 @@ def infer(
             found = Spelling(pa.bool_())
         else:
             found = _time_spelling(column, options)
+            if found == TEXT and name not in asked:
+                found = replace(TEXT, odd_cell=_odd_cell(column))
         if name in asked:
             found = replace(found, dtype=asked[name], is_inferred=False)
         spellings[name] = found
@@ -74,6 +76,12 @@ def _all_match(values: pa.Array, pattern: str) -> bool:
 
 def _any_match(values: pa.Array, pattern: str) -> bool:
     return pc.any(pc.match_substring_regex(values, pattern)).as_py()
+
+
+def _odd_cell(values: pa.Array) -> str | None:
+    odd = values.filter(pc.invert(pc.match_substring_regex(values, r"^[+-]?\d+([.,]\d+)*$")))
+    are_ids = _any_match(values, r"^0\d")
+    return odd[0].as_py() if 0 < len(odd) <= len(values) // 8 and not are_ids else None
 
 
 def _thousands(decimal: str, options: CsvOptions) -> str:

@@ -2,11 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from nvtab.errors import DataError
+from nvtab.errors import ArgumentError, DataError
+from nvtab.io.csv.cells import NULL_WORDS
+from nvtab.io.csv.footer import without_footer
 from nvtab.io.csv.options import CsvOptions
 from nvtab.io.csv.rows import Layout, stretches
 from nvtab.io.csv.text_file import TextFile
@@ -25,6 +27,7 @@ class _Row:
     start: int
     stop: int
     cells: Sequence[str]
+    quoted: Collection[int] = ()  # the places of the cells that were in quotes
 
     @property
     def values(self) -> list[str]:
@@ -46,6 +49,7 @@ def find_layout(text: TextFile, options: CsvOptions) -> Layout:
     layout, rows = _split(
         Layout(text, "", options.quotechar, start), options.sep or declared, options
     )
+    rows = _without_listed(text, rows, options)
     if options.names is not None and options.header in ("infer", None):
         names = options.names
         repeats_names = rows and [*map(match_key, rows[0].values)] == [*map(match_key, names)]
@@ -61,19 +65,22 @@ def find_layout(text: TextFile, options: CsvOptions) -> Layout:
     if header is not None and len(rows[header].cells) > count and rows[header].width > count:
         count = len(rows[header].cells)  # the short rows are reported when they are read
     given = options.names or (rows[header].values if header is not None else map(str, range(count)))
-    return replace(
+    layout = replace(
         layout,
-        start=start if header is None else rows[header].stop,
+        start=_data_start(text, start, None if header is None else rows[header], body, options),
         names=_names(text, list(given), count, body, options.names is not None),
         is_padded=_is_padded(rows[header or 0 :]),
     )
+    if options.header == "infer" and header is not None:
+        _refuse_units(text, body, options)
+    return without_footer(layout, options.skipfooter or 0)
 
 
 def _preamble(text: TextFile, options: CsvOptions) -> tuple[int, str | None]:
     """Where the table starts, after a byte order mark, skipped lines and Excel's `sep=` line."""
     with text.open() as stream:
         start = 3 if stream.read(3) == b"\xef\xbb\xbf" else 0
-    left = options.skiprows
+    left = _leading(options.skiprows)
     for stretch in stretches(Layout(text, _NO_SEPARATOR, None, start), _HEAD_BYTES):
         if left < len(stretch.ends):
             skipped = int(stretch.ends[left - 1]) if left else 0
@@ -83,6 +90,58 @@ def _preamble(text: TextFile, options: CsvOptions) -> tuple[int, str | None]:
             return start + skipped, None
         left, start = left - len(stretch.ends), start + len(stretch.data)
     return start, None
+
+
+def _leading(skipped: int | tuple[int, ...]) -> int:
+    """How many lines at the very top are skipped."""
+    if isinstance(skipped, int):
+        return skipped
+    return sum(line == index for index, line in enumerate(skipped))
+
+
+def _listed(options: CsvOptions) -> tuple[int, ...]:
+    """The skipped lines that lie further down, counted from 1."""
+    lines = options.skiprows
+    return () if isinstance(lines, int) else tuple(n + 1 for n in lines[_leading(lines) :])
+
+
+def _without_listed(text: TextFile, rows: list[_Row], options: CsvOptions) -> list[_Row]:
+    listed = _listed(options)
+    return [row for row in rows if not listed or text.line_at(row.start) not in listed]
+
+
+def _data_start(
+    text: TextFile, start: int, header: _Row | None, body: Sequence[_Row], options: CsvOptions
+) -> int:
+    if not (listed := _listed(options)):
+        return start if header is None else header.stop
+    if not body or listed[-1] > text.line_at(body[0].start):
+        raise ArgumentError(
+            f"skiprows can pass over only lines above the first row of data in {text}. "
+            "To drop other rows, use filters= or skipfooter=."
+        )
+    return body[0].start
+
+
+def _refuse_units(text: TextFile, body: Sequence[_Row], options: CsvOptions) -> None:
+    """A second header row would turn every column of numbers into text."""
+    nulls = {*NULL_WORDS, *options.na_values}
+    columns = zip(
+        *(row.values for row in body if len(row.cells) == len(body[0].cells)), strict=True
+    )
+    tops = [
+        top
+        for top, *rest in columns
+        if set(rest) - nulls and all(map(_NUMBER.fullmatch, set(rest) - nulls))
+    ]
+    words = [top for top in tops if top not in nulls]
+    if len(body) > 2 and len(words) > 1 and not any(map(_NUMBER.fullmatch, words)):
+        line = text.line_at(body[0].start)
+        raise DataError(
+            f"{text}, line {line}: {words[:6]} stand above columns of numbers, like units. Pass "
+            f"skiprows=[{line - 1}] to pass over this row, na_values= if they mean null, or "
+            "header=0 to read it as data."
+        )
 
 
 def _head(layout: Layout) -> list[_Row]:
@@ -105,9 +164,10 @@ def _head(layout: Layout) -> list[_Row]:
                 cells = [
                     inner.replace(layout.quote * 2, layout.quote) + bare for inner, bare in pairs
                 ]
+                in_quotes = {place for place, (inner, _) in enumerate(pairs) if inner}
             else:
-                cells = line.split(layout.separator, MAX_COLUMNS)
-            rows.append(_Row(stretch.start + start, stretch.start + stop, cells))
+                cells, in_quotes = line.split(layout.separator, MAX_COLUMNS), set()
+            rows.append(_Row(stretch.start + start, stretch.start + stop, cells, in_quotes))
         enough = len(rows) >= 10 or stretch.start - layout.start > 16 * _HEAD_BYTES
         if enough and len(rows) >= 2:
             break
@@ -214,10 +274,10 @@ def _is_padded(rows: Sequence[_Row]) -> bool:
     rows = [row for row in rows if len(row.cells) > 1]
     spaced = [
         all(
-            left.endswith(" ") or right.startswith(" ") or not right
-            for left, right in pairwise(row.cells)
+            left.endswith(" ") or right.startswith(" ") or not right or place in row.quoted
+            for place, (left, right) in enumerate(pairwise(row.cells), 1)
         )
-        and any(cell != cell.strip() for cell in row.cells)
+        and any(c != c.strip() for place, c in enumerate(row.cells) if place not in row.quoted)
         for row in rows
     ]
     return len(spaced) > 1 and all(spaced[1:])

@@ -17,7 +17,8 @@ class CsvOptions:
     sep: str | None = None
     header: int | str | None = "infer"
     names: tuple[str, ...] | None = None
-    skiprows: int = 0
+    skiprows: int | tuple[int, ...] = 0  # so many lines, or these ones
+    skipfooter: int | None = None
     encoding: str | None = None
     quotechar: str | None = '"'
     decimal: str | None = None
@@ -52,13 +53,21 @@ class CsvOptions:
             options["names"] = as_names(options["names"])
         if options.get("encoding"):
             options["encoding"] = _codec(options["encoding"])
-        options["skiprows"] = as_count("skiprows", options.get("skiprows") or 0, 0)
+        options["skiprows"] = _skipped(options.get("skiprows") or 0)
+        if options.get("skipfooter") is not None:
+            options["skipfooter"] = as_count("skipfooter", options["skipfooter"], 0)
         tokens = options.get("na_values", ())
         if isinstance(tokens, Mapping):
             raise ArgumentError("na_values must be a value or a list, which holds for all columns.")
         tokens = tokens if isinstance(tokens, list | tuple | set) else [tokens]
         options["na_values"] = tuple(sorted(str(token) for token in tokens if token is not None))
         return CsvOptions(**options)
+
+
+def _skipped(given: Any) -> int | tuple[int, ...]:
+    if isinstance(given, list | tuple | set | range):
+        return tuple(sorted({as_count("each of skiprows", line, 0) for line in given}))
+    return as_count("skiprows", given, 0)
 
 
 def _codec(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 
@@ -29,6 +30,7 @@ class Layout:
     start: int = 0  # of the first row of data
     names: tuple[str | None, ...] = ()
     is_padded: bool = False  # whether spaces surround the cells
+    stop: int = sys.maxsize  # where a footer starts
 
     @property
     def keeps_blank_rows(self) -> bool:
@@ -136,7 +138,8 @@ def stretches(layout: Layout, size: int = STRETCH_BYTES) -> Generator[Stretch]:
                     f"{layout.text}, line {layout.text.line_at(start)}: this row is longer than "
                     f"the limit of {MAX_ROW_BYTES >> 20} MiB. Is a quote not closed?"
                 )
-            more = stream.read(min(max(size, len(rest)), MAX_ROW_BYTES + 1 - len(rest)))
+            room = min(MAX_ROW_BYTES + 1 - len(rest), layout.stop - stream.position)
+            more = stream.read(min(max(size, len(rest)), room))
             data = rest + more
             stretch = Stretch.of(layout, start, data, is_last=not more)
             rest = data[len(stretch.data) :]

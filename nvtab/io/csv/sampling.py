@@ -62,11 +62,12 @@ def sample(layout: Layout, places: list[int], options: CsvOptions) -> tuple[list
 
 def _probes(layout: Layout) -> Iterator[Stretch]:
     file, first = layout.text.file, layout.start + _HEAD_BYTES
-    if not layout.text.can_seek or file.size <= first:
+    size = min(file.size, layout.stop)
+    if not layout.text.can_seek or size <= first:
         return
     for index in range(1, _PROBES + 1):
-        start = max(layout.start, first + (file.size - first) * index // _PROBES - _PROBE_BYTES)
-        data = file.read(start, _PROBE_BYTES)
+        start = max(layout.start, first + (size - first) * index // _PROBES - _PROBE_BYTES)
+        data = file.read(start, min(_PROBE_BYTES, size - start))
         skipped = data.find(b"\n") + 1
         # Where quotes are about, a newline may lie within a cell; the cell count then shows it.
         with contextlib.suppress(DataError):

@@ -6,20 +6,22 @@ A quick survey finds where rows end, so quoted newlines are safe and row counts 
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend import Backend, Batch, Column
-from nvtab.errors import ColumnError, DataError
+from nvtab.errors import ColumnError, DataError, NvtabWarning
 from nvtab.io import hive
 from nvtab.io.choices import Choices
 from nvtab.io.csv import cells
 from nvtab.io.csv.cells import Spelling
+from nvtab.io.csv.footer import refuse_totals
 from nvtab.io.csv.inference import TEXT, infer
 from nvtab.io.csv.layout import find_layout, match_key
 from nvtab.io.csv.options import CsvOptions
@@ -128,12 +130,13 @@ class CsvSource(Source):
     def units(self, spread: Spread) -> Sequence[Unit]:
         sheets = self._sheets[0]
         if "surveys" not in self._found:
-            self._found["surveys"] = spread(_survey, [sheet.layout for sheet in sheets])
+            survey = partial(_survey, may_have_totals=self._options.skipfooter is None)
+            self._found["surveys"] = spread(survey, [sheet.layout for sheet in sheets])
         units = []
-        for sheet, survey in zip(sheets, self._found["surveys"], strict=True):
+        for sheet, pieces in zip(sheets, self._found["surveys"], strict=True):
             layout, count = sheet.layout, len(sheet.spellings)
             texts = sum(dtypes.family(s.dtype) == "text" for s in sheet.spellings.values())
-            for index, (start, stop, rows, is_plain) in enumerate(survey):
+            for index, (start, stop, rows, is_plain) in enumerate(pieces):
                 nbytes = 8 * rows * count + (stop - start) * texts // len(layout.names)
                 piece = _Piece(sheet, start, stop, rows, is_plain)
                 units.append(Unit(piece, rows, nbytes, index > 0 and not layout.text.can_seek))
@@ -147,10 +150,30 @@ class CsvSource(Source):
                         f"{sheet.layout.text}, column {name!r}: {spelling.doubt}, or read it as "
                         f"text with dtypes={{{name!r}: 'str'}}."
                     )
+        self._remark_on(names)
         return _CsvReader(self.schema.select_by_name(names), self._choices, self._options)
 
+    def _remark_on(self, names: Sequence[str]) -> None:
+        """Warn, once, of the columns that a few cells keep from being numbers."""
+        told = self._found.setdefault("remarked", set())
+        for sheet in self._sheets[0]:
+            for place, spelling in sheet.spellings.items():
+                name = sheet.layout.names[place]
+                if (
+                    spelling.odd_cell
+                    and name in names
+                    and name not in {*told, *self._fitted.column_names}
+                ):
+                    told.add(name)
+                    message = (
+                        f"{sheet.layout.text}, column {name!r} is read as text, because "
+                        f"{spelling.odd_cell!r} stands among its numbers. Pass na_values= if that "
+                        f"means null, or dtypes={{{name!r}: 'str'}} if text is right."
+                    )
+                    warnings.warn(message, NvtabWarning, stacklevel=2)
+
     def fingerprint(self) -> str:
-        skipped = (self._options.skiprows, self._options.header)
+        skipped = (self._options.skiprows, self._options.skipfooter or 0, self._options.header)
         return fingerprint(self.files, [skipped, *map(hive.keys_of, self.files)])
 
 
@@ -177,7 +200,7 @@ def _unify(left: pa.DataType, right: pa.DataType) -> pa.DataType:
 
 def _agree(spelling: Spelling, dtype: pa.DataType, certain: Sequence[Spelling]) -> Spelling:
     if dtypes.family(dtype) == "text":
-        return replace(TEXT, dtype=dtype)
+        return replace(TEXT, dtype=dtype, odd_cell=spelling.odd_cell)
     formats = {each.time_format for each in certain}
     # Another file, with a day above 12, may show in which order this one writes its dates.
     is_shown = len(formats) == 1 and sorted(spelling.time_format) == sorted(*formats)
@@ -186,9 +209,10 @@ def _agree(spelling: Spelling, dtype: pa.DataType, certain: Sequence[Spelling]) 
     return replace(spelling, dtype=dtype)
 
 
-def _survey(layout: Layout) -> list[tuple[int, int, int, bool]]:
-    found, encodings = [], set()
+def _survey(layout: Layout, may_have_totals: bool) -> list[tuple[int, int, int, bool]]:
+    found, encodings, last = [], set(), None
     for stretch in stretches(layout):
+        last = stretch if stretch.rows else last
         encoding = layout.text.encoding_of(stretch.data)
         encodings |= {encoding} - {None}
         is_checked = encoding is None or (encoding == "utf-8" and layout.text.encoding != "utf-8")
@@ -196,6 +220,8 @@ def _survey(layout: Layout) -> list[tuple[int, int, int, bool]]:
         found.append((stretch.start, stretch.start + len(stretch.data), stretch.rows, is_plain))
     if len(encodings) > 1:
         raise layout.text.wrong_encoding()
+    if may_have_totals and last is not None:
+        refuse_totals(last)
     return found
 
 

@@ -52,7 +52,8 @@ class TextFile:
                 raise DataError(f"{file} is {what}, not delimited text.")
         marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
         encoding = encoding or marked
-        if encoding is None and b"\0" in start:
+        # A stray zero byte in a cell is data; many are UTF-16, or no text at all.
+        if encoding is None and start.count(0) > max(len(start) // 100, 1):
             even, odd = start[0::2].count(0), start[1::2].count(0)
             if max(even, odd) < len(start) / 4 or min(even, odd) > len(start) / 16:
                 raise DataError(f"{file} holds zero bytes, so it is not text. Is encoding= needed?")

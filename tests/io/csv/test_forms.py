@@ -1,0 +1,193 @@
+"""Each way of saving a table gives the clean file's rows, or a message that names the cause."""
+
+import bz2
+import csv
+import datetime
+import gzip
+import io
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import nvtab as nvt
+from nvtab import ops
+from nvtab.errors import ArgumentError, DataError, NvtabWarning
+from tests.helpers import values
+
+HEADER = ["id", "name", "price", "zip"]
+ROWS = [
+    ["1", "José", "1200.5", "01234"],
+    ["2", "Oslo, NO", "-0.75", "12345"],
+    ["3", "NA", "NA", "00501"],
+    ["4", "Zoë", "13.25", "99999"],
+]
+CLEAN = {
+    "id": [1, 2, 3, 4],
+    "name": ["José", "Oslo, NO", "NA", "Zoë"],
+    "price": [1200.5, -0.75, None, 13.25],
+    "zip": ["01234", "12345", "00501", "99999"],
+}
+
+
+def text(rows=(HEADER, *ROWS), **dialect):
+    out = io.StringIO()
+    csv.writer(out, **{"lineterminator": "\n", **dialect}).writerows(rows)
+    return out.getvalue()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="table.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return values(nvt.Dataset(tmp_path / name, **options))
+
+    return read
+
+
+FORMS = {
+    "comma": text(),
+    "tab": text(delimiter="\t"),
+    "semicolon": text(delimiter=";"),
+    "pipe": text(delimiter="|"),
+    "control-a": text(delimiter="\x01"),
+    "decimal commas": text(delimiter=";").replace(".", ","),
+    "excel's sep line": "sep=;\n" + text(delimiter=";"),
+    "all quoted": text(quoting=csv.QUOTE_ALL),
+    "crlf": text(lineterminator="\r\n"),
+    "cr": text(lineterminator="\r"),
+    "no last newline": text()[:-1],
+    "bom": text().encode("utf-8-sig"),
+    "utf-16": text().encode("utf-16"),
+    "utf-16 with no mark": text().encode("utf-16-le"),
+    "windows-1252": text().encode("cp1252"),
+    "gzip": gzip.compress(text().encode()),
+    "bz2": bz2.compress(text().encode()),
+    "title": "Sales for March\n\n" + text(),
+    "padded title": "Sales for March,,,\n,,,\n" + text(),
+    "empty rows": text().replace("\n", "\n\n,,,\n"),
+    "trailing empty columns": text().replace("\n", ",,\n"),
+    "spaces after separators": text(delimiter="|")
+    .replace("|Oslo, NO", ',"Oslo, NO"')
+    .replace("|", ", "),
+    "thousands": text(quoting=csv.QUOTE_ALL).replace("1200.5", "1,200.5"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_saved_form_gives_the_clean_rows(read, form):
+    assert read(FORMS[form]) == CLEAN
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%b-%Y", "%B %d, %Y"],
+)
+def test_dates_are_read_in_common_spellings(read, spelling):
+    days = [datetime.datetime(2024, 2, 1), datetime.datetime(2024, 12, 31)]
+    rows = [["n", "day"], *([1, day.strftime(spelling)] for day in days)]
+    assert read(text(rows))["day"] == days
+
+
+UNITS = text([HEADER, ["no.", "", "EUR", "code"], *ROWS])
+TOTAL = text([["name", "price"], ["a", 1], ["b", 2], ["Total", 3]])
+TOTALS = {"name": ["a", "b"], "price": [1, 2]}
+AMBIGUOUS = {
+    "day or month": (
+        "n,day\n1,01/02/2024\n",
+        "dayfirst=",
+        {"dayfirst": True},
+        {"n": [1], "day": [datetime.datetime(2024, 2, 1)]},
+    ),
+    "decimals or thousands": (
+        "n;x\n1;1.234\n",
+        "decimal=",
+        {"decimal": ","},
+        {"n": [1], "x": [1234]},
+    ),
+    "no header": ("1,2\n3,4\n", "names=", {"names": ["a", "b"]}, {"a": [1, 3], "b": [2, 4]}),
+    "units": (UNITS, r"line 2.*skiprows=\[1\]", {"skiprows": [1]}, CLEAN),
+    "total": (TOTAL, "line 4.*skipfooter=1", {"skipfooter": 1}, TOTALS),
+    "total that is data": (
+        TOTAL,
+        "skipfooter=0",
+        {"skipfooter": 0},
+        {"name": ["a", "b", "Total"], "price": [1, 2, 3]},
+    ),
+    "another code page": (
+        "n,s\n1,Привет\n".encode("cp1251"),
+        "encoding=",
+        {"encoding": "cp1251"},
+        {"n": [1], "s": ["Привет"]},
+    ),
+    "a stray quote": (
+        'n,s\n1,"5 inch\n2,b\n',
+        "line 2.*quotechar=None",
+        {"quotechar": None},
+        {"n": [1, 2], "s": ['"5 inch', "b"]},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", AMBIGUOUS)
+def test_an_ambiguous_file_names_the_option_that_settles_it(read, case):
+    content, message, options, expected = AMBIGUOUS[case]
+    with pytest.raises(DataError, match=message):
+        read(content)
+    assert read(content, **options) == expected
+
+
+def test_a_footer_is_skipped_in_a_compressed_file_too(read):
+    assert (
+        read(gzip.compress((TOTAL + "\nMade by a spreadsheet\n").encode()), skipfooter=2) == TOTALS
+    )
+
+
+def test_skiprows_within_the_data_is_refused(read):
+    with pytest.raises(ArgumentError, match="above the first row of data"):
+        read(text(), skiprows=[2])
+
+
+def test_one_odd_cell_among_numbers_is_named(read):
+    content = text([["n", "x"], *([i, i] for i in range(20)), [20, "#DIV/0!"]])
+    with pytest.warns(NvtabWarning, match="'x' is read as text, because '#DIV/0!'"):
+        assert read(content)["x"][-2:] == ["19", "#DIV/0!"]
+    assert read(content, na_values="#DIV/0!")["x"] == [*range(20), None]
+
+
+def test_a_zero_byte_in_a_cell_is_data(read):
+    assert read("n,s\n1,a\0b\n2,c\n")["s"] == ["a\0b", "c"]
+
+
+def test_a_short_row_is_named_by_its_line(read):
+    with pytest.raises(DataError, match="table.csv, line 6: this row has 2 cells"):
+        read(text() + "5,x\n")
+
+
+def test_options_work_as_in_pandas(read):
+    content = "a title\nx:y\n1:2\n"
+    assert read(content, sep=":", header=1) == {"x": [1], "y": [2]}
+    assert read(content, sep=":", header=1, names=["p", "q"], dtypes={"q": "str"}) == {
+        "p": [1],
+        "q": ["2"],
+    }
+    assert read("1,2\n", header=None) == {"0": [1], "1": [2]}
+
+
+def test_header_names_match_the_workflows_in_any_case_and_spacing(tmp_path):
+    (tmp_path / "t.csv").write_text(" User ID ,AGE\n7,1\n7,3\n")
+    workflow = nvt.Workflow((["user_id"] >> ops.Categorify()) + ["age"])
+    made = workflow.fit_transform(nvt.Dataset(tmp_path / "t.csv"))
+    assert values(made) == {"user_id": [3, 3], "age": [1, 3]}
+
+
+CELL = st.text(st.sampled_from('ab ,;"\n\r\té'), max_size=6).map("x{}x".format)
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(CELL, CELL), min_size=1, max_size=12), st.integers(1, 5))
+def test_whatever_pythons_writer_quotes_reads_back(tmp_path_factory, rows, partitions):
+    path = tmp_path_factory.mktemp("csv") / "t.csv"
+    path.write_bytes(text([("a", "b"), *rows], lineterminator="\r\n").encode())
+    found = values(nvt.Dataset(path, sep=",", header=0, npartitions=partitions))
+    assert list(zip(found["a"], found["b"], strict=True)) == rows
