@@ -44,8 +44,8 @@ class Dataset:
         storage_options: Passed to fsspec.
         cpu: True or None; there is no GPU backend yet.
         client: A `distributed.Client` to run on. By default the active one, or else threads.
-        reader_options: For CSV: `sep`, `header`, `names`, `skiprows`, `encoding`, `quotechar`,
-            `decimal`, `thousands`, `na_values`, `dayfirst` and `date_format`.
+        reader_options: For CSV: `sep`, `header`, `names`, `skiprows`, `skipfooter`, `encoding`,
+            `quotechar`, `decimal`, `thousands`, `na_values`, `dayfirst` and `date_format`.
 
     >>> Dataset(pd.DataFrame({"a": range(10)}), npartitions=3).head(2)
        a

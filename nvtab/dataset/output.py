@@ -16,6 +16,7 @@ from nvtab.io.files import locate
 from nvtab.io.hugectr import Binary, ParquetWithRoles, Roles
 from nvtab.io.shuffle import as_shuffle
 from nvtab.io.sizes import as_bytes, as_count
+from nvtab.io.source import check_shape
 from nvtab.io.staging import staged
 from nvtab.io.writing import Format, Parquet, Writing
 from nvtab.schema import Names, Schema, as_names
@@ -40,6 +41,7 @@ class Target:
     ) -> None:
         if len(schema) == len(partition_on):
             raise ColumnError("There are no columns to write to the files.")
+        check_shape(schema.to_arrow(), "the output")
         fs, path = locate(self.url, self.storage_options)
         with staged(fs, path, self.overwrite, flow.files) as staging:
             keep_empty = arrangement.file_count is not None

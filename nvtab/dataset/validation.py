@@ -78,13 +78,13 @@ def _differences(ours: dict[str, str], usual: dict[str, str]) -> Iterator[str]:
 
 
 def _metadata_state(files: Sequence[File], real: Sequence[footers.Footer]) -> str:
-    def row_counts(each: Sequence[footers.Footer]) -> list[list[int]]:
-        return [[group.num_rows for group in footer.groups] for footer in each]
+    def outline(each: Sequence[footers.Footer]) -> list[list[tuple[int, int]]]:
+        return [[(g.num_rows, footers.data_end(g)) for g in footer.groups] for footer in each]
 
     if not files[0].fs.exists(f"{files[0].root}/{footers.SUMMARY}"):
         return "missing"
     claimed = footers.summarised(files)
-    return "current" if claimed and row_counts(claimed) == row_counts(real) else "stale"
+    return "current" if claimed and outline(claimed) == outline(real) else "stale"
 
 
 def _add_metadata(files: Sequence[File]) -> str | None:
@@ -92,7 +92,11 @@ def _add_metadata(files: Sequence[File]) -> str | None:
     if not all(file.folder_was_given and file.root == files[0].root for file in files):
         return "it describes a whole folder, and the Dataset was not made from one"
     read = for_each_file(footers.read_metadata, files)
-    if not all(each.schema.equals(read[0].schema) for each in read):
+    # Time zones, tags and cardinalities are no part of parquet's own schema.
+    described = [footers.footer_of(*pair).arrow_schema for pair in zip(files, read, strict=True)]
+    if not all(each.schema.equals(read[0].schema) for each in read) or not all(
+        each.equals(described[0], check_metadata=True) for each in described
+    ):
         return "it needs one schema in all files. Rewrite them with `nvtab convert`"
     data = summary([(file.relative_path, each) for file, each in zip(files, read, strict=True)])
     put_file(files[0].fs, f"{files[0].root}/{footers.SUMMARY}", data)

@@ -1,6 +1,7 @@
 """Flows with the same columns as another, but other rows or other partitions."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -14,15 +15,29 @@ from nvtab.engine.flow import DerivedFlow, Flow, Parts
 from nvtab.engine.job import Job
 from nvtab.io.partitions import Partition, PartitionSize, Span
 from nvtab.io.source import Unit
+from nvtab.schema import Schema
 
 
-class Repartitioned(DerivedFlow):
+class _Reshaped(DerivedFlow):
+    @abstractmethod
+    def _over(self, parent: Flow) -> Flow:
+        """The same reshaping of another flow."""
+
+    def expecting(self, names: Collection[str], fitted: Schema) -> Flow:
+        parent = self.parent.expecting(names, fitted)
+        return self if parent is self.parent else self._over(parent)
+
+
+class Repartitioned(_Reshaped):
     """The same rows in the same order."""
 
     def __init__(self, parent: Flow, size: PartitionSize) -> None:
         super().__init__(parent)
         self._size = size
         self._measured: dict[tuple[int, int], list[Unit]] = {}
+
+    def _over(self, parent: Flow) -> Flow:
+        return Repartitioned(parent, self._size)
 
     def fingerprint(self) -> str | None:
         return self.parent.fingerprint()
@@ -79,7 +94,7 @@ def _recut(
         yield Batch.concat(pieces or [empty])
 
 
-class GroupedByKeys(DerivedFlow):
+class GroupedByKeys(_Reshaped):
     """Each key's rows in one partition, in their order."""
 
     def __init__(self, parent: Flow, keys: Sequence[str], count: int | None) -> None:
@@ -88,18 +103,27 @@ class GroupedByKeys(DerivedFlow):
         self._keys = keys
         self._count = count
 
+    def _over(self, parent: Flow) -> Flow:
+        # A workflow may spell a CSV file's columns otherwise, but they keep their places.
+        names = dict(zip(self.schema.column_names, parent.schema.column_names, strict=True))
+        return GroupedByKeys(parent, [names[key] for key in self._keys], self._count)
+
     def open(self, job: Job, names: Sequence[str]) -> Parts:
         parts = self.parent.open(job, list(dict.fromkeys([*names, *self._keys])))
         moved = exchange(job, parts, partial(route_by_keys, self._keys), self._count)
         return moved.map(Batch.select, names)
 
 
-class RandomShare(DerivedFlow):
+class RandomShare(_Reshaped):
     """The rows whose draw, a hash of the seed and their position, lies in `[low, high)`."""
 
     def __init__(self, parent: Flow, low: float, high: float, seed: int) -> None:
         super().__init__(parent)
         self._draws = (round(low * 2**32), round(high * 2**32), seed)
+
+    def _over(self, parent: Flow) -> Flow:
+        low, high, seed = self._draws
+        return RandomShare(parent, low / 2**32, high / 2**32, seed)
 
     def fingerprint(self) -> str | None:
         whole = self.parent.fingerprint()

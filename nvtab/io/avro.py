@@ -2,7 +2,7 @@
 
 import io
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,8 +62,9 @@ class AvroSource(Source):
     @cached_property
     def schema(self) -> Schema:
         def read(file: File) -> tuple[File, Schema]:
-            with _naming(file), file.fs.open(file.path, "rb") as opened:
-                own = Schema.from_arrow(_arrow_schema(_fastavro().reader(opened), file))
+            with _naming(file), io.BufferedReader(file.open(), 1 << 16) as opened:
+                reader = _fastavro().reader(opened)
+                own = Schema.from_arrow(_arrow_schema(reader, file, self._choices.may_read))
             keys = (self._keys[name] for name in hive.keys_of(file) if name not in own)
             return file, self._choices.retyped(Schema([*own, *keys]))
 
@@ -98,19 +99,26 @@ def _naming(file: File) -> Iterator[None]:
     except (NvtabError, MemoryError, PermissionError, ConnectionError, TimeoutError):
         raise
     except Exception as error:  # fastavro and its codecs raise errors of many kinds
+        if "you need to install" in str(error):
+            raise MissingExtraError(f"{file} needs another package: {error}") from None
         raise DataError(f"{file} is cut short, corrupt or not Avro: {error!r}") from None
 
 
 def _survey(file: File) -> list[Unit]:
     runs: list[list[int]] = []  # start, stop, rows and decoded bytes
-    with _naming(file), file.fs.open(file.path, "rb") as opened:
-        for block in _fastavro().block_reader(opened):
+    with _naming(file), io.BufferedReader(file.open(), _UNIT_BYTES) as opened:
+        blocks = _fastavro().block_reader(opened)
+        header_size = opened.tell()
+        for block in blocks:
             if not runs or runs[-1][3] >= _UNIT_BYTES:
                 runs.append([block.offset, 0, 0, 0])
             runs[-1][1] = block.offset + block.size
             runs[-1][2] += block.num_records
             runs[-1][3] += block.bytes_.getbuffer().nbytes
-    return [Unit(_Blocks(file, runs[0][0], a, b), rows, 3 * size) for a, b, rows, size in runs]
+    # fastavro takes a cut within a block's count of records for the end of the file.
+    if (runs[-1][1] if runs else header_size) != file.size:
+        raise DataError(f"{file} is cut short within a block.")
+    return [Unit(_Blocks(file, header_size, a, b), rows, 3 * size) for a, b, rows, size in runs]
 
 
 @dataclass(frozen=True)
@@ -124,9 +132,9 @@ class _AvroReader:
         )
         with _naming(file):
             reader = _fastavro().reader(io.BytesIO(data))
-            schema, records = _arrow_schema(reader, file), list(reader)
+            schema, records = _arrow_schema(reader, file, self.wanted.__contains__), list(reader)
             arrays = hive.key_columns(hive.key_values(file, self.wanted), len(records))
-            for field in (field for field in schema if field.name in self.wanted):
+            for field in schema:
                 values = [record[field.name] for record in records]
                 if pa.types.is_string(field.type):
                     values = [str(v) if isinstance(v, uuid.UUID) else v for v in values]
@@ -138,7 +146,7 @@ class _AvroReader:
         pass
 
 
-def _arrow_schema(reader: Any, file: File) -> pa.Schema:
+def _arrow_schema(reader: Any, file: File, is_wanted: Callable[[str], bool]) -> pa.Schema:
     record = reader.writer_schema
     if not isinstance(record, dict) or record["type"] != "record":
         raise DataError(f"{file} holds plain values, not records with named fields.")
@@ -148,9 +156,16 @@ def _arrow_schema(reader: Any, file: File) -> pa.Schema:
         try:
             dtype = _arrow_type(field["type"], named, 0)
         except TypeError as error:
-            raise DataError(f"{field['name']!r} in {file} cannot be a column: {error}.") from None
+            if not is_wanted(field["name"]):
+                continue
+            raise DataError(
+                f"{field['name']!r} in {file} cannot be a column: {error}. "
+                "Leave it out with columns=."
+            ) from None
         kinds = field["type"] if isinstance(field["type"], list) else [field["type"]]
-        fields.append(pa.field(field["name"], dtype, nullable="null" in kinds))
+        if is_wanted(field["name"]):
+            nullable = "null" in kinds or {"type": "null"} in kinds
+            fields.append(pa.field(field["name"], dtype, nullable))
     check_shape(pa.schema(fields), file)
     return pa.schema(fields)
 
@@ -172,7 +187,8 @@ def _arrow_type(avro: Any, named: dict[str, Any], depth: int) -> pa.DataType:
         named[avro["name"]] = avro
     kind, logical = avro["type"], avro.get("logicalType")
     if logical == "decimal":
-        return pa.decimal128(avro["precision"], avro.get("scale", 0))
+        decimal = pa.decimal128 if avro["precision"] <= 38 else pa.decimal256
+        return decimal(avro["precision"], avro.get("scale", 0))
     if logical in _LOGICAL:
         return _LOGICAL[logical]
     if kind == "array":

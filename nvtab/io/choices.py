@@ -31,11 +31,12 @@ class Choices:
                 raise ArgumentError(
                     f"The keys of dtypes must be column names, but one is {name!r}."
                 )
+        has_filters = bool(filters) if isinstance(filters, list | tuple) else filters is not None
         return Choices(
             None if columns is None else as_names(columns),
             {name: _parse_type(dtype) for name, dtype in by_name.items()},
             None if types is None or isinstance(types, Mapping) else _parse_type(types),
-            None if filters is None or filters in ([], ()) else RowFilter(filters),
+            RowFilter(filters) if has_filters else None,
         )
 
     def type_of(self, name: str) -> Any:
@@ -44,12 +45,15 @@ class Choices:
     def is_hex(self, name: str) -> bool:
         return isinstance(self.type_of(name), str)
 
+    def may_read(self, name: str) -> bool:
+        is_tested = self.row_filter is not None and self.row_filter.may_read(name)
+        return self.columns is None or is_tested or name in self.columns
+
     def retyped(self, schema: Schema) -> Schema:
         """A file's schema with the chosen types, less the columns that will never be read."""
         columns = []
         for column in schema:
-            is_tested = self.row_filter is not None and self.row_filter.may_read(column.name)
-            if self.columns is not None and column.name not in self.columns and not is_tested:
+            if not self.may_read(column.name):
                 continue
             dtype = pa.int64() if self.is_hex(column.name) else self.type_of(column.name)
             if dtype is not None:

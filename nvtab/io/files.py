@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 import fsspec
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.implementations.memory import MemoryFile
 
 from nvtab.errors import ArgumentError, DataError, MissingExtraError, PathNotFoundError
 
@@ -37,14 +38,21 @@ class File:
     modified: float | None
     root: str
     folder_was_given: bool = False
+    arrived: float = 0  # unlike `modified`, a move or a `cp -p` cannot date it back
+    etag: str | None = None
+    outer_folders: str = ""  # hive folders above `root`
 
     @staticmethod
     def from_info(fs: Any, info: Mapping[str, Any], root: str) -> File:
         if info.get("islink"):
+            if not os.path.exists(info["name"]):
+                raise PathNotFoundError(f"{info['name']} is a link to a file that is gone.")
             info = {**fs.info(os.path.realpath(info["name"])), "name": info["name"]}
-        time = next((info[k] for k in ("mtime", "LastModified", "created") if k in info), None)
-        time = time.timestamp() if hasattr(time, "timestamp") else time  # type: ignore[union-attr]
-        return File(fs, info["name"], info["size"], time if isinstance(time, float) else None, root)
+        modified = _seconds(info, "mtime", "LastModified", "last_modified", "created")
+        arrived = _seconds(info, "created") or 0
+        return File(
+            fs, info["name"], info["size"], modified, root, arrived=arrived, etag=info.get("ETag")
+        )
 
     def __str__(self) -> str:
         return display(self.fs, self.path)
@@ -65,18 +73,34 @@ class File:
                 if (status.st_size, status.st_mtime) == (self.size, self.modified):
                     return pa.OSFile(self.path)
             else:
+                self.fs.invalidate_cache(self.path)
                 file = self.fs.open(self.path, "rb", cache_type="none")
-                if getattr(file, "size", self.size) == self.size:
-                    return file
+                if self._is_unchanged(file):
+                    # memory:// hands every thread the same object, and so the same position.
+                    is_shared = isinstance(file, MemoryFile)
+                    return pa.BufferReader(file.getvalue()) if is_shared else file
                 file.close()
         except FileNotFoundError:
             raise PathNotFoundError(f"{self} is gone, or this process cannot see it.") from None
         raise DataError(f"{self} has changed since the Dataset was made. Make a new Dataset.")
 
+    def _is_unchanged(self, opened: Any) -> bool:
+        if isinstance(opened, MemoryFile):
+            return (len(opened.getvalue()), opened.created.timestamp()) == (self.size, self.arrived)
+        if self.etag and getattr(opened, "details", {}).get("ETag", self.etag) != self.etag:
+            return False
+        return getattr(opened, "size", self.size) == self.size
+
     def read(self, start: int, size: int) -> bytes:
         with self.open() as file:
             file.seek(max(start, 0))
             return file.read(min(size, self.size))
+
+
+def _seconds(info: Mapping[str, Any], *keys: str) -> float | None:
+    time: Any = next((info[key] for key in keys if key in info), None)
+    time = time.timestamp() if hasattr(time, "timestamp") else time
+    return time if isinstance(time, float) else None
 
 
 def is_local(fs: Any) -> bool:
@@ -94,7 +118,12 @@ def locate(url: Any, storage_options: Mapping[str, Any] | None) -> tuple[Any, st
     try:
         fs, path = fsspec.core.url_to_fs(os.fspath(url), **(storage_options or {}))
     except ImportError as error:
-        raise MissingExtraError(f"{url} needs a package that is not installed: {error}") from None
+        extra = " Install nvtab's extra 's3'." if str(url).startswith(("s3:", "s3a:")) else ""
+        raise MissingExtraError(
+            f"{url} needs a package that is not installed ({error}).{extra}"
+        ) from None
+    except ValueError as error:
+        raise ArgumentError(f"{url} cannot be opened: {error}") from None
     fs.invalidate_cache()
     return fs, path.rstrip("/") or path
 
@@ -130,29 +159,41 @@ def list_files(url: Any, storage_options: Mapping[str, Any] | None) -> list[File
             found += walk(fs, name) if fs.isdir(name) else [info]
     else:
         raise PathNotFoundError(f"There is no file or folder {display(fs, path)}.")
+    names = [info["name"] for info in found]
+    _refuse_unfinished(fs, root, names)
+    if is_folder or names != [path]:
+        found = [info for info in found if not is_hidden(info["name"][len(root) :].lstrip("/"))]
     files = [replace(File.from_info(fs, i, root), folder_was_given=is_folder) for i in found]
-    _refuse_unfinished(fs, root, files)
-    if is_folder or [file.path for file in files] != [path]:
-        files = [file for file in files if not is_hidden(file.relative_path)]
     if not files:
         raise PathNotFoundError(f"There are no data files in {display(fs, path)}.")
     return sorted(files, key=lambda file: natural_order(file.path))
 
 
 def walk(fs: Any, folder: str) -> list[dict[str, Any]]:
-    """Every file below a folder, through links too."""
-    found = []
-    for name, info in fs.find(folder, detail=True).items():
-        if info.get("islink") and os.path.isdir(name):
-            is_loop = os.path.realpath(folder).startswith(os.path.realpath(name))
-            found += [] if is_loop else walk(fs, name + "/")
-        elif not name.endswith("/"):
-            found.append(info)
+    """Every file below a folder, through links too. Those in side folders may be left out."""
+    if is_local(fs):
+        return _walk_local(fs, folder, [])
+    found = fs.find(folder, detail=True)
+    return [info for name, info in found.items() if not name.endswith("/")]
+
+
+def _walk_local(fs: Any, folder: str, above: Sequence[str]) -> list[dict[str, Any]]:
+    """Unlike fsspec's `find`, it does not pass over a folder that cannot be listed."""
+    found, above = [], [*above, os.path.realpath(folder)]
+    for name in os.listdir(folder):
+        path = posixpath.join(folder, name)
+        if not os.path.isdir(path):
+            is_link = os.path.islink(path)  # it may be broken, which matters only if it is data
+            found.append({"name": path, "islink": True} if is_link else fs.info(path))
+        elif not is_hidden(f"{name}/") and name != "lost+found":
+            real = os.path.realpath(path).rstrip("/") + "/"
+            is_loop = any(f"{each}/".startswith(real) for each in above)
+            found += [] if is_loop else _walk_local(fs, path, above)
     return found
 
 
-def _refuse_unfinished(fs: Any, root: str, files: Sequence[File]) -> None:
-    folders = {root, *(posixpath.dirname(file.path) for file in files)}
+def _refuse_unfinished(fs: Any, root: str, paths: Sequence[str]) -> None:
+    folders = {root, *map(posixpath.dirname, paths)}
     tops = {re.sub(r"(/[^/]*=[^/]*)+$", "", folder) for folder in folders}
     for folder in sorted(tops):
         if fs.exists(f"{folder}/{UNFINISHED}"):
@@ -189,8 +230,18 @@ def replace_file(fs: Any, source: str, destination: str) -> None:
         os.makedirs(posixpath.dirname(destination), exist_ok=True)
         os.replace(source, destination)
     else:
-        fs.cp_file(source, destination)
-        fs.rm_file(source)
+        try:
+            fs.cp_file(source, destination)
+        except NotImplementedError:  # old releases of s3fs, which pip picks beside a new boto3
+            fs.copy(source, destination)
+        remove_file(fs, source)
+
+
+def remove_file(fs: Any, path: str) -> None:
+    try:
+        fs.rm_file(path)
+    except NotImplementedError:
+        fs.rm(path)
 
 
 def put_file(fs: Any, path: str, data: bytes) -> None:
@@ -201,5 +252,5 @@ def put_file(fs: Any, path: str, data: bytes) -> None:
         replace_file(fs, draft, path)
     except BaseException:
         with contextlib.suppress(OSError):
-            fs.rm_file(draft)
+            remove_file(fs, draft)
         raise

@@ -75,7 +75,10 @@ class RowFilter:
 
 def _may_pass(operator: str, value: Any, least: Any, greatest: Any) -> bool:
     if operator == "in":
-        return any(_may_pass("==", each, least, greatest) for each in value)
+        # Arrow rounds the list to a float32 column's type, which the bounds do not show.
+        return isinstance(least, float) or any(
+            _may_pass("==", each, least, greatest) for each in value
+        )
     # Other kinds compare differently in Python and in Arrow.
     if type(least) not in (int, float, str, datetime.date) or type(value) is not type(least):
         return True

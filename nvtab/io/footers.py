@@ -53,7 +53,14 @@ def footer_of(file: File, metadata: pq.FileMetaData) -> Footer:
     with naming(file):
         schema = metadata.schema.to_arrow_schema().with_metadata(_own_metadata(metadata))
     check_shape(schema, file)
-    return Footer(file, schema, [metadata.row_group(i) for i in range(metadata.num_row_groups)])
+    groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+    counts = [group.num_rows for group in groups]
+    # Some old writers leave the file's own count at 0.
+    if min(counts, default=0) < 0 or metadata.num_rows not in (0, sum(counts)):
+        raise DataError(f"{file} is corrupt: its row groups do not add up to its row count.")
+    if any(group.num_columns != metadata.num_columns for group in groups):
+        raise DataError(f"{file} is corrupt: a row group does not hold the file's columns.")
+    return Footer(file, schema, groups)
 
 
 def _own_metadata(metadata: pq.FileMetaData) -> dict[bytes, bytes]:
@@ -76,20 +83,32 @@ def summarised(files: Sequence[File]) -> list[Footer] | None:
         summary = footer_of(summary_file, read_metadata(summary_file))
     except (FileNotFoundError, DataError):
         return None
-    groups: dict[str, list[pq.RowGroupMetaData]] = {}
-    for group in summary.groups:
-        groups.setdefault(group.column(0).file_path if group.num_columns else "", []).append(group)
-    if groups.keys() != {file.relative_path for file in files}:
-        return None
-    for file in files:
-        if file.modified is None or file.modified > (summary_file.modified or 0):
-            return None
-        if file.size <= _data_end(groups[file.relative_path][-1]):
-            return None
-    return [replace(summary, file=file, groups=groups[file.relative_path]) for file in files]
+    groups: dict[str, list[pq.RowGroupMetaData]] = {file.relative_path: [] for file in files}
+    try:
+        with naming(summary_file):
+            for group in summary.groups:
+                groups[group.column(0).file_path].append(group)
+            if all(_is_covered(file, groups[file.relative_path], summary) for file in files):
+                return [replace(summary, file=f, groups=groups[f.relative_path]) for f in files]
+    except (LookupError, DataError):
+        pass
+    return None
 
 
-def _data_end(group: pq.RowGroupMetaData) -> int:
+def _is_covered(file: File, groups: Sequence[pq.RowGroupMetaData], summary: Footer) -> bool:
+    if file.modified is None or file.modified > (summary.file.modified or 0):
+        return False
+    if file.arrived > summary.file.arrived:
+        return False
+    if groups:
+        return file.size > data_end(groups[-1])
+    own = footer_of(file, read_metadata(file))  # a summary cannot list a file of no row groups
+    return not own.groups and own.arrow_schema.equals(summary.arrow_schema)
+
+
+def data_end(group: pq.RowGroupMetaData) -> int:
+    if not group.num_columns:
+        return 0
     last = group.column(group.num_columns - 1)
     return (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
 

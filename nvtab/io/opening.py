@@ -7,17 +7,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nvtab.errors import ArgumentError, DataError, PathNotFoundError
-from nvtab.io import memory
+from nvtab.io import hive, memory
 from nvtab.io.avro import AvroSource
 from nvtab.io.choices import Choices
 from nvtab.io.csv import CsvSource
-from nvtab.io.files import File, list_files
+from nvtab.io.files import File, display, list_files, natural_order
 from nvtab.io.footers import SUMMARY
 from nvtab.io.parquet import ParquetSource
 from nvtab.io.source import Source
 
 _ENDINGS = {
-    "parquet": r"\.(parquet|parq|pq)(\.\w+)?$",
+    "parquet": r"\.(parquet|parq|pq)(\.(\d+|snappy|sz|gzip|gz|zstd|zst|lz4|brotli|br))?$",
     "csv": r"\.(csv|tsv|psv|tab)(\.(gz|bz2|zst))?$",
     "avro": r"\.avro$",
 }
@@ -43,17 +43,18 @@ def open_source(
         refuse_options(options, "a table in memory")
         return memory.MemorySource(given, choices)
     urls = [given] if isinstance(given, str | os.PathLike) else given
-    if not hasattr(urls, "__iter__") or hasattr(urls, "shape"):
+    if not hasattr(urls, "__iter__") or hasattr(urls, "shape") or isinstance(urls, Mapping):
         raise ArgumentError(
             "A Dataset is made from paths, a pandas or Dask frame or an Arrow table, but got "
             f"{type(given).__name__}."
         )
     files: list[File] = []
-    for url in urls:
+    for url in sorted(urls, key=lambda url: natural_order(str(url))):
         found = list_files(url, storage_options)
         files += _data_files(found, engine) if found[0].folder_was_given else found
     if not files:
         raise PathNotFoundError("The list of paths is empty.")
+    files = hive.with_outer_keys(files)
     engine = engine or _engine_of(files)
     if engine == "csv":
         return CsvSource(files, choices, options)
@@ -70,12 +71,21 @@ def _by_magic(file: File) -> str | None:
     return _MAGIC.get(file.read(0, 4))
 
 
+def is_parquet(file: File) -> bool:
+    """Whether a folder's file is read as parquet."""
+    if by_name := engine_by_name(file.name):
+        return by_name == "parquet"
+    return not re.search(_BYSTANDERS, file.name) and _by_magic(file) == "parquet"
+
+
 def _data_files(files: Sequence[File], engine: str | None) -> list[File]:
     """The files of a folder that are data. None that may hold rows is passed over."""
     fs, root = files[0].fs, files[0].root
     files = [
         file for file in files if engine_by_name(file.name) or not re.search(_BYSTANDERS, file.name)
     ]
+    if not files:
+        raise PathNotFoundError(f"There are no data files in {display(fs, root)}.")
     named = {engine_by_name(file.name) for file in files} - {None}
     if engine is None and "parquet" in named and fs.exists(posixpath.join(root, SUMMARY)):
         engine = "parquet"
@@ -94,7 +104,7 @@ def _data_files(files: Sequence[File], engine: str | None) -> list[File]:
     named = {engine_by_name(file.name) for file in files}
     found = list(filter(is_data, files))
     if not found:
-        raise PathNotFoundError(f"There are no {engine} files in {root}.")
+        raise PathNotFoundError(f"There are no {engine} files in {display(fs, root)}.")
     return found
 
 

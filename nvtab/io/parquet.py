@@ -1,9 +1,11 @@
 """Parquet files as a source: a unit is a row group."""
 
+import contextlib
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -24,7 +26,7 @@ _GUESSED_TEXT_BYTES = 16
 class _RowGroup:
     file: File
     number: int
-    group_rows: tuple[int, int]  # the file's count of row groups, and this one's of rows
+    outline: tuple[int, int, int]  # the file's count of row groups; this one's rows and end
     keys: Mapping[str, Any]
 
 
@@ -60,16 +62,17 @@ class ParquetSource(Source):
 
     @cached_property
     def _units(self) -> list[Unit]:
-        units = []
+        units, schema = [], self.schema
         for footer in self.footers:
-            in_folders = (c for c in self.schema if c.name not in footer.arrow_schema.names)
-            keys = hive.key_values(footer.file, Schema(in_folders))
-            for number, group in enumerate(footer.groups):
-                if self._may_match(group, keys):
-                    handle = _RowGroup(
-                        footer.file, number, (len(footer.groups), group.num_rows), keys
-                    )
-                    units.append(Unit(handle, group.num_rows, memory_size(group, self.schema)))
+            stored = set(footer.arrow_schema.names)
+            in_folders = (n for n in hive.keys_of(footer.file) if n in schema and n not in stored)
+            keys = hive.key_values(footer.file, schema.select_by_name(in_folders))
+            with footers.naming(footer.file):
+                for number, group in enumerate(footer.groups):
+                    if self._may_match(group, keys):
+                        outline = (len(footer.groups), group.num_rows, footers.data_end(group))
+                        handle = _RowGroup(footer.file, number, outline, keys)
+                        units.append(Unit(handle, group.num_rows, memory_size(group, schema)))
         return units
 
     def _may_match(self, group: pq.RowGroupMetaData, keys: Mapping[str, Any]) -> bool:
@@ -81,7 +84,9 @@ class ParquetSource(Source):
             name = chunk.path_in_schema
             is_useful = row_filter.may_read(name) and self._choices.type_of(name) is None
             if is_useful and chunk.is_stats_set and chunk.statistics.has_min_max:
-                ranges[name] = (chunk.statistics.min, chunk.statistics.max)
+                # Python cannot hold every bound: a date past 9999, or text cut within a letter.
+                with contextlib.suppress(ValueError, OverflowError):
+                    ranges.setdefault(name, (chunk.statistics.min, chunk.statistics.max))
         return row_filter.may_match(ranges)
 
     def reader(self, names: Sequence[str]) -> Reader:
@@ -96,7 +101,9 @@ def memory_size(group: pq.RowGroupMetaData, schema: Schema) -> int:
     total = 0
     for chunk in map(group.column, range(group.num_columns)):
         path = chunk.path_in_schema
-        if path not in schema and path.split(".")[0] not in schema:
+        # A dot leads into a list or a struct, or is part of the name.
+        names = accumulate(path.split("."), "{}.{}".format)
+        if path not in schema and not any(name in schema for name in names):
             continue
         if chunk.physical_type != "BYTE_ARRAY":
             total += chunk.num_values * _WIDTHS.get(chunk.physical_type, 8)
@@ -119,9 +126,10 @@ class _ParquetReader:
     listing: str
 
     def read(self, handle: _RowGroup, max_rows: int, backend: Backend) -> Iterator[Batch]:
-        file, (groups, rows) = handle.file, handle.group_rows
+        file, (groups, rows, end) = handle.file, handle.outline
         footer = footers.cached_metadata(file, self.listing)
-        if footer.num_row_groups != groups or footer.row_group(handle.number).num_rows != rows:
+        group = footer.row_group(handle.number) if footer.num_row_groups == groups else None
+        if group is None or (group.num_rows, footers.data_end(group)) != (rows, end):
             raise DataError(f"{file} does not match the folder's {footers.SUMMARY}. Delete that.")
         keys = {name: value for name, value in handle.keys.items() if name in self.names}
         done = 0

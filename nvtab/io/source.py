@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -74,11 +75,11 @@ class Source(ABC):
         return None
 
 
-def check_shape(schema: pa.Schema, file: File) -> None:
+def check_shape(schema: pa.Schema, file: File | str) -> None:
     if len(schema) > MAX_COLUMNS:
         raise DataError(f"{file} has {len(schema):,} columns; the limit is {MAX_COLUMNS:,}.")
     if len(set(schema.names)) < len(schema):
-        twice = next(name for name in schema.names if schema.names.count(name) > 1)
+        twice = Counter(schema.names).most_common(1)[0][0]
         raise DataError(f"{file} has two columns named {twice!r}.")
     for column in schema:
         level = [column.type]

@@ -8,12 +8,22 @@ import posixpath
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from glob import has_magic
 from typing import Any
 
-from nvtab.errors import OutputExistsError
-from nvtab.io.files import UNFINISHED, File, display, is_hidden, is_local, replace_file, walk
+from nvtab.errors import DataError, OutputExistsError
+from nvtab.io.files import (
+    UNFINISHED,
+    File,
+    display,
+    is_hidden,
+    is_local,
+    remove_file,
+    replace_file,
+    walk,
+)
 from nvtab.io.footers import SUMMARY
-from nvtab.io.opening import engine_by_name
+from nvtab.io.opening import engine_by_name, is_parquet
 
 _STAGING = "_nvtab_staging_"
 _SIDE_FILES = (SUMMARY, "_common_metadata", "_file_list.txt", "_metadata.json", "_SUCCESS")
@@ -29,9 +39,11 @@ class Staging:
     overwrite: bool
 
     def path(self, name: str) -> str:
-        return f"{self.folder}/{name}"
+        # The ending keeps what a killed write leaves out of other tools' `**/*.parquet`.
+        return f"{self.folder}/{name}.staged"
 
     def put(self, name: str, data: bytes) -> None:
+        self.fs.makedirs(self.folder, exist_ok=True)
         self.fs.pipe_file(self.path(name), data)
 
     def publish(self, names: Sequence[str]) -> None:
@@ -39,17 +51,30 @@ class Staging:
         fs, marker = self.fs, f"{self.target}/{UNFINISHED}"
         fs.invalidate_cache()
         old = _replaceable(fs, self.target, self.overwrite)
-        fs.pipe_file(marker, b"A write to this folder is under way, or did not finish.\n")
+        self.put(UNFINISHED, b"A write to this folder is under way, or did not finish.\n")
+        self._check_staged(names)
+        replace_file(fs, self.path(UNFINISHED), marker)
         for path in old:
-            fs.rm_file(path)
+            remove_file(fs, path)
         for name in names:
             replace_file(fs, self.path(name), f"{self.target}/{name}")
-        fs.rm_file(marker)
+        remove_file(fs, marker)
         for path in old:
             _remove_empty_folders(fs, posixpath.dirname(path), self.target)
         for path in fs.ls(self.target, detail=False):  # with any that a killed write left
             if posixpath.basename(path.rstrip("/")).startswith(_STAGING):
                 _remove_tree(fs, path)
+
+    def _check_staged(self, names: Sequence[str]) -> None:
+        """Nothing old is deleted unless all that replaces it is at hand."""
+        present = {info["name"] for info in walk(self.fs, self.folder)}
+        for name in names:
+            if self.path(name) not in present:
+                raise DataError(
+                    f"{name} was written but is not in {display(self.fs, self.target)}, so nothing "
+                    "was published. All workers must see that folder, and no other write may go "
+                    "to it at the same time."
+                )
 
 
 @contextlib.contextmanager
@@ -95,16 +120,13 @@ def _replaceable(fs: Any, target: str, overwrite: bool) -> list[str]:
     """The files of the dataset that is in the target now."""
     if not fs.exists(target):
         return []
-    files = [File.from_info(fs, info, target) for info in walk(fs, target)]
+    found = {info["name"][len(target) :].lstrip("/"): info for info in walk(fs, target)}
     # A write that was cut short has already been allowed to replace what is here.
-    overwrite = overwrite or any(file.relative_path == UNFINISHED for file in files)
-    old = [file.path for file in files if file.relative_path in _SIDE_FILES]
-    for file in (file for file in files if not is_hidden(file.relative_path)):
-        is_ours = (
-            engine_by_name(file.name) == "parquet"
-            or (file.name.startswith("part_") and file.name.endswith(".data"))
-            or ("." not in file.name and file.read(0, 4) == b"PAR1")
-        )
+    overwrite = overwrite or UNFINISHED in found
+    old = [found[name]["name"] for name in _SIDE_FILES if name in found]
+    for file in (File.from_info(fs, found[n], target) for n in sorted(found) if not is_hidden(n)):
+        is_binary = file.name.startswith("part_") and file.name.endswith(".data")
+        is_ours = is_binary or is_parquet(file)
         if (is_ours or engine_by_name(file.name)) and not overwrite:
             raise OutputExistsError(
                 f"{display(fs, target)} already holds data, such as {file.relative_path}. "
@@ -122,7 +144,12 @@ def _replaceable(fs: Any, target: str, overwrite: bool) -> list[str]:
 def _remove_tree(fs: Any, folder: str) -> None:
     fs.invalidate_cache()
     with contextlib.suppress(FileNotFoundError):
-        fs.rm(folder, recursive=True)
+        # By name: to a remote `rm`, brackets in a path are a pattern.
+        if has_magic(folder) and not is_local(fs):
+            for info in walk(fs, folder):
+                remove_file(fs, info["name"])
+        else:
+            fs.rm(folder, recursive=True)
 
 
 def _remove_empty_folders(fs: Any, folder: str, below: str) -> None:

@@ -81,6 +81,7 @@ class Writer:
                 self._schema,
                 metadata_collector=self._footers,
                 write_batch_size=16384,
+                write_page_checksum=True,  # or a damaged page would decode to wrong numbers
                 **_encodings(sample, self._compression),
             )
         return self._writer

@@ -1,0 +1,81 @@
+import os
+
+import pytest
+
+import nvtab as nvt
+from nvtab.errors import ArgumentError, DataError, PathNotFoundError
+from tests.io.files import ids, put
+
+
+def test_paths_sort_naturally_however_they_are_given(tmp_path):
+    paths = [put(tmp_path / f"day_{day}.parquet", {"id": [day]}) for day in (10, 2, 1)]
+    for source in (tmp_path, f"{tmp_path}/", f"{tmp_path}/day_*", paths, set(map(str, paths))):
+        assert ids(source) == [1, 2, 10]
+
+
+def test_side_files_are_passed_over_but_parquet_of_any_name_is_read(tmp_path):
+    for number, name in enumerate(["a.parquet", "b.parquet.gzip", "c000000_0"]):
+        put(tmp_path / name, {"id": [number]})
+    put(tmp_path / "_temporary/x.parquet", {"id": [9]})
+    for name in ("_SUCCESS", ".a.parquet.crc", "README.md", "a.parquet.md5", "schema.pbtxt"):
+        (tmp_path / name).write_text("not data")
+    (tmp_path / ".#lock").symlink_to("gone")
+    assert ids(tmp_path) == [0, 1, 2]
+
+
+def test_linked_folders_are_read_once_each(tmp_path):
+    put(tmp_path / "train/a.parquet", {"id": [1]})
+    put(tmp_path / "train2/b.parquet", {"id": [2]})
+    (tmp_path / "train2/a").symlink_to(tmp_path / "train")
+    (tmp_path / "train/back").symlink_to(tmp_path / "train2")
+    (tmp_path / "train/up").symlink_to(tmp_path)
+    assert ids(tmp_path / "train2") == [1, 2]
+
+
+def test_broken_link_to_data_is_named(tmp_path):
+    put(tmp_path / "a.parquet", {"id": [1]})
+    (tmp_path / "b.parquet").symlink_to("gone")
+    with pytest.raises(PathNotFoundError, match="b.parquet"):
+        nvt.Dataset(tmp_path)
+
+
+def test_folder_that_cannot_be_listed_is_an_error_not_lost_rows(tmp_path, monkeypatch):
+    put(tmp_path / "day=1/a.parquet", {"id": [1]})
+    put(tmp_path / "day=2/a.parquet", {"id": [2]})
+
+    def denying(real):  # modes do not stop root, who may be running the tests
+        def listing(path="."):
+            if str(path).endswith("day=2"):
+                raise PermissionError(13, "Permission denied", path)
+            return real(path)
+
+        return listing
+
+    with monkeypatch.context() as patch:
+        for name in ("listdir", "scandir"):
+            patch.setattr(os, name, denying(getattr(os, name)))
+        with pytest.raises(PermissionError, match="day=2"):
+            nvt.Dataset(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["missing", "*.parquet", ""])
+@pytest.mark.parametrize("readme", [False, True])
+def test_path_without_data_is_named(name, readme, tmp_path):
+    if readme:
+        (tmp_path / "README.md").write_text("soon")
+    with pytest.raises(PathNotFoundError, match=tmp_path.name):
+        nvt.Dataset(tmp_path / name)
+
+
+def test_mixed_formats_need_an_engine(tmp_path):
+    put(tmp_path / "a.parquet", {"id": [1]})
+    (tmp_path / "b.csv").write_text("id\n2\n")
+    with pytest.raises(DataError, match="engine="):
+        nvt.Dataset(tmp_path)
+    assert ids(tmp_path, engine="parquet") == [1]
+
+
+@pytest.mark.parametrize("source", [None, 3, {"id": [1]}, [3], "", "nosuch://x"])
+def test_what_is_no_source_is_refused(source):
+    with pytest.raises(ArgumentError):
+        nvt.Dataset(source)
