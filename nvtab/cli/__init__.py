@@ -2,11 +2,16 @@
 
 import argparse
 import sys
+import warnings
 from collections.abc import Sequence
 
 from nvtab import __version__
 from nvtab.cli import datasets, demo
 from nvtab.errors import NvtabError
+
+
+def _show_warning(message: object, *where: object, **more: object) -> None:
+    print(f"nvtab: warning: {message}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -17,7 +22,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     datasets.register(commands)
     options = parser.parse_args(arguments)
     try:
-        return options.run(options) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return options.run(options) or 0
+    except KeyboardInterrupt:
+        return 130
     except (NvtabError, OSError) as error:
-        print(f"nvtab: {error}", file=sys.stderr)
+        flag = "--overwrite" if "overwrite" in options else "overwrite=True"
+        print(f"nvtab: {str(error).replace('overwrite=True', flag)}", file=sys.stderr)
         return 1

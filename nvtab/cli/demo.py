@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from nvtab.dataset import Dataset
+from nvtab.errors import OutputExistsError
 from nvtab.io import Shuffle
 from nvtab.io.sizes import as_count
 from nvtab.ops import Categorify, Clip, FillMissing, LogOp, Normalize, get_embedding_sizes
@@ -44,11 +45,13 @@ def click_log(rows: int, seed: int) -> pd.DataFrame:
 
 def run(options: argparse.Namespace) -> None:
     rows = as_count("--rows", options.rows)
+    if options.out and options.out.is_dir() and any(options.out.iterdir()):
+        raise OutputExistsError(f"{options.out} is not empty. Choose another folder.")
     with contextlib.ExitStack() as stack:
         folder = options.out or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         print("The first run compiles nvtab's kernels, which takes some seconds.\n", flush=True)
         train = Dataset(click_log(rows, 0), npartitions=4).to_parquet(folder / "raw/train")
-        valid = Dataset(click_log(rows // 5, 1)).to_parquet(folder / "raw/valid")
+        valid = Dataset(click_log(max(rows // 5, 1), 1)).to_parquet(folder / "raw/valid")
         print(f"A made-up click log of {train.num_rows:,} rows:\n{train.head()}\n", flush=True)
 
         start = time.perf_counter()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
+from numbers import Real
 from typing import Any
 
 from nvtab.backend import Batch, choose_backend
@@ -23,7 +24,7 @@ from nvtab.io.hugectr import Roles
 from nvtab.io.opening import open_source, refuse_options
 from nvtab.io.parquet import ParquetSource
 from nvtab.io.partitions import PartitionSize
-from nvtab.io.sizes import as_bytes, as_count
+from nvtab.io.sizes import as_bytes, as_count, as_seed
 from nvtab.legacy import accept_only_old_arguments, without_old_arguments
 from nvtab.schema import Names, Schema, as_names
 
@@ -168,16 +169,13 @@ class Dataset:
         >>> train.num_rows + valid.num_rows
         1000
         """
-        is_list = isinstance(fractions, Sequence) or hasattr(fractions, "__array__")
-        if not (
-            is_list
-            and all(f >= 0 for f in fractions)
-            and math.isclose(sum(fractions), 1, abs_tol=1e-6)
-        ):
+        given: list[Any] = list(fractions) if isinstance(fractions, Iterable) else []
+        are_shares = all(isinstance(f, Real) and float(f) >= 0 for f in given)
+        if not are_shares or not math.isclose(sum(given), 1, abs_tol=1e-6):
             raise ArgumentError(
                 f"fractions must be shares that add up to 1, but are {fractions!r}."
             )
-        seed, edges = as_count("seed", seed, 0), [0.0, *accumulate(fractions[:-1]), 1.0]
+        seed, edges = as_seed(seed), [0.0, *accumulate(map(float, given[:-1])), 1.0]
         shares = (RandomShare(self._flow, low, high, seed) for low, high in pairwise(edges))
         return [Dataset._of(share, self._client) for share in shares]
 
@@ -217,9 +215,12 @@ class Dataset:
     ) -> Dataset:
         """Write the rows in order as parquet of even sizes, which are measured in memory."""
         nbytes = collecting.row_bytes(self._flow, Workers.present(self._client)) * self.num_rows
-        return self.to_parquet(
+        files = max(round(nbytes / as_bytes("file_size", file_size)), 1)
+        # A file holds whole partitions, so each needs as many, of one length.
+        even = self if files == 1 else self.repartition(-(-self.npartitions // files) * files)
+        return even.to_parquet(
             output_path,
-            output_files=max(round(nbytes / as_bytes("file_size", file_size)), 1),
+            output_files=files,
             row_group_size=row_group_size,
             overwrite=overwrite,
             storage_options=storage_options,
@@ -295,4 +296,4 @@ class Dataset:
         with self._job() as job:
             arrangement = output.arrangement(job, shuffle, seed, output_files, out_files_per_proc)
             target = output.Target(output_path, overwrite, storage_options)
-            target.write(job, self._flow, form, schema, (), arrangement)
+            target.write(job, output.hugectr_flow(self._flow, roles), form, schema, (), arrangement)

@@ -10,12 +10,12 @@ from nvtab import dtypes
 from nvtab.engine import writing
 from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
-from nvtab.engine.programs import retyped
+from nvtab.engine.programs import CastFlow, retyped
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.io.files import locate
 from nvtab.io.hugectr import Binary, ParquetWithRoles, Roles
 from nvtab.io.shuffle import as_shuffle
-from nvtab.io.sizes import as_bytes, as_count
+from nvtab.io.sizes import as_bytes, as_count, as_seed
 from nvtab.io.source import check_shape
 from nvtab.io.staging import staged
 from nvtab.io.writing import Format, Parquet, Writing
@@ -58,7 +58,7 @@ def arrangement(
     count = None if output_files is None else as_count("output_files", output_files)
     if files_per_process is not None:
         count = as_count("out_files_per_proc", files_per_process) * job.workers.processes
-    return writing.Arrangement(as_shuffle(shuffle), as_count("seed", seed, 0), count)
+    return writing.Arrangement(as_shuffle(shuffle), as_seed(seed), count)
 
 
 def parquet_form(
@@ -96,6 +96,11 @@ def parquet_form(
             "HugeCTR reads its columns from the files, so none can be in partition_on."
         )
     return ParquetWithRoles(**{**vars(form), "schema": roles.tagged(schema)}, roles=roles)
+
+
+def hugectr_flow(flow: Flow, roles: Roles) -> Flow:
+    """HugeCTR's numbers are float32, so large counts must round, and only floats may."""
+    return CastFlow(flow, dict.fromkeys([*roles.labels, *roles.conts], pa.float64()))
 
 
 def hugectr_form(source: Schema, roles: Roles, binary: bool) -> tuple[Format, Schema]:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend import Backend, Batch
-from nvtab.errors import ColumnError
+from nvtab.errors import ArgumentError, ColumnError
 from nvtab.io.writing import FileWriter, Parquet, Written
 from nvtab.schema import ColumnSchema, Schema, Tags
 
@@ -25,9 +26,14 @@ class Roles:
     conts: Sequence[str]
     labels: Sequence[str]
 
+    def __post_init__(self) -> None:
+        for name, count in Counter([*self.labels, *self.conts, *self.cats]).most_common(1):
+            if count > 1:
+                raise ArgumentError(f"{name!r} is named {count} times, but can have only one role.")
+
     def tagged(self, schema: Schema) -> Schema:
         names = [*self.labels, *self.conts, *self.cats]
-        schema.select_by_name(names)  # each must be there, and have one role
+        schema.select_by_name(names)  # each must be there
         tags = [Tags.TARGET] * len(self.labels) + [Tags.CONTINUOUS] * len(self.conts)
         by_name = dict(zip(names, tags + [Tags.CATEGORICAL] * len(self.cats), strict=True))
         return Schema(column.with_tags(by_name.get(column.name, ())) for column in schema)

@@ -25,3 +25,9 @@ def as_count(name: str, count: Any, least: int = 1) -> int:
     if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < least:
         raise ArgumentError(f"{name} must be a whole number from {least} up, but is {count!r}.")
     return int(count)
+
+
+def as_seed(seed: Any) -> int:
+    if as_count("seed", seed, 0) >= 2**64:
+        raise ArgumentError(f"seed must be below 2**64, but is {seed!r}.")
+    return int(seed)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from glob import has_magic
 from typing import Any
 
-from nvtab.errors import DataError, OutputExistsError
+from nvtab.errors import ArgumentError, DataError, OutputExistsError
 from nvtab.io.files import (
     UNFINISHED,
     File,
@@ -98,6 +98,8 @@ def staged(fs: Any, target: str, overwrite: bool, inputs: Sequence[File]) -> Ite
 
 def check_target(fs: Any, target: str, overwrite: bool, inputs: Sequence[File]) -> None:
     """Refuse a target that overlaps the input, or that holds data which may not be replaced."""
+    if overwrite not in (True, False, None):  # "no" would count as yes
+        raise ArgumentError(f"overwrite must be True or False, but is {overwrite!r}.")
     where = _real(fs, target) + "/"
     for file in inputs:
         paths = (_real(file.fs, file.path), _real(file.fs, posixpath.dirname(file.path)) + "/")
