@@ -79,6 +79,13 @@ def family(dtype: pa.DataType) -> str:
     return "nulls" if pat.is_null(dtype) else str(dtype)
 
 
+def key_family(dtype: pa.DataType) -> str:
+    """As `family`, but a time in a zone is unlike one in none: matching them would guess UTC."""
+    if is_list(dtype):
+        return f"lists of {key_family(dtype.value_type)}"
+    return "times with a zone" if getattr(dtype, "tz", None) else family(dtype)
+
+
 def is_key(dtype: pa.DataType) -> bool:
     """Whether such values can be hashed and looked up."""
     return family(dtype) in ("numbers", "text", "times", "durations", "nulls")

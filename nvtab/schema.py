@@ -43,6 +43,8 @@ def as_names(names: Names | None) -> tuple[str, ...]:
         return ()
     if isinstance(names, str):
         return (names,)
+    if isinstance(names, set | frozenset):  # their order changes from process to process
+        names = sorted(names, key=str)
     found = tuple(names) if isinstance(names, Iterable) else (names,)
     for name in found:
         if not isinstance(name, str):
@@ -83,9 +85,13 @@ class ColumnSchema:
 
     def __post_init__(self) -> None:
         dtype, properties = dtypes.to_type(self.dtype), dict(self.properties)
-        is_list = self.is_list
+        is_list, is_ragged = self.is_list, self.is_ragged
         if dtypes.is_list(dtype) and not is_list:
             is_list, dtype = True, dtype.value_type
+            given = getattr(self.dtype, "pyarrow_dtype", self.dtype)
+            if isinstance(given, pa.FixedSizeListType):
+                is_ragged = False
+                properties["value_count"] = {"min": given.list_size, "max": given.list_size}
         tags = as_tags(self.tags) - {Tags.LIST}
         if not is_list:
             properties.pop("value_count", None)
@@ -94,7 +100,7 @@ class ColumnSchema:
             "tags": tags | {Tags.LIST} if is_list else tags,
             "properties": properties,
             "is_list": is_list,
-            "is_ragged": is_list and self.is_ragged is not False,
+            "is_ragged": is_list and is_ragged is not False,
             # NaN is null, so no float column can promise to have none.
             "nullable": self.nullable or is_list or pa.types.is_floating(dtype),
         }
@@ -103,10 +109,7 @@ class ColumnSchema:
 
     @classmethod
     def from_field(cls, arrow: pa.Field) -> ColumnSchema:
-        column = cls(arrow.name, arrow.type, nullable=arrow.nullable)
-        if pa.types.is_fixed_size_list(arrow.type):
-            return column.with_lengths(arrow.type.list_size, arrow.type.list_size)
-        return column
+        return cls(arrow.name, arrow.type, nullable=arrow.nullable)
 
     @property
     def arrow_type(self) -> pa.DataType:
@@ -163,7 +166,7 @@ class Schema:
 
     def __init__(self, columns: Iterable[ColumnSchema | str] = ()) -> None:
         self._columns: dict[str, ColumnSchema] = {}
-        for given in columns:
+        for given in [columns] if isinstance(columns, str) else columns:
             column = ColumnSchema(given) if isinstance(given, str) else given
             if column.name in self._columns:
                 raise ColumnError(f"Two columns are named {column.name!r}. Rename one of them.")

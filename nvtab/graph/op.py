@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 from nvtab.backend import Backend, Batch, Column
 from nvtab.backend.columns import map_values
 from nvtab.graph.nodes import Node, as_node
+from nvtab.graph.selector import ColumnSelector
 from nvtab.graph.step import Step
 from nvtab.legacy import without_old_arguments
 from nvtab.schema import ColumnSchema
@@ -23,6 +24,9 @@ class _OpType(type):
         own = {k: kwargs.pop(k) for k in list(kwargs) if k in cls.__dataclass_fields__}  # type: ignore[attr-defined]
         kwargs = {**own, **without_old_arguments(cls.__name__, kwargs)}
         args, kwargs = cls._respell(args, kwargs)  # type: ignore[attr-defined]
+        if kwargs.get("columns") is not None:
+            # A generator would be spent by its first use, and a list could change later.
+            kwargs["columns"] = ColumnSelector(kwargs["columns"]).grouped_names
         return super().__call__(*args, **kwargs)
 
 
@@ -124,9 +128,13 @@ class Op(metaclass=_OpType):
         """Turn the list API's spelling of the arguments into the fields'."""
         return args, kwargs
 
-    def _in_table(self, live: Sequence[str]) -> Op:
-        """The op as the list API runs it on a table of these columns."""
+    def _in_table(self, others: Node) -> Op:
+        """The op as the list API runs it on a table that has these columns beside its inputs."""
         return self
+
+    def _made_from(self, step: Step, output: str) -> Iterable[str]:
+        """The columns whose kind an output inherits in the list API."""
+        return self.required(step, [output])
 
     @property
     def _own_columns(self) -> Any:

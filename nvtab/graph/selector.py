@@ -15,6 +15,8 @@ def as_groups(names: Any) -> Groups:
     """Names as groups: a nested list is one group, and a lone name a group of one."""
     if names is None:
         return ()
+    if isinstance(names, set | frozenset):  # their order changes from process to process
+        names = sorted(names, key=str)
     items = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     groups = tuple(dict.fromkeys(as_names(item) for item in items))
     for group in groups:

@@ -60,7 +60,7 @@ class Bucketize(ColumnOp):
 
     @property
     def _own_columns(self) -> Any:
-        return self.columns or list(self.named_columns) or None
+        return (list(self.named_columns) or None) if self.columns is None else self.columns
 
     def statistics(self, step: Step) -> Mapping[str, Request]:
         if self.num_buckets is None:

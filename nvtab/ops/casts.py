@@ -11,7 +11,7 @@ from nvtab import dtypes
 from nvtab.backend import Backend, Column
 from nvtab.errors import ColumnError
 from nvtab.graph import ColumnOp, Step
-from nvtab.schema import ColumnSchema
+from nvtab.schema import ColumnSchema, Tags
 from nvtab.stats import Request
 from nvtab.stats.ranges import Range
 
@@ -46,7 +46,14 @@ class Cast(ColumnOp):
         return cast.with_values(cast.dtype, nullable=column.nullable)
 
     def transform(self, step: Step, values: Any, backend: Backend) -> Column:
-        return backend.cast(values, step.output.dtype)
+        fitted, wanted = step.column.dtype, step.output.dtype
+        if dtypes.family(wanted) == "text" and dtypes.family(fitted) == "numbers":
+            # 10**10 and 1e10 are spelt differently, so spell them as the fit's type did.
+            if not pa.types.is_integer(fitted):
+                values = backend.cast(values, fitted)
+            elif not pa.types.is_integer(values.dtype):
+                values = backend.cast(values, pa.int64())
+        return backend.cast(values, wanted)
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,7 @@ class ReduceDtypeSize(ColumnOp):
     """Integers in the narrowest signed type that holds the fitted range, and floats as float32.
 
     An id column gets room for its whole table. A later value that does not fit is an error.
+    Floats tagged CATEGORICAL or ID stay as they are, since rounding would merge their keys.
 
     >>> data = pd.DataFrame({"a": [1, 300], "b": [0.5, 2.0]})
     >>> nvt.Workflow(["a", "b"] >> ReduceDtypeSize()).fit_transform(data).dtypes
@@ -64,7 +72,8 @@ class ReduceDtypeSize(ColumnOp):
 
     def statistics(self, step: Step) -> Mapping[str, Request]:
         column = step.column
-        can_narrow = pa.types.is_integer(column.dtype) or column.dtype == pa.float64()
+        may_round = column.dtype == pa.float64() and not column.tags & {Tags.CATEGORICAL, Tags.ID}
+        can_narrow = pa.types.is_integer(column.dtype) or may_round
         return {"range": Range((column.name,))} if can_narrow else {}
 
     def output_column(self, step: Step) -> ColumnSchema:

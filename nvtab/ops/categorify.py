@@ -192,7 +192,7 @@ class Categorify(Op):
         shared = reduce(lambda a, b: None if a is None else dtypes.unify(a, b), types)
         if shared is None:
             found = ", ".join(
-                f"{n!r} is {dtypes.family(t)}" for n, t in zip(group, types, strict=True)
+                f"{n!r} is {dtypes.key_family(t)}" for n, t in zip(group, types, strict=True)
             )
             raise ColumnError(f"Categorify cannot make one vocabulary: {found}. Cast them alike.")
         return (shared,)
@@ -203,8 +203,8 @@ class Categorify(Op):
             checks.require_key(self, step.inputs[name], lists=not is_tuple)
         given = self._option("vocabs", group)
         if given is not None:
-            ours = [dtypes.family(dtype) for dtype in self._key_types(step, group)]
-            theirs = [dtypes.family(given.data[key].type) for key in given.keys]
+            ours = [dtypes.key_family(dtype) for dtype in self._key_types(step, group)]
+            theirs = [dtypes.key_family(given.data[key].type) for key in given.keys]
             alike = (a == b or "nulls" in (a, b) for a, b in zip(ours, theirs, strict=False))
             if len(ours) != len(theirs) or not all(alike):
                 raise ColumnError(

@@ -19,6 +19,11 @@ def get_embedding_sizes(
     """
     if not 0 < min_size <= max_size:
         raise ArgumentError(f"Expected 0 < min_size <= max_size, but got {min_size}, {max_size}.")
+    if not (isinstance(source, Schema) or hasattr(source, "output_schema")):
+        raise ArgumentError(
+            f"get_embedding_sizes takes a workflow or a schema, not a {type(source).__name__}. "
+            "For a Dataset, pass its .schema."
+        )
     schema = source if isinstance(source, Schema) else source.output_schema
     if schema is None:
         raise NotFittedError("Embedding sizes follow from the data, so fit the workflow first.")

@@ -1,7 +1,7 @@
 """Replacing nulls."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -13,7 +13,7 @@ from nvtab.backend.columns import map_values
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Op, Step
 from nvtab.ops import checks
-from nvtab.ops.widening import type_with
+from nvtab.ops.widening import schema_with, type_with
 from nvtab.schema import ColumnSchema
 from nvtab.stats import Request
 from nvtab.stats.quantiles import Quantiles, interpolate
@@ -94,7 +94,7 @@ class FillMissing(_Fill):
             )
         if dtype == column.dtype and not column.nullable:
             return column
-        return column.with_values(dtype, nullable=False)
+        return replace(schema_with(column, dtype, self.fill_val), nullable=False)
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,9 @@ class FrameOp(Op):
     def _mapping(self, step: Step) -> Mapping[str, Sequence[str]]:
         return self.operator.column_mapping(ColumnSelector(step.groups))
 
+    def _made_from(self, step: Step, output: str) -> Iterable[str]:
+        return [output] if output in step.inputs else self._mapping(step)[output]
+
     def statistics(self, step: Step) -> Mapping[str, Request]:
         read = tuple(dict.fromkeys([*step.inputs.column_names, *step.dependencies.column_names]))
         if isinstance(self.operator, StatOperator):

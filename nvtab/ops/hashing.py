@@ -46,7 +46,7 @@ class HashBucket(ColumnOp):
 
     @property
     def _own_columns(self) -> Any:
-        return self.columns or list(self.named_columns) or None
+        return (list(self.named_columns) or None) if self.columns is None else self.columns
 
     def output_column(self, step: Step) -> ColumnSchema:
         checks.require_key(self, step.column, lists=True)
@@ -84,7 +84,8 @@ class HashedCross(Op):
 
     @property
     def _own_columns(self) -> Any:
-        return self.columns or as_groups(checks.columns_in(self.num_buckets)) or None
+        named = as_groups(checks.columns_in(self.num_buckets)) or None
+        return named if self.columns is None else self.columns
 
     def _crosses(self, step: Step) -> dict[str, tuple[tuple[str, ...], int]]:
         if isinstance(self.num_buckets, Mapping):

@@ -105,8 +105,8 @@ class JoinExternal(Op):
         for name, key in zip(self.on, table.keys, strict=True):
             checks.require_key(self, step.schema_of(name))
             ours, theirs = (
-                dtypes.family(step.schema_of(name).dtype),
-                dtypes.family(table.data[key].type),
+                dtypes.key_family(step.schema_of(name).dtype),
+                dtypes.key_family(table.data[key].type),
             )
             if ours != theirs and "nulls" not in (ours, theirs):
                 raise ColumnError(

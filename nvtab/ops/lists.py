@@ -11,7 +11,7 @@ from nvtab.backend import Array, Backend, Batch, Column, ListColumn
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Op, Step
 from nvtab.ops import checks
-from nvtab.ops.widening import type_with
+from nvtab.ops.widening import schema_with, type_with
 from nvtab.schema import ColumnSchema
 from nvtab.stats import Request
 from nvtab.stats.ranges import LengthRange
@@ -81,7 +81,8 @@ class ListSlice(Op):
                 f"{dtypes.family(column.dtype)}, with {self.pad_value!r}. Pass a pad_value of "
                 "that kind, or encode the column first."
             )
-        return [column.with_type(dtype).with_lengths(self._longest or 0, self._longest)]
+        padded = schema_with(column, dtype, self.pad_value)
+        return [padded.with_lengths(self._longest or 0, self._longest)]
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         backend, column = batch.backend, batch[step.column.name]

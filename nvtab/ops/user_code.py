@@ -40,8 +40,21 @@ def column_from(result: Any, batch: Batch) -> Column:
             f"its function made {len(result)} rows from {batch.num_rows}. To drop rows, use Filter."
         )
     if hasattr(result, "sort_index"):
-        result = result.sort_index()  # as assigning it to the frame would
+        result = _aligned(result, batch)
     return batch.backend.from_series(result)
+
+
+def _aligned(series: Any, batch: Batch) -> Any:
+    """The series in the order of the rows that its index names, as assigning it would give."""
+    if getattr(series.index.dtype, "kind", "") in ("i", "u"):
+        series = series.sort_index()
+        if (series.index.values == batch.backend.xp.arange(batch.num_rows)).all():
+            return series
+    # Going by position instead would be a guess: keys can happen to look like row numbers.
+    raise ColumnError(
+        "its function returned a series whose index is not that of its input, so the rows cannot "
+        "be matched. Use column.map(lookup), or return the values in row order with .to_numpy()."
+    )
 
 
 def as_sampled(column: Column, dtype: pa.DataType, batch: Batch) -> Column:
@@ -49,8 +62,8 @@ def as_sampled(column: Column, dtype: pa.DataType, batch: Batch) -> Column:
     backend, values, wanted = batch.backend, flat_values(column), ColumnSchema("", dtype).dtype
     is_null = backend.null_count(values) == len(values)
     try:
-        if not is_null and dtypes.family(column.dtype) != dtypes.family(dtype):
-            raise ColumnError(f"here it gave {dtypes.family(column.dtype)}.")
+        if not is_null and dtypes.key_family(column.dtype) != dtypes.key_family(dtype):
+            raise ColumnError(f"here it gave {dtypes.key_family(column.dtype)}.")
         if isinstance(values, ArrayColumn) and values.dtype != wanted:
             rounds = casting.both_plain_numbers(values.dtype, wanted) and pa.types.is_floating(
                 wanted

@@ -1,4 +1,4 @@
-"""The type that a column needs in order to hold a constant as well as its own values."""
+"""The type and id table that a column needs to hold a constant as well as its own values."""
 
 from functools import lru_cache
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab import dtypes
+from nvtab.schema import ColumnSchema
 
 
 @lru_cache(maxsize=1024, typed=True)
@@ -22,6 +23,16 @@ def type_with(dtype: pa.DataType, value: Any) -> pa.DataType | None:
     except pa.ArrowException:
         return None
     return dtype if fits else None
+
+
+def schema_with(column: ColumnSchema, dtype: pa.DataType, value: Any) -> ColumnSchema:
+    """The column once it may hold the constant too. An id table grows to have a row for it."""
+    size, widened = column.properties.get("cardinality"), column.with_values(dtype)
+    if not size or not pa.types.is_integer(dtype):
+        return widened
+    least = min(column.properties.get("domain", {}).get("min", 0), int(value))
+    most = max(size - 1, int(value))
+    return widened.with_properties({"cardinality": most + 1, "domain": {"min": least, "max": most}})
 
 
 def _number_type_with(dtype: pa.DataType, value: float) -> pa.DataType:

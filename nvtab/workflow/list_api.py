@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -119,7 +119,7 @@ class _Compiler:
     def add(self, call: Call) -> None:
         first = call.chain[0]
         if first.takes == "table":
-            self._table = Apply(self._table, first)
+            self._table = self._on_table(first)
             self._settle(
                 {name: None for name in self._names(self._table) if name not in self._kinds}
             )
@@ -137,23 +137,38 @@ class _Compiler:
             else:
                 selected = node
             inputs = {name: kinds[name] for name in self._names(selected)}
+            _check_kinds(op, op.takes, inputs)
             made, made_kinds = self._apply(op, selected, inputs)
             if not (op.replaces if op.replace is None else op.replace):
-                replaced -= inputs.keys() - made_kinds.keys()
+                replaced -= inputs.keys() - self._remade(op, made)
+            _check_new(op, made_kinds, kinds.keys() - inputs.keys())
             # Outputs of the previous op that this one does not name are handed along.
             node = made if selected is node else Update(node, made, tuple(inputs))
             kinds = {**{n: k for n, k in kinds.items() if n not in inputs}, **made_kinds}
-        for name in (kinds.keys() & self._kinds.keys()) - set(flatten(self._first_columns(call))):
-            raise ColumnError(
-                f"{call.chain[-1].title} would make a column {name!r}, but there is one already."
-            )
+        _check_new(call.chain[-1], kinds, self._kinds.keys() - replaced)
         self._table = Update(self._table, node, tuple(sorted(replaced)))
         self._settle(kinds)
+
+    def _remade(self, op: Op, made: Node) -> set[str]:
+        """The inputs that an op maps under their own names, though it keeps its other inputs."""
+        columns = {} if op.replace is False else self._resolver.resolve(made).columns
+        return {
+            name
+            for name, ref in columns.items()
+            if ref.maker is None or name in ref.maker.op._made_from(ref.maker.step, name)
+        }
+
+    def _on_table(self, op: Op) -> Node:
+        if op.regroups_by and op.columns is not None:
+            chosen = self._named_columns(op, None, self._kinds, "the data")
+            return Apply(_pick(self._table, [*op.regroups_by, *chosen]), op, self._table)
+        return Apply(self._table, op)
 
     def _apply(
         self, op: Op, selected: Node, inputs: Mapping[str, str | None]
     ) -> tuple[Node, dict[str, str | None]]:
-        made: Node = Apply(selected, op._in_table(list(self._kinds)), self._table)
+        others = _pick(self._table, [name for name in self._kinds if name not in inputs])
+        made: Node = Apply(selected, op._in_table(others), self._table)
         kinds = {}
         for name, ref in self._resolver.resolve(made).columns.items():
             sources = self._sources(name, ref, selected, inputs)
@@ -175,14 +190,17 @@ class _Compiler:
         given = self._resolver.resolve(selected).columns
         if aliases := {inputs[each] for each in given if given[each].slot == ref.slot}:
             return aliases
-        return {inputs[each] for each in ref.maker.step.inputs.column_names}
+        sources = ref.maker.op._made_from(ref.maker.step, name)
+        return {inputs[each] for each in sources if each in inputs}
 
     def _first_columns(self, call: Call) -> Groups:
         op = call.chain[0]
         if op._own_columns is not None:
             return self._named_columns(op, call.kind, self._kinds, "the data")
-        implied = (each.takes for each in call.chain if each.takes != "either")
-        kind = call.kind or next(implied, "cont" if isinstance(op, FillMissing) else None)
+        # Beyond an op that sets the kind, what later ops take says nothing of the chain's inputs.
+        telling = next((each for each in call.chain if each.takes != "either" or each.gives), op)
+        implied = None if telling.takes == "either" else telling.takes
+        kind = call.kind or implied or ("cont" if isinstance(op, FillMissing) else None)
         wanted: Collection[str] = [kind] if kind else ["cat", "cont"]
         return as_groups([name for name, found in self._kinds.items() if found in wanted])
 
@@ -193,9 +211,23 @@ class _Compiler:
         for name in flatten(groups):
             if name not in live:
                 raise missing_column(name, live, f"{where} for {op.title}")
-            if wanted and live[name] in {"cat", "cont"} - {wanted}:
-                raise GraphError(
-                    f"{op.title} here works on {_WORDS[wanted]}, but {name!r} is one of the "
-                    f"{_WORDS[str(live[name])]}. Move it to {wanted}_names, or use another op."
-                )
+        _check_kinds(op, wanted, {name: live[name] for name in flatten(groups)})
         return groups
+
+
+def _check_new(op: Op, made: Iterable[str], kept: Collection[str]) -> None:
+    for name in made:
+        if name in kept:
+            raise ColumnError(
+                f"{op.title} would make a column {name!r}, but there is one already. Give one of "
+                "them another name with Rename."
+            )
+
+
+def _check_kinds(op: Op, wanted: str | None, kinds: Mapping[str, str | None]) -> None:
+    for name, kind in kinds.items():
+        if wanted in ("cat", "cont") and kind in ("cat", "cont") and kind != wanted:
+            raise GraphError(
+                f"{op.title} here works on {_WORDS[wanted]}, but {name!r} is one of the "
+                f"{_WORDS[kind]}. Move it to {wanted}_names, or use another op."
+            )

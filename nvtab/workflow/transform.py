@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from nvtab import dtypes
+from nvtab.backend import Batch
 from nvtab.engine.flow import Flow, with_positions
 from nvtab.engine.notices import Notices
 from nvtab.engine.programs import CastFlow, ProgramFlow, retyped
@@ -33,6 +34,12 @@ def _loose_inputs(fit: Fit, plan: Plan) -> set[str]:
     read = {ref.slot for step in plan.steps for ref in step.reads.values()}
     untouched = (ref for ref in plan.outputs.values() if ref.maker is None and ref.slot not in read)
     return {ref.slot for ref in untouched if ref.schema == fit.schema[ref.slot]}
+
+
+def _advice(fitted: ColumnSchema, given: ColumnSchema) -> str:
+    if dtypes.family(fitted.arrow_type) == dtypes.family(given.arrow_type):
+        return "Add or remove the zone, as with tz_localize"
+    return f"Read it with dtypes={{{fitted.name!r}: {dtypes.type_name(fitted.dtype)!r}}}"
 
 
 class Transform:
@@ -63,12 +70,12 @@ class Transform:
         if pa.types.is_null(fitted.dtype):
             return replace(given, tags=fitted.tags)
         is_unknown = pa.types.is_null(given.dtype) and given.is_list <= fitted.is_list
-        if not is_unknown and dtypes.family(given.arrow_type) != dtypes.family(fitted.arrow_type):
+        was, now = dtypes.key_family(fitted.arrow_type), dtypes.key_family(given.arrow_type)
+        if not is_unknown and was != now:
             where = f" ({self._flow.files[0]})" if self._flow.files else ""
             raise ColumnError(
-                f"{fitted.name!r} was {dtypes.family(fitted.arrow_type)} when the workflow was "
-                f"fitted, but is {dtypes.family(given.arrow_type)} here{where}. Read it with "
-                f"dtypes={{{fitted.name!r}: {dtypes.type_name(fitted.dtype)!r}}}, or fit again."
+                f"{fitted.name!r} was {was} when the workflow was fitted, but is {now} "
+                f"here{where}. {_advice(fitted, given)}, or fit again."
             )
         # Ops take numbers of any type by value, so an id too large for the fitted type is merely
         # unseen. Floats must round as they did in the fit.
@@ -111,9 +118,18 @@ class Transform:
         batch = source.batch.conform(
             retyped(source.schema.select_by_name(program.inputs), self._casts)
         )
-        batch = program.run(with_positions(batch, 0) if program.uses_positions else batch)
+        is_tracked = program.uses_positions or program.changes_rows
+        batch = program.run(with_positions(batch, 0) if is_tracked else batch)
         if not isinstance(table, pd.DataFrame):
             return batch.conform(self.schema).to_arrow().cast(self.schema.to_arrow())
         frame = batch.to_frame(self.schema)
-        regrouped = any(each.op.regroups_by for each in program.instructions)
-        return frame if regrouped or len(frame) != len(table) else frame.set_axis(table.index)
+        return frame.set_axis(table.index) if _same_rows(program, batch, len(table)) else frame
+
+
+def _same_rows(program: Program, made: Batch, given: int) -> bool:
+    if not program.changes_rows:
+        return True
+    if made.positions is None or any(each.op.regroups_by for each in program.instructions):
+        return False
+    # An equal count proves nothing: a join may drop one row and repeat another.
+    return made.num_rows == given and bool((made.positions == made.backend.xp.arange(given)).all())

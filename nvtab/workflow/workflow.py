@@ -10,7 +10,7 @@ from nvtab.dataset import Dataset
 from nvtab.engine.flow import Flow
 from nvtab.engine.notices import Notices
 from nvtab.engine.workers import Workers, checked_client
-from nvtab.errors import ArgumentError, GraphError, NotFittedError
+from nvtab.errors import ArgumentError, ColumnError, GraphError, NotFittedError
 from nvtab.graph import Node
 from nvtab.graph.nodes import Apply, Select, as_node, check_row_sets, walk
 from nvtab.io.memory import is_table
@@ -161,7 +161,15 @@ class Workflow:
             return explain(self._fit)
         else:
             schema = Schema(dict.fromkeys(self._named_columns()))
-        return explain(Fit(saving.graph_of(self._definition, schema), schema, {}))
+        try:
+            return explain(Fit(saving.graph_of(self._definition, schema), schema, {}))
+        except ColumnError as error:
+            if data is not None:
+                raise
+            raise NotFittedError(
+                "The names alone do not show which columns are inputs. Pass the data, as in "
+                "explain(data), or fit first."
+            ) from error
 
     # Saving
 

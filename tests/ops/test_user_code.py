@@ -127,3 +127,15 @@ def test_frame_op_in_the_list_api():
     workflow.add_cont_feature(Centre(columns=["a"], replace=False))
     out = workflow.fit_transform(table(a=[1.0, 3.0], b=[1.0, 3.0]))
     assert values(out) == {"a": [1, 3], "b": [1, 3], "a_centre": [-1, 1]}
+
+
+@pytest.mark.parametrize("keys", [["b", "a", "b"], [7, 5, 7]])
+def test_series_indexed_by_keys_is_never_taken_for_the_rows(keys):
+    lookup, data = pd.Series({keys[0]: 1, keys[1]: 2}), pd.DataFrame({"k": keys})
+    with pytest.raises(ColumnError, match="index is not that of its input"):
+        run(["k"] >> nvt.ops.LambdaOp(lambda k: lookup.loc[k]), data)
+    assert run(["k"] >> nvt.ops.LambdaOp(lambda k: lookup.loc[k].to_numpy()), data).k.tolist() == [
+        1,
+        2,
+        1,
+    ]
