@@ -1,0 +1,37 @@
+"""The folder tests/fixtures/workflow_v1 must load in every later release. Never save over it."""
+
+import json
+
+import pandas as pd
+import pytest
+
+import nvtab as nvt
+from tests.helpers import FIXTURES, assert_close, values
+
+FOLDER = FIXTURES / "workflow_v1"
+
+
+def is_adult(frame):
+    return frame["age"].fillna(99) >= 18
+
+
+def doubled(column):
+    return column * 2
+
+
+@pytest.mark.parametrize("name", ["graph", "list"])
+@pytest.mark.parametrize("rows", ["fitted", "new"])
+def test_saved_workflow_gives_its_recorded_output(name, rows):
+    functions = {"is_adult": is_adult, "doubled": doubled}
+    workflow = nvt.Workflow.load(FOLDER / name, functions=functions)
+    data = pd.DataFrame(json.loads((FOLDER / "inputs.json").read_text())[rows])
+    expected = json.loads((FOLDER / "outputs.json").read_text())[name][rows]
+    out = workflow.transform(data)
+    if name == "list":  # it ends in a Groupby, whose rows have no promised order
+        out = out.sort_values("user")
+    assert list(out) == list(expected)
+    for column, cells in values(out).items():
+        if out[column].dtype.kind == "f":
+            assert_close(cells, expected[column])
+        else:
+            assert cells == expected[column], column
