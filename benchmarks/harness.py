@@ -37,19 +37,24 @@ def generated(folder: Path, script: str, *options: object) -> Path:
     return folder
 
 
-def _run_once(command: Sequence[str], source: Path, output: Path) -> tuple[float, float, int]:
-    shutil.rmtree(output, ignore_errors=True)
+def run_script(script: str, *arguments: object) -> tuple[list[str], float, int]:
+    """The words that it printed, its seconds and its peak memory."""
     os.sync()  # so that nobody pays for flushing the previous contender's output
-    script, *options = command
     start = time.perf_counter()
-    arguments = [sys.executable, JOBS / script, source, output, *options]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process:
+    command = [sys.executable, JOBS / script, *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         printed = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"{script} failed.")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return float(printed.split()[-1]), time.perf_counter() - start, peak
+    return printed.split(), time.perf_counter() - start, peak
+
+
+def _run_once(command: Sequence[str], source: Path, output: Path) -> tuple[float, float, int]:
+    shutil.rmtree(output, ignore_errors=True)
+    printed, seconds, peak = run_script(command[0], source, output, *command[1:])
+    return float(printed[-1]), seconds, peak
 
 
 def compare(

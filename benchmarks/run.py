@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks import loading
 from benchmarks.agreement import check_apart
-from benchmarks.harness import compare, generated, report_speedup
+from benchmarks.harness import compare, generated, report_speedup, run_script
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,15 @@ class Bench:
         source = self.click_log("int", self.rows * 5 // 2)
         self.race("Rewriting a click log", source, scripts)
 
+    def loaders(self) -> None:
+        encoded = self.data / f"encoded_{self.rows}"
+        if not encoded.exists():
+            run_script("nvtab_clicks.py", self.click_log("int", self.rows), encoded)
+        records = generated(self.data / f"records_{self.rows}", "make_tfrecords.py", encoded)
+        loading.compare(encoded, records, self.rounds)
 
-NAMES = ["clicks", "encoding", "sessions", "csv", "shuffle"]
+
+NAMES = ["clicks", "encoding", "sessions", "csv", "shuffle", "loaders"]
 
 
 def main() -> None:

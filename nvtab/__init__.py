@@ -1,6 +1,6 @@
 """Feature engineering for tabular and recommender data that is too large for memory."""
 
-from nvtab import custom, errors, io, ops
+from nvtab import custom, errors, io, loader, ops
 from nvtab.dataset import Dataset
 from nvtab.graph import ColumnSelector
 from nvtab.ops import get_embedding_sizes
@@ -20,5 +20,6 @@ __all__ = [
     "errors",
     "get_embedding_sizes",
     "io",
+    "loader",
     "ops",
 ]

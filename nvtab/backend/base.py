@@ -290,6 +290,11 @@ class Backend(ABC):
         offsets = self.offsets(xp.concatenate([column.lengths for column in columns]))
         return ListColumn(offsets, self.concat([column.values for column in columns]), valid)
 
+    def stack(self, columns: Sequence[Array], order: Array | None) -> Array:
+        """Arrays of one type as the columns of a new matrix, with its rows permuted by `order`."""
+        matrix = self.xp.stack(columns, axis=1)
+        return matrix if order is None else matrix[order]
+
     def hash_rows(self, columns: Sequence[Column]) -> Array:
         """The hash of a cross: h = hash(h * 0x9E3779B185EBCA87 + the next column's hash)."""
         folded = self.hash(columns[0])

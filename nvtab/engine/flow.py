@@ -126,7 +126,7 @@ class Flow(ABC):
             return self.open(job, []).count
 
     def row_counts(self, workers: Workers) -> Sequence[int]:
-        layout = (workers.threads, workers.memory_per_thread)
+        layout = workers.layout
         if layout not in self._row_counts:
             with Job(workers) as job:
                 parts = self.open(job, [])

@@ -43,7 +43,7 @@ class Repartitioned(_Reshaped):
         return self.parent.fingerprint()
 
     def _units(self, job: Job) -> list[Unit]:
-        layout = (job.workers.threads, job.workers.memory_per_thread)
+        layout = job.workers.layout
         if layout not in self._measured:
             counts = self.parent.row_counts(job.workers)
             width = 0 if self._size.count else row_bytes(self.parent, job.workers)
@@ -53,7 +53,7 @@ class Repartitioned(_Reshaped):
     def open(self, job: Job, names: Sequence[str]) -> Parts:
         workers, old = job.workers, self.parent.open(job, names)
         units = self._units(job)
-        partitions = self._size.cut(units, workers.threads, workers.memory_per_thread, True)
+        partitions = self._size.cut(units, *workers.layout, True)
         empty = Batch.empty(self.schema.select_by_name(names), self.backend)
 
         def stream(indices: Sequence[int]) -> Task:

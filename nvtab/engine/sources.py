@@ -79,7 +79,7 @@ class SourceFlow(Flow):
         )
 
     def _cut(self, job: Job) -> tuple[list[Partition], int]:
-        layout = (job.workers.threads, job.workers.memory_per_thread)
+        layout = job.workers.layout
         if layout not in self._cuts:
             units = self.source.units(job.spread)
             partitions = self.size.cut(units, *layout, self.source.sliceable)

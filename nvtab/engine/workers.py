@@ -25,18 +25,24 @@ class Workers:
     processes: int
     threads: int
     memory_per_thread: int
+    layout: tuple[int, int]  # the threads, and the memory of each, that the data is cut for
 
     @staticmethod
     def present(client: Any) -> Workers:
         client = client or _active_client()
         if client is None:
-            threads = dask.config.get("num_workers", None) or CPU_COUNT
-            return Workers(None, 1, threads, _machine_memory() // threads)
+            layout = (local_threads(), _machine_memory() // local_threads())
+            return Workers(None, 1, *layout, layout)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         shares = [(w["memory_limit"] or _machine_memory()) // w["nthreads"] for w in workers]
         threads = sum(worker["nthreads"] for worker in workers)
         # An adaptive cluster has no workers until there is work.
-        return Workers(client, len(workers) or 1, threads or 1, min(shares, default=2**31))
+        layout = (threads or 1, min(shares, default=2**31))
+        return Workers(client, len(workers) or 1, *layout, layout)
+
+
+def local_threads() -> int:
+    return dask.config.get("num_workers", None) or CPU_COUNT
 
 
 def checked_client(client: Any) -> Any:

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nvtab.errors import OutputExistsError, PathNotFoundError, SavedWorkflowError
-from nvtab.io.files import display, locate, put_file
+from nvtab.io.files import display, locate, put_file, remove_file
 
 FORMAT_VERSION = 1
 _FORMAT = "nvtab workflow"
@@ -54,7 +54,7 @@ class Store:
             for path in fs.ls(tables, detail=False):
                 name = posixpath.basename(path)
                 if _TABLE_NAME.match(name) and name not in self._pending:
-                    fs.rm_file(path)
+                    remove_file(fs, path)
 
     def _holds_a_workflow(self) -> bool:
         start = self._fs.cat_file(self._document, 0, 64)

@@ -117,3 +117,16 @@ def sum_rows(
     unrolled = (0,) * (width if width <= 10 else 1)
     numeric.sum_rows(cells, unrolled, width, rows, _NONE if skipped is None else skipped, out)
     return out
+
+
+def stack(columns: Sequence[np.ndarray], order: np.ndarray | None) -> np.ndarray:
+    size, dtype = len(columns[0]), columns[0].dtype
+    if any(len(column) != size or column.dtype != dtype for column in columns):
+        raise ValueError("The columns of a matrix need one length and one type.")
+    places = np.arange(size)
+    if order is not None:
+        places[order] = np.arange(size)
+    held = [np.ascontiguousarray(column) for column in columns]
+    out = allocate(size * len(held), dtype)
+    row_kernels.interleave(np.array([each.ctypes.data for each in held], "u8"), places, _bits(out))
+    return out.reshape(size, len(held))

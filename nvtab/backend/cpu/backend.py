@@ -33,6 +33,7 @@ class CpuBackend(Backend):
     draw = staticmethod(hashing.draw)
     sum_rows = staticmethod(arrays.sum_rows)
     gather = staticmethod(arrays.gather)
+    stack = staticmethod(arrays.stack)
     expand_ranges = staticmethod(arrays.expand_ranges)
     take_native = staticmethod(arrow.take)
     concat_native = staticmethod(arrow.concat)

@@ -111,3 +111,14 @@ def load_prefix(data: np.ndarray, start: int, length: int) -> np.uint64:
     for i in range(length):
         word |= np.uint64(data[start + i]) << np.uint64(8 * i)
     return word
+
+
+@intrinsic
+def load_like(_typing: Any, array: Any, address: Any, index: Any) -> Any:
+    """Item `index` of the values at `address`, which have the type of `array`'s."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = builder.inttoptr(arguments[1], context.get_data_type(array.dtype).as_pointer())
+        return builder.load(builder.gep(start, [arguments[2]]))
+
+    return array.dtype(array, address, index), generate

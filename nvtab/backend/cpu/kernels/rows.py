@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import uint64
 
-from nvtab.backend.cpu.kernels.jit import kernel, load_prefix
+from nvtab.backend.cpu.kernels.jit import kernel, load_like, load_prefix, prefetch
 
 
 @kernel("out")
@@ -77,3 +77,20 @@ def place_by_group(groups: np.ndarray, free: np.ndarray, order: np.ndarray) -> N
         group = uint64(groups[i])
         order[uint64(free[group])] = i
         free[group] += 1
+
+
+@kernel("out")
+def interleave(addresses: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    """Row i of the columns at `addresses` becomes row `places[i]` of a flat matrix.
+
+    Addresses, because a tuple of arrays would be compiled anew for each count of columns.
+    """
+    width, line = len(addresses), 64 // out.itemsize
+    for i in range(len(places)):
+        if i + 8 < len(places):
+            ahead = np.int64(places[i + 8]) * width
+            for j in range(0, width + line - 1, line):
+                prefetch(out, ahead + j)
+        start = np.int64(places[i]) * width
+        for j in range(width):
+            out[uint64(start + j)] = load_like(out, addresses[j], i)

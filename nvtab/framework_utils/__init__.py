@@ -1,0 +1,1 @@
+"""Model layers for PyTorch (`torch`) and Keras (`tensorflow`)."""

@@ -1,0 +1,73 @@
+"""Embedding layers. Tables are ordered by column name, as the loader orders its columns."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import nn
+
+from nvtab.errors import ArgumentError, ColumnError
+
+__all__ = ["ConcatenatedEmbeddings", "MultiHotEmbeddings"]
+
+Shapes = Mapping[str, tuple[int, int]]
+
+# With torch's default of 1, a rare id's random start drowns the little that it can learn.
+_INITIAL_STD = 0.01
+
+
+class _Tables(nn.Module):
+    def __init__(self, shapes: Shapes, dropout: float, kind: type, **options: object) -> None:
+        super().__init__()
+        if not isinstance(shapes, Mapping):
+            raise ArgumentError(f"Expected a dict of column to (rows, width), but got {shapes!r}.")
+        self.names = sorted(shapes)
+        self.output_width = sum(width for _, width in shapes.values())
+        self.embedding_layers = nn.ModuleList(kind(*shapes[n], **options) for n in self.names)
+        self.dropout = nn.Dropout(dropout)
+        for weight in self.parameters():
+            nn.init.normal_(weight, std=_INITIAL_STD)
+
+
+class ConcatenatedEmbeddings(_Tables):
+    """From ids `[B, n]` to each column's embedding, side by side.
+
+    Args:
+        embedding_table_shapes: `{column: (rows, width)}`, as from `get_embedding_sizes`.
+        dropout: The share of the output to drop in training.
+    """
+
+    def __init__(self, embedding_table_shapes: Shapes, dropout: float = 0.0) -> None:
+        super().__init__(embedding_table_shapes, dropout, nn.Embedding)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        found = 0 if x is None else x.shape[-1]
+        if found != len(self.names):
+            raise ColumnError(f"There are tables for {self.names}, but {found} columns of ids.")
+        columns = zip(self.embedding_layers, x.unbind(-1), strict=True)
+        return self.dropout(torch.cat([table(ids) for table, ids in columns], dim=-1))
+
+
+class MultiHotEmbeddings(_Tables):
+    """From `{column: (values, offsets)}` to each list's pooled embedding, side by side.
+
+    Offsets have B + 1 entries, and an empty list gives zeros.
+
+    Args:
+        embedding_table_shapes: `{column: (rows, width)}`, as from `get_embedding_sizes`.
+        dropout: The share of the output to drop in training.
+        mode: "sum", "mean" or "max".
+    """
+
+    def __init__(
+        self, embedding_table_shapes: Shapes, dropout: float = 0.0, mode: str = "sum"
+    ) -> None:
+        if mode not in ("sum", "mean", "max"):
+            raise ArgumentError(f"mode must be 'sum', 'mean' or 'max', but is {mode!r}.")
+        options = {"mode": mode, "include_last_offset": True}
+        super().__init__(embedding_table_shapes, dropout, nn.EmbeddingBag, **options)
+
+    def forward(self, x: Mapping[str, tuple[torch.Tensor, torch.Tensor]]) -> torch.Tensor:
+        if sorted(x) != self.names:
+            raise ColumnError(f"There are tables for {self.names}, but lists of {sorted(x)}.")
+        columns = zip(self.embedding_layers, self.names, strict=True)
+        return self.dropout(torch.cat([table(*x[name]) for table, name in columns], dim=-1))

@@ -1,0 +1,190 @@
+"""What all loaders share: planning an epoch, reading chunks ahead, and cutting them up."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing
+from dataclasses import asdict, replace
+from typing import Any
+
+from nvtab.backend import Batch
+from nvtab.dataset import Dataset
+from nvtab.engine.fetching import Fetcher
+from nvtab.engine.workers import local_threads
+from nvtab.errors import ArgumentError, DataError, NotFittedError
+from nvtab.io.sizes import as_count
+from nvtab.legacy import accept_only_old_arguments
+from nvtab.loader import background
+from nvtab.loader.blocks import Block, rebatched
+from nvtab.loader.forms import Form
+from nvtab.loader.plan import Chunk, Plan
+from nvtab.loader.progress import Progress
+from nvtab.workflow import Workflow
+
+FORMAT_VERSION = 1
+_MOST_THREADS = 4
+_BATCHES_AHEAD = 8
+
+
+def loaded_dataset(data: Any, workflow: Workflow | None) -> Dataset:
+    dataset = data if isinstance(data, Dataset) else Dataset(data)
+    if workflow is not None and not isinstance(workflow, Workflow):
+        raise ArgumentError(f"workflow must be a Workflow, but is {workflow!r}.")
+    try:
+        return dataset if workflow is None else workflow.transform(dataset)
+    except NotFittedError as error:
+        raise NotFittedError(f"A loader does not fit its workflow. {error}") from None
+
+
+class BaseLoader:
+    def __init__(
+        self,
+        dataset: Dataset,
+        form: Form,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        parts_per_chunk: int = 1,
+        drop_last: bool = False,
+        global_rank: int | None = None,
+        global_size: int | None = None,
+        **old_arguments: Any,
+    ) -> None:
+        accept_only_old_arguments(type(self).__name__, old_arguments)
+        self.schema = dataset.schema.select_by_name(form.names)
+        self._form, self._backend = form, dataset._flow.backend
+        self._ranks = _given_ranks(global_rank, global_size)
+        plan = Plan(
+            (),
+            as_count("batch_size", batch_size),
+            bool(shuffle),
+            as_count("seed", seed, 0),
+            as_count("parts_per_chunk", parts_per_chunk),
+            bool(drop_last),
+        )
+        self._fetcher = Fetcher.of(dataset._flow, form.names, dataset._client)
+        self._unranked = replace(plan, counts=tuple(self._fetcher.rows))
+        self._progress = Progress()
+        self._plan()  # too few rows for the ranks is reported now
+
+    def _plan(self) -> Plan:
+        rank, ranks = self._ranks or _torch_ranks()
+        return replace(self._unranked, rank=rank, ranks=ranks)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker is no member of the process group.
+        return {**vars(self), "_ranks": self._ranks or _torch_ranks()}
+
+    def __len__(self) -> int:
+        """The number of batches in an epoch, which is the same on every rank."""
+        return self._plan().steps
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the order of the next pass. A state just loaded for this epoch is kept."""
+        if as_count("epoch", epoch, 0) != self._progress.next_epoch:
+            self._progress.move_to(int(epoch), 0)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain values from which a loader with the same data and options goes on, on any rank."""
+        epoch, step = self._progress.position()
+        return {"format_version": FORMAT_VERSION, "epoch": epoch, "step": step, **self._settings()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass start at the first batch that had not been handed out."""
+        if not isinstance(state, Mapping) or not {"format_version", "epoch", "step"} <= set(state):
+            raise ArgumentError(f"This is not the state_dict of a loader: {state!r}.")
+        if state["format_version"] > FORMAT_VERSION:
+            raise ArgumentError(
+                f"This state is in format {state['format_version']}, but this nvtab reads formats "
+                f"up to {FORMAT_VERSION}. Upgrade nvtab."
+            )
+        # Between epochs nothing is left over, so the data, the batches and the ranks may change.
+        for name, ours in self._settings().items() if state["step"] else ():
+            if state.get(name) != ours:
+                raise ArgumentError(
+                    f"This state was saved in mid-epoch with other {name} ({state.get(name)!r}, "
+                    f"not {ours!r}), so rows would be lost or repeated. Use set_epoch instead."
+                )
+        self._progress.move_to(*(as_count(name, state[name], 0) for name in ("epoch", "step")))
+
+    def _settings(self) -> dict[str, Any]:
+        settings = asdict(self._plan())
+        counts = repr(list(settings.pop("counts"))).encode()
+        del settings["rank"]
+        return {**settings, "partitions": hashlib.sha256(counts).hexdigest()[:16]}
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._pass(0, 1)
+
+    def _pass(self, worker: int, workers: int) -> Generator[Any]:
+        """One worker's run of the batches of the next epoch."""
+        plan = self._plan()
+        epoch, start = self._progress.begin(worker, workers)
+        left = max(plan.steps - start, 0)
+        first, last = (start + left * each // workers for each in (worker, worker + 1))
+
+        def tracked() -> Generator[Any]:
+            with closing(self._batches(plan, epoch, first, last, workers)) as batches:
+                for step, batch in enumerate(batches, first + 1):
+                    if step < last:
+                        self._progress.reach(epoch, step)
+                    else:
+                        self._progress.finish(worker, workers)
+                    yield batch
+
+        if first == last:
+            self._progress.finish(worker, workers)
+        return tracked()
+
+    def _batches(
+        self, plan: Plan, epoch: int, first: int, last: int, workers: int = 1
+    ) -> Generator[Any]:
+        processes = workers * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        threads = min(max(local_threads() // processes, 1), _MOST_THREADS)
+
+        def made() -> Generator[Any]:
+            chunks = plan.chunks(epoch, first, last)
+            with closing(background.mapped(self._block, chunks, threads)) as blocks:
+                for block in rebatched(blocks, plan.sizes(first, last), self._backend.xp):
+                    yield self._converted(self._form.batch(block, self._backend))
+
+        return background.prefetched(made(), _BATCHES_AHEAD)
+
+    def _converted(self, batch: Any) -> Any:
+        """The batch as a framework wants it. This runs in the background."""
+        return batch
+
+    def _block(self, chunk: Chunk) -> tuple[Block, int]:
+        batch = Batch.concat([self._span(*span) for span in chunk.spans])
+        if chunk.seed is None:
+            batch, order = batch.slice(chunk.start, chunk.stop), None
+        else:
+            order = self._backend.permutation(batch.num_rows, chunk.seed)
+            if chunk.stop - chunk.start < batch.num_rows:
+                batch, order = batch.take(order[chunk.start : chunk.stop]), None
+        return self._form.block(batch, order), batch.num_rows
+
+    def _span(self, index: int, start: int, stop: int) -> Batch:
+        batch, counted = self._fetcher.read(index), self._fetcher.rows[index]
+        if batch.num_rows != counted:
+            raise DataError(
+                f"A partition ({batch.origin or 'in memory'}) had {counted:,} rows, but now has "
+                f"{batch.num_rows:,}. A Filter must keep the same rows every time."
+            )
+        return batch.slice(start, stop)
+
+
+def _given_ranks(rank: int | None, size: int | None) -> tuple[int, int] | None:
+    if rank is None and size is None:
+        return None
+    rank = as_count("global_rank", 0 if rank is None and size == 1 else rank, 0)
+    return rank, as_count("global_size", size, rank + 1)
+
+
+def _torch_ranks() -> tuple[int, int]:
+    group = sys.modules.get("torch.distributed")
+    if group is not None and group.is_available() and group.is_initialized():
+        return group.get_rank(), group.get_world_size()
+    return 0, 1

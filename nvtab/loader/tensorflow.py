@@ -1,0 +1,160 @@
+"""The loader for Keras 3, on any of its backends."""
+
+import threading
+from collections.abc import Generator, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from nvtab.extras import needing
+from nvtab.loader.core import BaseLoader, loaded_dataset
+from nvtab.loader.fields import Field
+from nvtab.loader.forms import Dicts, roles
+from nvtab.loader.trees import map_arrays
+from nvtab.schema import Names, Schema, Tags
+from nvtab.workflow import Workflow
+
+with needing("tensorflow", "nvtab.loader.tensorflow"):
+    import keras
+
+__all__ = ["KerasSequenceLoader"]
+
+# Keras looks at so many batches to learn their shapes, and then starts again.
+_PEEK = 2
+
+
+class _Batches(BaseLoader):
+    def _converted(self, batch: Any) -> Any:
+        features, targets = map_arrays(_for_keras, batch)
+        return (features,) if targets is None else (features, targets)
+
+
+def _for_keras(array: Any) -> Any:
+    if isinstance(array, np.ndarray):
+        return array
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow
+
+        return tensorflow.experimental.dlpack.from_dlpack(array.__dlpack__())
+    import torch
+
+    return torch.from_dlpack(array)
+
+
+class KerasSequenceLoader(keras.utils.PyDataset):
+    """`(features, targets)` for `fit`, `evaluate` and `predict`. It takes `Loader`'s options too.
+
+    With no labels a batch is `(features,)`. Rows are read in a stream, so only `shuffle=` here
+    mixes them, and that of `fit` does nothing. Leave it off for `predict`, to keep the rows' order.
+
+    Args:
+        paths_or_dataset: A Dataset, or what one can be made from.
+        batch_size: The rows in a batch.
+        label_names: The targets; by default the columns tagged so, as for the next two.
+        cat_names: The columns to give as int64.
+        cont_names: The columns to give as float32.
+    """
+
+    def __init__(
+        self,
+        paths_or_dataset: Any,
+        batch_size: int,
+        label_names: Names | None = None,
+        cat_names: Names | None = None,
+        cont_names: Names | None = None,
+        *,
+        workflow: Workflow | None = None,
+        embeddings: Any = (),
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        data = loaded_dataset(paths_or_dataset, workflow)
+        cats, conts, labels = roles(data.schema, cat_names, cont_names, label_names)
+        features = [*map(Field.categorical, cats), *map(Field.continuous, conts)]
+        targets = [Field.by_tags(column, only_numbers=True) for column in labels]
+        form = Dicts(data.schema, features, targets, embeddings)
+        self._loader = _Batches(data, form, batch_size, **options)
+        tagged = [(cats, Tags.CATEGORICAL), (conts, Tags.CONTINUOUS), (labels, Tags.TARGET)]
+        self.schema = Schema(column.with_tags(tag) for group, tag in tagged for column in group)
+        self._lock = threading.RLock()  # TensorFlow asks from threads of its own
+        self._stream: Generator[Any] | None = None
+        self._asked: set[int] = set()  # by Keras, from the stream
+        self._start: dict[str, Any] = {}  # the state before the stream
+        self._next_index: int | None = None  # if the stream serves plain indexing instead
+        self._in_epoch = self._has_just_begun = False
+        self._driver = threading.current_thread()
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._loader)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the order of the next pass."""
+        self._end_stream()
+        self._loader.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """As `Loader.state_dict`. Batches that Keras has fetched ahead count as handed out."""
+        return self._loader.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """As `Loader.load_state_dict`."""
+        self._end_stream()
+        self._loader.load_state_dict(state)
+
+    def on_epoch_begin(self) -> None:
+        self._in_epoch = self._has_just_begun = True
+        self._driver = threading.current_thread()
+
+    def on_epoch_end(self) -> None:
+        self._in_epoch = False
+
+    def __getitem__(self, index: int) -> Any:
+        """Within Keras' epoch, the stream's next batch; otherwise that batch of the next pass."""
+        index = range(len(self))[index]
+        with self._lock:
+            # With steps_per_epoch, one round of indices spans several of Keras' epochs.
+            goes_on = len(self._asked) > _PEEK and index and index not in self._asked
+            is_fetched_ahead = goes_on and threading.current_thread() is not self._driver
+            if not self._in_epoch and not is_fetched_ahead:
+                return self._at(index)
+            if (self._has_just_begun and not goes_on) or not self._asked or index in self._asked:
+                self._start_stream()
+            self._has_just_begun = False
+            self._asked.add(index)
+            return self._next()
+
+    def _start_stream(self) -> None:
+        self._end_stream()
+        self._start = self._loader.state_dict()
+        self._stream = self._loader._pass(0, 1)
+
+    def _end_stream(self) -> None:
+        with self._lock:
+            if self._stream is not None:
+                self._stream.close()
+            if 0 < len(self._asked) <= min(_PEEK, len(self) - 1):
+                self._loader.load_state_dict(self._start)  # a peek uses up nothing
+            self._stream, self._asked, self._next_index = None, set(), None
+
+    def _next(self) -> Any:
+        assert self._stream is not None
+        batch = next(self._stream, None)
+        if batch is None:  # a resumed epoch is shorter than the length that Keras goes by
+            self._stream = self._loader._pass(0, 1)
+            batch = next(self._stream)
+        if len(self._asked) == len(self):
+            self._stream.close()
+        return batch
+
+    def _at(self, index: int) -> Any:
+        loader = self._loader
+        if index != self._next_index:
+            self._end_stream()
+            epoch = loader._progress.next_epoch
+            self._stream = loader._batches(loader._plan(), epoch, index, len(self))
+        assert self._stream is not None
+        self._next_index = index + 1
+        return next(self._stream)

@@ -1,0 +1,131 @@
+"""Loaders for PyTorch."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from nvtab.errors import ArgumentError
+from nvtab.extras import needing
+from nvtab.loader import loader
+from nvtab.loader.core import BaseLoader, loaded_dataset
+from nvtab.loader.forms import Triple, roles
+from nvtab.loader.trees import map_arrays
+from nvtab.schema import Names
+from nvtab.workflow import Workflow
+
+with needing("torch", "nvtab.loader.torch"):
+    import torch
+    from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+__all__ = ["DLDataLoader", "Loader", "TorchAsyncItr"]
+
+
+class _Tensors(BaseLoader, IterableDataset[Any]):
+    def __init__(self, *arguments: Any, device: Any = None, **options: Any) -> None:
+        self.device = _checked(device)
+        super().__init__(*arguments, **options)
+        # A DataLoader's workers get copies of the loader, which must all move on to a new epoch.
+        self._progress.slots = torch.from_numpy(self._progress.slots).share_memory_()
+
+    def __iter__(self) -> Iterator[Any]:
+        worker = get_worker_info()
+        if worker is None:
+            return self._on_device(self._pass(0, 1))
+        if self.device is not None and self.device.type != "cpu":
+            raise ArgumentError("device= needs num_workers=0: workers hand over host tensors.")
+        return self._pass(worker.id, worker.num_workers)
+
+    def _converted(self, batch: Any) -> Any:
+        return map_arrays(self._tensor, batch)
+
+    def _tensor(self, array: Any) -> torch.Tensor:
+        if not isinstance(array, np.ndarray):
+            return torch.from_dlpack(array)
+        tensor = torch.from_numpy(array)
+        is_for_gpu = self.device is not None and self.device.type == "cuda"
+        return tensor.pin_memory() if is_for_gpu else tensor
+
+    def _on_device(self, batches: Generator[Any]) -> Generator[Any]:
+        # Copied on the caller's thread, so that the copy is ordered on the caller's stream.
+        def moved(tensor: torch.Tensor) -> torch.Tensor:
+            return tensor.to(self.device, non_blocking=tensor.is_pinned())
+
+        with closing(batches):
+            for batch in batches:
+                yield batch if self.device is None else map_arrays(moved, batch)
+
+
+def _checked(device: Any) -> torch.device | None:
+    try:
+        found = None if device is None else torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise ArgumentError(f"device={device!r} is not usable: {error}") from None
+    if found is not None and found.type == "cuda" and not torch.cuda.is_available():
+        raise ArgumentError(f"device={device!r} asks for CUDA, which torch cannot find here.")
+    return found
+
+
+class Loader(loader.Loader, _Tensors):
+    """`nvtab.loader.Loader` with tensors, as an IterableDataset. It takes the same options.
+
+    Args:
+        device: Where to put the tensors. Those bound for a GPU go through pinned memory.
+    """
+
+    _only_numbers = True
+
+    def __init__(
+        self, dataset: Any, batch_size: int, *, device: Any = None, **options: Any
+    ) -> None:
+        super().__init__(dataset, batch_size, device=device, **options)
+
+
+class TorchAsyncItr(_Tensors):
+    """Yields `(cats [B, n], conts [B, m], labels)`. It takes `Loader`'s options too.
+
+    Cats and conts are sorted by name, as `cat_names` and `cont_names` show, and vectors are spread
+    into conts. A group with lists is `(matrix or None, {col: (values, offsets)})`, and an empty
+    group is None. One label is `[B]`; several are `[B, k]`, in the order given. Labels are
+    float32, or int64 if all are categorical.
+
+    Args:
+        cats: The categorical columns; by default those tagged so. The same holds for the next two.
+        conts: The continuous columns.
+        labels: The targets.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        cats: Names | None = None,
+        conts: Names | None = None,
+        labels: Names | None = None,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        *,
+        workflow: Workflow | None = None,
+        embeddings: Any = (),
+        **options: Any,
+    ) -> None:
+        data = loaded_dataset(dataset, workflow)
+        categorical, continuous, targets = roles(data.schema, cats, conts, labels)
+        form = Triple(data.schema, categorical, continuous, targets, embeddings)
+        super().__init__(data, form, batch_size, shuffle=shuffle, **options)
+        self.cat_names, self.cont_names = form.cat_names, form.cont_names
+        self.label_names = targets.column_names
+
+
+class DLDataLoader(DataLoader[Any]):
+    """A DataLoader over one of these loaders, for code that wants one. It has a length."""
+
+    def __init__(self, dataset: Any, batch_size: int | None = None, **options: Any) -> None:
+        if batch_size is not None:
+            raise ArgumentError("The loader makes the batches, so give batch_size to it instead.")
+        options["collate_fn"] = options.get("collate_fn") or _unchanged
+        super().__init__(dataset, batch_size=None, **options)
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch

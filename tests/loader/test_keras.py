@@ -1,0 +1,102 @@
+"""These run on the backend that KERAS_BACKEND names; the last test runs them again on torch."""
+
+import os
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+
+from nvtab.loader.tensorflow import KerasSequenceLoader
+from tests.helpers import ROOT
+from tests.loader.data import numbered, uneven_files
+
+
+class Echo(keras.Model):
+    """Predicts each row's number."""
+
+    def build(self, shapes):
+        self.unused = self.add_weight(shape=(), initializer="zeros")
+
+    def call(self, features):
+        return keras.ops.cast(features["row"], "float32") + 0 * self.unused
+
+
+class Seen(keras.metrics.Metric):
+    """How many rows were seen exactly once."""
+
+    def __init__(self):
+        super().__init__(name="once")
+        self.counts = self.add_variable((421,), "zeros")
+
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        rows = keras.ops.cast(keras.ops.reshape(y_pred, (-1,)), "int32")
+        self.counts.assign_add(keras.ops.sum(keras.ops.one_hot(rows, 421), axis=0))
+
+    def result(self):
+        return keras.ops.sum(keras.ops.cast(keras.ops.equal(self.counts, 1), "float32"))
+
+
+def loader_of(data, batch_size=16, labels=("half",), **options):
+    return KerasSequenceLoader(data, batch_size, labels, ["row", "tags"], ["pair"], **options)
+
+
+@pytest.fixture
+def model():
+    model = Echo()
+    model.compile("sgd", "mse", metrics=[Seen()])
+    return model
+
+
+@pytest.mark.parametrize("batch_size", [16, 300, 500])
+def test_fit_evaluate_and_predict_see_every_row_once(tmp_path, model, batch_size):
+    data = uneven_files(tmp_path)
+    train, valid = loader_of(data, batch_size, shuffle=True), loader_of(data, batch_size)
+    history = model.fit(train, validation_data=valid, epochs=3, verbose=0).history
+    assert history["once"] == history["val_once"] == [421] * 3
+    assert model.evaluate(train, verbose=0, return_dict=True)["once"] == 421
+    for loader in (valid, loader_of(tmp_path, batch_size, labels=[])):
+        assert model.predict(loader, verbose=0).tolist() == list(range(421))
+
+
+def test_each_pass_has_a_new_order_and_a_peek_uses_up_none(tmp_path, model):
+    loader, twin = (loader_of(uneven_files(tmp_path), shuffle=True) for _ in range(2))
+    ours = [model.predict(loader, verbose=0).tolist() for _ in range(2)]
+    theirs = [[row for features, _ in twin for row in features["row"]] for _ in range(2)]
+    assert ours == theirs and ours[0] != ours[1]
+
+
+def test_short_epochs_go_on_through_the_data_and_leave_predict_in_order(tmp_path, model):
+    loader, totals = loader_of(uneven_files(tmp_path)), []
+    note = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: totals.append(
+            keras.ops.convert_to_numpy(model.metrics[1].variables[0]).copy()
+        )
+    )
+    model.fit(loader, epochs=3, steps_per_epoch=5, verbose=0, callbacks=[note])
+    assert np.flatnonzero(sum(totals)).tolist() == list(range(240))
+    assert model.predict(loader, verbose=0).tolist() == list(range(421))
+
+
+def test_plain_indexing_gives_that_batch():
+    loader = loader_of(numbered(0, 50), 8)
+    assert [loader[i][0]["row"][0] for i in (3, 0, 1, -1, 3)] == [24, 0, 8, 48, 24]
+    with pytest.raises(IndexError):
+        loader[7]
+
+
+def test_a_state_resumes_in_mid_epoch():
+    whole, broken, resumed = (loader_of(numbered(0, 50), 8, shuffle=True) for _ in range(3))
+    next(iter(broken))
+    resumed.load_state_dict(broken.state_dict())
+    assert [y.tolist() for _, y in resumed] == [y.tolist() for _, y in whole][1:]
+
+
+@pytest.mark.skipif(keras.backend.backend() == "torch", reason="this is the run on torch")
+def test_all_of_this_holds_on_the_torch_backend():
+    files = [__file__, ROOT / "tests/framework_utils/test_keras.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
+    environment = {**os.environ, "KERAS_BACKEND": "torch"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == 0, done.stdout[-4000:]
