@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import loading
+from benchmarks import loading, scaling
 from benchmarks.agreement import check_apart
 from benchmarks.harness import compare, generated, report_speedup, run_script
 
@@ -76,8 +76,27 @@ class Bench:
         records = generated(self.data / f"records_{self.rows}", "make_tfrecords.py", encoded)
         loading.compare(encoded, records, self.rounds)
 
+    def vocabularies(self) -> None:
+        for kind, rows in (("int", self.rows * 15 // 2), ("text", self.rows * 5 // 2)):
+            source = generated(self.data / f"ids_{kind}_{rows}", "make_ids.py", kind, rows)
+            scaling.large_vocabulary(f"{rows:,} distinct {kind} ids", source, self.outputs)
 
-NAMES = ["clicks", "encoding", "sessions", "csv", "shuffle", "loaders"]
+    def growth(self) -> None:
+        sources = [self.click_log("int", rows) for rows in (self.rows // 4, self.rows * 5 // 2)]
+        scaling.growth(sources, self.outputs, self.rounds)
+
+    def workers(self) -> None:
+        scripts = {f"{n} workers": ["nvtab_clicks.py", str(n)] for n in (2, 1)}
+        self.race("Click log on single-threaded workers", self.click_log("int", self.rows), scripts)
+
+    def graph(self) -> None:
+        scaling.graph()
+
+
+NAMES = [
+    *("clicks", "encoding", "sessions", "csv", "shuffle", "loaders"),
+    *("vocabularies", "growth", "workers", "graph"),
+]
 
 
 def main() -> None:

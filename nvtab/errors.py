@@ -37,6 +37,10 @@ class SavedWorkflowError(NvtabError, ValueError):
     """A workflow cannot be saved, or what was saved cannot be loaded."""
 
 
+class ClusterError(NvtabError, RuntimeError):
+    """The cluster is lost, or its workers cannot reach what they need."""
+
+
 class MissingExtraError(NvtabError, ImportError):
     """An optional dependency is not installed."""
 

@@ -1,5 +1,9 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import HealthCheck, settings
+
+from nvtab.engine.workers import Workers
 
 settings.register_profile(
     "seeded",
@@ -20,16 +24,23 @@ def _nothing_lands_in_the_working_directory(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def client():
-    """Two worker processes on loopback. It is not the default client, so tests opt in."""
-    from distributed import Client, LocalCluster
+def client(tmp_path_factory):
+    """A scheduler and two workers on loopback. It is not the default client, so tests opt in."""
+    from tests.clusters import Cluster
 
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with (
-        LocalCluster(n_workers=2, **options) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster.client
+
+
+@pytest.fixture
+def little_memory(monkeypatch):
+    """Work is planned as if each process had 300 kB, so a few thousand keys must be sharded."""
+    present = Workers.present
+
+    def small(client):
+        return replace(present(client), memory_per_thread=300_000, memory_per_process=300_000)
+
+    monkeypatch.setattr(Workers, "present", small)
 
 
 @pytest.fixture(params=["threads", "cluster"])

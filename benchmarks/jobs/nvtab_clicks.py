@@ -1,14 +1,17 @@
 """The click-log job of polars_clicks.py in nvtab, with default settings and a shuffle.
 
-python nvtab_clicks.py IN_DIR OUT_DIR
+python nvtab_clicks.py IN_DIR OUT_DIR [WORKERS]
 """
 
+import contextlib
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import nvtab as nvt
 from nvtab.ops import Categorify, Clip, FillMissing, LogOp, Normalize
+from nvtab.stats.table import footprint, tables_in
 
 CONTS = [f"I{i}" for i in range(1, 14)]
 CATS = [f"C{i}" for i in range(1, 27)]
@@ -22,8 +25,22 @@ def main(source_dir: Path, out_dir: Path) -> None:
     workflow.add_cat_preprocess(Categorify())
     shuffle = nvt.io.Shuffle.PER_PARTITION
     workflow.apply(nvt.Dataset(source_dir), shuffle=shuffle, output_path=out_dir)
-    print(f"{time.perf_counter() - start:.2f}")
+    seconds = time.perf_counter() - start
+    tables = (t for stats in workflow._fit.stats.values() for t in tables_in(dict(stats)))
+    print(sum(footprint(len(table), table.nbytes, 1) for table in tables), f"{seconds:.2f}")
+
+
+@contextlib.contextmanager
+def cluster(workers: int) -> Iterator[None]:
+    """The job's clock starts after imports, on the workers too."""
+    from distributed import Client
+
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with Client(n_workers=workers, threads_per_worker=1, **local) as client:
+        client.run(lambda: nvt.__version__)
+        yield
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))
+    with cluster(int(sys.argv[3])) if sys.argv[3:] else contextlib.nullcontext():
+        main(Path(sys.argv[1]), Path(sys.argv[2]))

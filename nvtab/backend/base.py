@@ -180,6 +180,10 @@ class Backend(ABC):
         """The column's size once every value is spelt out."""
         return column.nbytes
 
+    def to_host(self, array: Array) -> Any:
+        """An array as NumPy's."""
+        return array
+
     def nulls(self, dtype: pa.DataType, size: int) -> Column:
         return self.from_arrow(pa.nulls(size, dtype))
 

@@ -41,11 +41,13 @@ def iterate(job: Job, parts: Parts, most_ahead: int | None = None) -> Iterator[B
         return
     # The cluster can hold and spill a shuffle's output; anything else is made as it is needed.
     step = parts.count if parts.held else most_ahead or job.workers.threads
-    for start in range(0, parts.count, step):
-        indices = range(start, min(start + step, parts.count))
-        with job.submitted([job.add("read", next, parts.stream([i])) for i in indices]) as futures:
-            while futures:
-                yield futures.pop(0).result()
+    with job.holding_shared() if step < parts.count else contextlib.nullcontext():
+        for start in range(0, parts.count, step):
+            indices = range(start, min(start + step, parts.count))
+            reads = [job.add("read", next, parts.stream([i])) for i in indices]
+            with job.submitted(reads) as futures:
+                while futures:
+                    yield futures.pop(0).result()
 
 
 def head(job: Job, parts: Parts, count: int) -> Batch:

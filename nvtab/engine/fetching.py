@@ -1,10 +1,6 @@
 """Partitions that this process reads one at a time, in any order, with no scheduler."""
 
-import os
 import pickle
-import shutil
-import tempfile
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +14,7 @@ from nvtab.engine import collecting
 from nvtab.engine.flow import Flow, Parts
 from nvtab.engine.job import Job
 from nvtab.engine.workers import Workers
+from nvtab.io.scratch import Scratch
 
 # Ranks on unlike machines must cut the data alike, so the cut ignores the machine at hand.
 _LAYOUT = (4, 4_000_000_000)
@@ -63,26 +60,20 @@ def _spooled(job: Job, parts: Parts) -> Fetcher:
     """Partitions that cannot be made singly are made once, and kept in temporary files."""
     rows: list[int] = []
     streams: list[Task] = []
-    fetcher = Fetcher(rows, streams, {})
-    folder = tempfile.mkdtemp(prefix="nvtab-", dir=dask.config.get("temporary_directory", None))
-    remove = weakref.finalize(fetcher, _remove, folder, os.getpid())
+    scratch = Scratch(None, dask.config.get("temporary_directory", None))
     try:
-        for index, batch in enumerate(collecting.iterate(job, parts)):
-            with open(f"{folder}/{index}", "wb") as file:
+        for batch in collecting.iterate(job, parts):
+            _, path = scratch.new_file()
+            with open(path, "wb") as file:
                 pickle.dump(batch, file, protocol=5)
             rows.append(batch.num_rows)
-            streams.append(Task(None, _unspool, f"{folder}/{index}"))
+            streams.append(Task(None, _unspool, path))
     except BaseException:
-        remove()
+        scratch.remove()
         raise
-    return fetcher
+    return Fetcher(rows, streams, {"the files' owner": scratch})
 
 
 def _unspool(path: str) -> list[Batch]:
     with open(path, "rb") as file:
         return [pickle.load(file)]
-
-
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # a forked worker's copy must leave the files alone
-        shutil.rmtree(folder, ignore_errors=True)

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import pickle
-import tempfile
 import threading
 import uuid
 from collections import Counter, UserDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 
-import cloudpickle
 import dask.threaded
 from dask._task_spec import convert_legacy_graph
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode, Task, TaskRef
 
 from nvtab.backend import Batch
-from nvtab.engine import progress
+from nvtab.engine import cluster, progress
 from nvtab.engine.notices import Notices
+from nvtab.engine.shipping import Shipper
 from nvtab.engine.workers import Workers
+from nvtab.io.scratch import Scratch
 
 _this_thread = threading.local()
 
@@ -29,9 +30,13 @@ _this_thread = threading.local()
 class _OpaqueTasks(UserDict[Any, Any]):
     """Dask names a frame by a hash of its tasks, which would pickle all the data in them."""
 
-    def __init__(self, tasks: dict[Any, Any]) -> None:
+    def __init__(self, tasks: dict[Any, Any], needed: Sequence[Any] = ()) -> None:
         super().__init__(tasks)
         self._token = uuid.uuid4().hex
+        self._needed = needed  # fitted tables keep their files only while something holds them
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_needed": ()}
 
     def __dask_tokenize__(self) -> str:
         return self._token
@@ -40,28 +45,56 @@ class _OpaqueTasks(UserDict[Any, Any]):
 class Job(contextlib.AbstractContextManager["Job"]):
     """Leaving it removes its temporary files. A lazy job is one that the user will run."""
 
-    def __init__(self, workers: Workers, is_lazy: bool = False) -> None:
+    def __init__(self, workers: Workers, is_lazy: bool = False, scratch_url: Any = None) -> None:
         self.workers = workers
         self.is_lazy = is_lazy
+        self.scratch_url = scratch_url
         self.tasks: dict[Any, Any] = {}
         self.notices: set[Notices] = set()
         self._token = uuid.uuid4().hex
         self._numbers: Counter[str] = Counter()
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._local = Scratch(None, dask.config.get("temporary_directory", None))
+        self._shipper = Shipper()
+        self._shared_values: list[Any] = []
+        self._shared_refs: list[TaskRef] = []
+        self._checked: set[str] = set()
 
     def __exit__(self, *error: object) -> None:
-        if self._scratch is not None:
-            self._scratch.cleanup()
+        self._local.remove()
+        if "scratch" in vars(self):
+            self.scratch.remove()
 
     def another(self) -> Job:
         """A job on the same workers, for something that this one must know before it can run."""
-        return Job(self.workers)
+        return Job(self.workers, scratch_url=self.scratch_url)
 
     def local_scratch(self) -> str:
-        if self._scratch is None:
-            parent = dask.config.get("temporary_directory", None)
-            self._scratch = tempfile.TemporaryDirectory(prefix="nvtab-", dir=parent)
-        return self._scratch.name
+        return self._local.place[1]
+
+    def new_scratch(self) -> Scratch:
+        return Scratch(self.scratch_url, dask.config.get("temporary_directory", None))
+
+    @cached_property
+    def scratch(self) -> Scratch:
+        """For files that tasks pass on. One that the user chose must be seen by every worker."""
+        scratch = self.new_scratch()
+        if self.scratch_url is not None and self.workers.client is not None:
+            self.require_visible(scratch.place[0], scratch.marker, "the scratch folder")
+        return scratch
+
+    @cached_property
+    def _shares_scratch(self) -> bool:
+        if self.is_lazy:  # its files would be gone before it runs
+            return False
+        blind = cluster.blind_workers(
+            self.workers.client, self.scratch.place[0], self.scratch.marker
+        )
+        return blind == [] or self.scratch_url is not None
+
+    def require_visible(self, fs: Any, path: str, what: str) -> None:
+        if path not in self._checked:
+            self._checked.add(path)
+            cluster.require_visible(self.workers.client, fs, path, what)
 
     def add(self, label: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
         key = self._key(label)
@@ -73,10 +106,23 @@ class Job(contextlib.AbstractContextManager["Job"]):
         if self.workers.client is not None:
             # Unpickled by a task: if a worker cannot import the user's code, that is an error
             # for the user to see, where a task that fails to arrive would take the worker down.
-            return self.add(label, pickle.loads, cloudpickle.dumps(value, protocol=5))
+            data = self._shipper.pickled(
+                value, lambda: self.scratch if self._shares_scratch else None
+            )
+            self._shared_values.append(value)
+            self._shared_refs.append(self.add(label, pickle.loads, data))
+            return self._shared_refs[-1]
         key = self._key(label)
         self.tasks[key] = DataNode(key, value)
         return TaskRef(key)
+
+    @contextlib.contextmanager
+    def holding_shared(self) -> Iterator[None]:
+        """Keep the shared values on the cluster, for a job that is submitted bit by bit."""
+        with self.submitted(self._shared_refs) if self._shared_refs else contextlib.nullcontext():
+            for ref in self._shared_refs:
+                del self.tasks[ref.key]
+            yield
 
     def add_collection(self, frame: Any) -> None:
         """Take in the tasks of an optimised Dask frame."""
@@ -87,7 +133,10 @@ class Job(contextlib.AbstractContextManager["Job"]):
         """Tasks that give frames, as a Dask frame."""
         from dask.dataframe import from_graph
 
-        keys, tasks = [ref.key for ref in partitions], _OpaqueTasks(self.graph(partitions))
+        keys, tasks = (
+            [ref.key for ref in partitions],
+            _OpaqueTasks(self.graph(partitions), self._shared_values),
+        )
         return from_graph(tasks, meta, (None,) * (len(keys) + 1), keys, label)
 
     def _key(self, label: str) -> tuple[str, int]:
@@ -127,15 +176,16 @@ class Job(contextlib.AbstractContextManager["Job"]):
         layer = HighLevelGraph(
             {self._token: MaterializedLayer(self.graph(results))}, {self._token: set()}
         )
-        futures = client.get(layer, [result.key for result in results], sync=False)
-        try:
-            yield futures
-        except BaseException:
-            with contextlib.suppress(Exception):
-                client.cancel(futures)
-            raise
-        for notices in self.notices:
-            notices.collect(client)
+        with cluster.failures_explained(client):
+            futures = client.get(layer, [result.key for result in results], sync=False)
+            try:
+                yield futures
+            finally:
+                # Unlike `cancel`, this does not wait for a scheduler that may be gone.
+                for future in futures:
+                    future.release()
+            for notices in self.notices:
+                notices.collect(client)
 
     def _run_on_threads(self, graph: dict[Any, Any], keys: list[Any], bar: Any) -> list[Any]:
         stop = threading.Event()

@@ -1,33 +1,25 @@
 """One pass over the data for any number of statistics."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import dask
 from dask.task_spec import List, TaskRef
 
-from nvtab.backend import Batch
-from nvtab.engine import collecting
+from nvtab.engine import collecting, scanning, sharding
 from nvtab.engine.flow import Flow, Parts, even_ranges
 from nvtab.engine.job import Job
 from nvtab.engine.programs import open_program
+from nvtab.engine.spilling import Room, Spilled
 from nvtab.graph.plan import Measurement, Plan
 from nvtab.graph.program import blaming
-from nvtab.stats import FrameStatistic, SampleStatistic, Statistic
+from nvtab.stats import FrameStatistic, SampleStatistic, Statistic, Table
+from nvtab.stats.keyed import KeyedStatistic
+from nvtab.stats.table import footprint, map_tables, tables_in
 
 _MERGE_WIDTH = 8
 # A longer run saves merges, but is more work to lose with a worker.
 _LONGEST_RUN = 64
-
-
-@dataclass(frozen=True)
-class _Member:
-    """A statistic within a scan."""
-
-    statistic: Statistic
-    slots: Mapping[str, str]
-    label: str
 
 
 def measure(job: Job, flow: Flow, plan: Plan, measurements: Sequence[Measurement]) -> list[Any]:
@@ -37,38 +29,53 @@ def measure(job: Job, flow: Flow, plan: Plan, measurements: Sequence[Measurement
     for each in distinct.values():
         if not isinstance(each.request, Statistic):
             results[each.identity] = _measure_alone(job, flow, plan, each)
-    mergeable = [each for each in distinct.values() if each.identity not in results]
-    regroups = any(step.op.regroups_by for step in plan.steps)
-    scans = plan.scans(mergeable, flow.columnar)
-    threads = job.workers.threads
-    run_count = threads if len(scans) == 1 or regroups else -(-2 * threads // max(len(scans), 1))
-    finals = [ref for scan in scans for ref in _add_scan(job, flow, plan, scan, run_count)]
-    identities = (each.identity for scan in scans for each in scan)
-    results.update(zip(identities, job.run("Fitting", finals) if finals else [], strict=True))
+    if mergeable := [each for each in distinct.values() if each.identity not in results]:
+        results.update(_measure_together(job, flow, plan, mergeable))
     return [results[each.identity] for each in measurements]
 
 
+def _measure_together(
+    job: Job, flow: Flow, plan: Plan, measurements: Sequence[Measurement]
+) -> dict[Any, Any]:
+    used = sum(_resident_bytes(dict(planned.step.stats)) for planned in plan.steps)
+    tables = sum(isinstance(each.request, KeyedStatistic) for each in measurements)
+    room = Room(job.workers, job.scratch, used, tables)
+    regroups = any(step.op.regroups_by for step in plan.steps)
+    scans, threads = plan.scans(measurements, flow.columnar), job.workers.threads
+    # A cluster gets spare tasks, for the workers that join it meanwhile.
+    tasks = threads * (4 if job.workers.client else 1 if len(scans) == 1 else 2)
+    run_count = threads if regroups else -(-tasks // len(scans))
+    shared_room = job.share("fit-room", room)
+    finals = [
+        ref for scan in scans for ref in _add_scan(job, flow, plan, scan, run_count, shared_room)
+    ]
+    in_order = [each for scan in scans for each in scan]
+    results = _finish_shards(job, flow, in_order, job.run("Fitting", finals), room)
+    return {each.identity: result for each, result in zip(in_order, results, strict=True)}
+
+
 def _add_scan(
-    job: Job, flow: Flow, plan: Plan, scan: Sequence[Measurement], run_count: int
+    job: Job, flow: Flow, plan: Plan, scan: Sequence[Measurement], run_count: int, room: TaskRef
 ) -> list[TaskRef]:
     program = plan.program({r.slot: r for each in scan for r in each.refs.values()}, scan[0].rows)
     parts = open_program(job, flow, program, any(each.request.uses_positions for each in scan))
     members = [
-        _Member(each.request, {name: ref.slot for name, ref in each.refs.items()}, each.label)
+        scanning.Member(each.request, {n: ref.slot for n, ref in each.refs.items()}, each.label)
         for each in scan
         if isinstance(each.request, Statistic)
     ]
-    shared = job.share("fit-statistics", members)
-    runs = _runs(parts, run_count)
-    scanned = [job.add("fit-scan", _scan, parts.stream(run), shared) for run in runs]
+    shared, runs = job.share("fit-statistics", members), _runs(parts, run_count)
+    scanned = [job.add("fit-scan", scanning.scan, parts.stream(r), shared, room) for r in runs]
     finals = []
     for index in range(len(members)):
-        states = [job.add("fit-pick", _pick, ref, index) for ref in scanned]
+        states = [job.add("fit-pick", scanning.pick, ref, index) for ref in scanned]
         while len(states) > _MERGE_WIDTH:
             groups = even_ranges(len(states), -(-len(states) // _MERGE_WIDTH))
-            merged = (List(*states[group.start : group.stop]) for group in groups)
-            states = [job.add("fit-merge", _merge, shared, index, each) for each in merged]
-        finals.append(job.add("fit-finalize", _finalize, shared, index, List(*states)))
+            lists = (List(*states[group.start : group.stop]) for group in groups)
+            states = [job.add("fit-merge", scanning.merge, shared, index, s, room) for s in lists]
+        finals.append(
+            job.add("fit-finalize", scanning.finalize, shared, index, List(*states), room)
+        )
     return finals
 
 
@@ -79,31 +86,34 @@ def _runs(parts: Parts, wanted: int) -> list[range]:
     return even_ranges(parts.count, min(parts.count, wanted * -(-needed // wanted)))
 
 
-def _scan(batches: Iterable[Batch], members: Sequence[_Member]) -> list[Any]:
-    shared: dict[Any, Any] = {}
-    scans = [member.statistic._scan(member.slots, shared) for member in members]
-    for batch in batches:
-        for member, scan in zip(members, scans, strict=True):
-            with blaming(member.label, batch.origin):
-                scan.add(batch.with_columns({n: batch[slot] for n, slot in member.slots.items()}))
-        del batch  # free it before the next is made
-    return [scan.state() for scan in scans]
+def _finish_shards(
+    job: Job, flow: Flow, measurements: Sequence[Measurement], results: list[Any], room: Room
+) -> list[Any]:
+    """Finish the states that spilled. The smallest of their tables come to memory if they fit."""
+    statistics: list[Any] = [each.request for each in measurements]
+    spilled = {
+        i: sharding.add_shards(job, statistics[i], measurements[i].label, state, room, flow.backend)
+        for i, state in enumerate(results)
+        if isinstance(state, Spilled)
+    }
+    if not spilled:
+        return results
+    done = iter(job.run("Merging", [ref for refs, _ in spilled.values() for ref in refs]))
+    for i, (refs, folder) in spilled.items():
+        results[i] = sharding.joined(statistics[i], [next(done) for _ in refs], folder)
+    left, gathered = room.resident_bytes - sum(map(_resident_bytes, results)), {}
+    for table in sorted((t for i in spilled for t in tables_in(results[i])), key=_footprint):
+        if (left := left - _footprint(table)) >= 0:
+            gathered[table] = table.gathered()
+    return [map_tables(lambda table: gathered.get(table, table), result) for result in results]
 
 
-def _pick(states: Sequence[Any], index: int) -> Any:
-    return states[index]
+def _footprint(table: Any) -> int:
+    return footprint(len(table), table.nbytes, len(table.keys))
 
 
-def _merge(members: Sequence[_Member], index: int, states: Sequence[Any]) -> Any:
-    member = members[index]
-    with blaming(member.label):
-        return states[0] if len(states) == 1 else member.statistic.merge(states)
-
-
-def _finalize(members: Sequence[_Member], index: int, states: Sequence[Any]) -> Any:
-    member, state = members[index], _merge(members, index, states)
-    with blaming(member.label):
-        return member.statistic.finalize(state)
+def _resident_bytes(result: Any) -> int:
+    return sum(_footprint(table) for table in tables_in(result) if isinstance(table, Table))
 
 
 def _measure_alone(outer: Job, flow: Flow, plan: Plan, each: Measurement) -> Any:

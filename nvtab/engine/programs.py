@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
@@ -12,6 +13,8 @@ from nvtab.engine.job import Job
 from nvtab.engine.notices import Notices
 from nvtab.graph.program import Instruction, Program
 from nvtab.schema import Schema
+from nvtab.stats.sharded import ShardedTable
+from nvtab.stats.table import tables_in
 
 Halo = tuple[Batch, Batch]
 
@@ -42,11 +45,13 @@ class ProgramFlow(DerivedFlow):
         program_for: Callable[[Sequence[str]], Program],
         schema: Schema,
         notices: Notices,
+        scratch_url: Any,
     ) -> None:
         super().__init__(parent)
         self._program_for = program_for
         self._schema = schema
         self._notices = notices
+        self._scratch_url = scratch_url
         self.columnar = parent.columnar and not program_for([]).changes_rows
 
     @property
@@ -55,6 +60,7 @@ class ProgramFlow(DerivedFlow):
 
     def open(self, job: Job, names: Sequence[str]) -> Parts:
         job.notices.add(self._notices)
+        job.scratch_url = job.scratch_url or self._scratch_url
         parts = open_program(job, self.parent, self._program_for(names))
         return parts.map(_finish, self._schema.select_by_name(names))
 
@@ -64,6 +70,9 @@ def _finish(batch: Batch, schema: Schema) -> Batch:
 
 
 def open_program(job: Job, flow: Flow, program: Program, numbered: bool = False) -> Parts:
+    for table in (t for each in program.instructions for t in tables_in(dict(each.step.stats))):
+        if isinstance(table, ShardedTable):
+            job.require_visible(table.fs, table.shards[0].path, "a large fitted table")
     numbered = numbered or program.uses_positions
     parts = (flow.open_numbered if numbered else flow.open)(job, program.inputs)
     for index, stage in enumerate(program.stages()):

@@ -57,6 +57,8 @@ class SourceFlow(Flow):
         return f"{digest} where {row_filter}" if digest and row_filter else digest
 
     def open(self, job: Job, names: Sequence[str]) -> Parts:
+        for file in [*self.files[:1], *self.files[-1:]]:
+            job.require_visible(file.fs, file.path, "the input")
         reading = Reading.of(self.source, self.choices, names, self.backend)
         partitions, nbytes = self._cut(job)
         sliceable, decoded = self.source.sliceable, reading.decoded.column_names

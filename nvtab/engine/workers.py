@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import dask
 import psutil
 from dask.system import CPU_COUNT
 
+from nvtab.engine.cluster import failures_explained
 from nvtab.errors import ArgumentError
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -25,6 +27,7 @@ class Workers:
     processes: int
     threads: int
     memory_per_thread: int
+    memory_per_process: int  # the least of any worker's, and of this process's
     layout: tuple[int, int]  # the threads, and the memory of each, that the data is cut for
 
     @staticmethod
@@ -32,13 +35,18 @@ class Workers:
         client = client or _active_client()
         if client is None:
             layout = (local_threads(), _machine_memory() // local_threads())
-            return Workers(None, 1, *layout, layout)
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
-        shares = [(w["memory_limit"] or _machine_memory()) // w["nthreads"] for w in workers]
+            return Workers(None, 1, *layout, _machine_memory(), layout)
+        with failures_explained(client):
+            workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        # Workers with no limit share their host's memory, which is taken to be like this one's.
+        hosts = Counter(worker["host"] for worker in workers)
+        limits = [w["memory_limit"] or _machine_memory() // hosts[w["host"]] for w in workers]
+        shares = [limit // w["nthreads"] for limit, w in zip(limits, workers, strict=True)]
         threads = sum(worker["nthreads"] for worker in workers)
         # An adaptive cluster has no workers until there is work.
         layout = (threads or 1, min(shares, default=2**31))
-        return Workers(client, len(workers) or 1, *layout, layout)
+        least = min(min(limits, default=2**31), _machine_memory())
+        return Workers(client, len(workers) or 1, *layout, least, layout)
 
 
 def local_threads() -> int:

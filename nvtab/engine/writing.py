@@ -32,8 +32,12 @@ class Arrangement:
 
 def write(job: Job, flow: Flow, writing: Writing, arrangement: Arrangement) -> list[str]:
     """Write, check and publish. Returns the names of the data files."""
+    staging = writing.staging
+    if job.workers.client is not None:
+        staging.put("_probe", b"")
+        job.require_visible(staging.fs, staging.path("_probe"), "the output folder")
     parts = flow.open(job, writing.schema.column_names)
-    expected, staging = parts.rows, writing.staging
+    expected = parts.rows
     shuffle, seed = arrangement.shuffle, arrangement.seed
     if shuffle is Shuffle.FULL:
         parts = exchange(job, parts, partial(route_at_random, seed))

@@ -62,7 +62,8 @@ class PartitionSize:
             return _cut_by_size(units, size, size)
         limit = min(memory // _PARTITIONS_IN_MEMORY, _MOST_BYTES)
         share = sum(unit.nbytes for unit in units) // (2 * threads)
-        size = min(max(share, _LEAST_BYTES), _BEST_BYTES, limit)
+        # An index of a partition's keys takes several times their size.
+        size = min(max(share, _LEAST_BYTES), _BEST_BYTES, limit // 5 or 1)
         # Splitting a unit costs time, so by default it is done only to save memory.
         return _cut_by_size(units, size, size if sliceable else limit)
 

@@ -104,9 +104,9 @@ class JoinGroupby(Op):
         return step.inputs.column_names
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        table, backend = step.stats["groups"], batch.backend
+        backend, keys = batch.backend, [batch[key.name] for key in step.inputs]
         made: dict[str, Column] = {}
-        rows = table.find([batch[key.name] for key in step.inputs], backend)
+        rows, table = step.stats["groups"].look_up(keys, backend)
         for name, (stored, _) in self._outputs(step).items():
             if name in step.outputs and stored == "rows":
                 made[name] = ArrayColumn(backend.gather(table.column(stored, backend).values, rows))

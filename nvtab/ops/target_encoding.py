@@ -163,8 +163,7 @@ class TargetEncoding(Op):
         folds: Array | None,
     ) -> Iterator[tuple[str, Column]]:
         backend, totals = batch.backend, step.stats[_stat_name(group)]
-        table = totals["table"]
-        rows = table.find([batch[key] for key in group], backend)
+        rows, table = totals["table"].look_up([batch[key] for key in group], backend)
 
         def summed(name: str) -> Array:
             cells = backend.numbers(flat_values(table.column(name, backend))).values

@@ -1,7 +1,10 @@
 """Aggregates of some columns for each key of others. The key columns are named first."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from nvtab.backend import Array, ArrayColumn, Batch, Column, ListColumn
@@ -86,6 +89,10 @@ class FoldTotals(_ByKey):
             "counts": [by_fold.get(f"count_{i}", by_fold["rows"]) for i in numbers],
             "sums": [by_fold[f"sum_{i}"] for i in numbers],
         }
+
+    def join_shards(self, results: Sequence[Any], join: Callable[[Sequence[Any]], Any]) -> Any:
+        overall = {n: np.sum([r[n] for r in results], axis=0).tolist() for n in ("counts", "sums")}
+        return {"table": join([result["table"] for result in results]), **overall}
 
 
 def fold_of(batch: Batch, folds: int, seed: int) -> Array:

@@ -1,14 +1,16 @@
 """Statistics with a row for each distinct key."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from nvtab.backend import Array, Backend, Batch, Column, KeyIndex
+from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, KeyIndex, ListColumn
+from nvtab.backend.columns import flat_values
 from nvtab.stats.base import Scan, Statistic
+from nvtab.stats.table import footprint
 from nvtab.stats.totals import Arrays, Totals
 
 
@@ -21,6 +23,10 @@ class KeyedState:
 
     def __sizeof__(self) -> int:
         return self.keys.__sizeof__() + sum(array.nbytes for array in self.totals.values())
+
+    @property
+    def footprint(self) -> int:
+        return footprint(self.keys.num_rows, self.__sizeof__(), len(self.keys))
 
 
 class _Numbering:
@@ -44,12 +50,19 @@ class Tally:
         self._numbering = numbering
         self._index = numbering.index
         self._width = width
+        self._key_bytes = 0.0  # for one key, judged from the latest rows
         self.totals = Totals(backend)
+
+    def footprint(self, key_columns: int) -> int:
+        nbytes = len(self._index) * self._key_bytes + self.totals.nbytes
+        return footprint(len(self._index), int(nbytes), key_columns)
 
     def number(self, keys: Sequence[Column]) -> Array:
         """Each row's key number, not to be changed. Key k has the groups from `k * width` on."""
         numbers = self._numbering.add(keys)
         self.totals.size = len(self._index) * self._width
+        if len(numbers):
+            self._key_bytes = sum(map(self._backend.nbytes, keys)) / len(numbers)
         return numbers
 
     def absorb(self, states: Sequence[KeyedState]) -> None:
@@ -85,40 +98,84 @@ class KeyedStatistic(Statistic):
         return self.columns[: len(self.key_types)]
 
     def _scan(self, slots: Mapping[str, str], shared: dict[Any, Any]) -> Scan:
-        return _KeyedScan(self, tuple(slots[name] for name in self.key_columns), shared)
+        return KeyedScan(self, tuple(slots[name] for name in self.key_columns), shared)
 
     def partial(self, batch: Batch) -> KeyedState:
-        scan = _KeyedScan(self, (), {})
+        scan = KeyedScan(self, (), {})
         scan.add(batch)
         return scan.state()
 
     def merge(self, states: Sequence[KeyedState]) -> KeyedState:
-        backend, most = states[0].keys.backend, max(state.keys.num_rows for state in states)
-        tally = Tally(backend, _Numbering(backend.key_index(self.key_types, most)), self.width)
+        tally = self._tally(states[0], max(state.keys.num_rows for state in states))
         tally.absorb(states)
         return tally.state()
 
+    def absorbed(self, states: Iterable[KeyedState], capacity: int) -> KeyedState:
+        """`merge` for states that come one at a time. There is at least one."""
+        tally = None
+        for state in states:
+            tally = tally or self._tally(state, capacity)
+            tally.absorb([state])
+        assert tally is not None
+        return tally.state()
 
-class _KeyedScan:
+    def _tally(self, like: KeyedState, capacity: int) -> Tally:
+        backend = like.keys.backend
+        return Tally(backend, _Numbering(backend.key_index(self.key_types, capacity)), self.width)
+
+    def as_rows(self, state: KeyedState) -> Batch:
+        """The state as a row for each key."""
+        columns, xp = dict(state.keys), state.keys.backend.xp
+        for (name, part), totals in state.totals.items():
+            column: Column = ArrayColumn(totals)
+            if self.width > 1:
+                column = ListColumn(xp.arange(state.keys.num_rows + 1) * self.width, column)
+            columns[f"{part} of {name}"] = column
+        return state.keys.with_columns(columns)
+
+    def from_rows(self, rows: Batch) -> KeyedState:
+        keys, totals = rows.select(map(str, range(len(self.key_types)))), {}
+        for title in (title for title in rows if title not in keys):
+            part, name = title.split(" of ", 1)
+            totals[name, part] = rows.backend.numbers(flat_values(rows[title])).values
+        return KeyedState(keys, totals)
+
+    def join_shards(self, results: Sequence[Any], join: Callable[[Sequence[Any]], Any]) -> Any:
+        """One result from those of disjoint sets of keys. `join` makes one table of theirs."""
+        if isinstance(results[0], dict):
+            return {name: join([result[name] for result in results]) for name in results[0]}
+        return join(results)
+
+
+class KeyedScan:
     """One table for a whole run of partitions: it stays in the cache, and needs no merging."""
 
     def __init__(
         self, statistic: KeyedStatistic, slots: tuple[str, ...], shared: dict[Any, Any]
     ) -> None:
-        self._statistic = statistic
-        self._keys = (slots, statistic.key_types)
+        self.statistic = statistic
+        self.index_key = (slots, statistic.key_types)
         self._shared = shared
         self._tally: Tally | None = None
 
+    @property
+    def footprint(self) -> int:
+        return self._tally.footprint(len(self.statistic.key_types)) if self._tally else 0
+
     def add(self, batch: Batch) -> None:
-        statistic, backend = self._statistic, batch.backend
+        statistic, backend = self.statistic, batch.backend
         if self._tally is None:
             fresh = _Numbering(backend.key_index(statistic.key_types))
-            self._tally = Tally(
-                backend, self._shared.setdefault(self._keys, fresh), statistic.width
-            )
+            numbering = self._shared.setdefault(self.index_key, fresh)
+            self._tally = Tally(backend, numbering, statistic.width)
         statistic.update(self._tally, batch)
 
     def state(self) -> KeyedState:
         assert self._tally is not None
         return self._tally.state()
+
+    def drained(self) -> KeyedState:
+        """The state so far. The scan then starts afresh."""
+        state, self._tally = self.state(), None
+        self._shared.pop(self.index_key, None)
+        return state

@@ -1,14 +1,48 @@
 """Fitted tables, and the look-up that Categorify, the group statistics and the joins share."""
 
-from __future__ import annotations
-
 import threading
-from collections.abc import Mapping, Sequence
+import uuid
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from nvtab.backend import Array, Backend, Column, KeyIndex
+
+# The column that holds each row's rank, where rows do not lie in that order.
+ROW = "row"
+
+_INDEX_BYTES = 64  # for each key, in a hash table that has just grown
+_alive: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+
+def footprint(rows: int, nbytes: int, key_columns: int) -> int:
+    """The memory that rows take together with their index."""
+    return nbytes + rows * _INDEX_BYTES * max(2 * key_columns - 1, 0)
+
+
+def one_per_process(token: str, make: Callable[..., Any], *arguments: Any) -> Any:
+    """Unpickle a table only once, so that all the tasks of a worker share its index."""
+    table = _alive.get(token)
+    if table is None:
+        table = make(*arguments)
+        table.token = token
+    return _alive.setdefault(token, table)
+
+
+def map_tables(function: Callable[[Any], Any], result: Any) -> Any:
+    """A statistic's result with each of its tables, sharded or not, replaced."""
+    if isinstance(result, dict):
+        return {name: map_tables(function, each) for name, each in result.items()}
+    return function(result) if hasattr(result, "look_up") else result
+
+
+def tables_in(result: Any) -> list[Any]:
+    found: list[Any] = []
+    map_tables(found.append, result)
+    return found
 
 
 class Table:
@@ -17,6 +51,7 @@ class Table:
     def __init__(self, data: pa.Table, keys: Sequence[str]) -> None:
         self.data = data
         self.keys = tuple(keys)
+        self.token = uuid.uuid4().hex
         self._lock = threading.Lock()
         self._indexes: dict[str, KeyIndex] = {}
         self._columns: dict[tuple[str, str], Column] = {}
@@ -24,7 +59,7 @@ class Table:
     @classmethod
     def from_columns(
         cls, keys: Sequence[Column], values: Mapping[str, Column], backend: Backend
-    ) -> Table:
+    ) -> "Table":
         named = {f"key_{i}": column for i, column in enumerate(keys)}
         arrays = {name: backend.to_arrow(column) for name, column in {**named, **values}.items()}
         return cls(pa.table(arrays), list(named))
@@ -36,14 +71,30 @@ class Table:
         return f"Table({len(self):,} rows)"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Table, (self.data, self.keys)
+        return one_per_process, (self.token, Table, self.data, self.keys)
 
     def __sizeof__(self) -> int:
+        return self.nbytes
+
+    @property
+    def nbytes(self) -> int:
         return self.data.nbytes
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.data.schema
+
+    def pieces(self) -> Iterator[pa.Table]:
+        """The rows, with their ranks."""
+        yield self.data.append_column(ROW, pa.array(np.arange(len(self))))
 
     def find(self, keys: Sequence[Column], backend: Backend) -> Array:
         """The table's row for each key, or -1. Null matches null."""
         return self._index(backend).find(keys)
+
+    def look_up(self, keys: Sequence[Column], backend: Backend) -> tuple[Array, "Table"]:
+        """A table in memory with the values of these keys, and each key's row in it or -1."""
+        return self.find(keys, backend), self
 
     def column(self, name: str, backend: Backend) -> Column:
         if (backend.name, name) not in self._columns:

@@ -25,6 +25,10 @@ class Totals:
         self._arrays: dict[tuple[str, str], Array] = {}
         self.size = 0
 
+    @property
+    def nbytes(self) -> int:
+        return self.size * sum(array.itemsize for array in self._arrays.values())
+
     def arrays(self) -> Arrays:
         return {key: self._array(key, a.dtype)[: self.size] for key, a in self._arrays.items()}
 

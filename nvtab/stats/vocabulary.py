@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column
 from nvtab.backend.columns import all_valid, flat_values
 from nvtab.stats.keyed import KeyedState, KeyedStatistic, Tally
-from nvtab.stats.table import Table
+from nvtab.stats.table import ROW, Table
 from nvtab.stats.totals import ROWS
 
 
@@ -33,22 +33,38 @@ class Vocabulary(KeyedStatistic):
             tally.totals.add_rows(tally.number(keys))
 
     def finalize(self, state: KeyedState) -> dict[str, Table]:
+        rows = self.candidates(state)
+        return self.split(rows.take(self.order(rows)[: None if self.keep_cut else self.max_keys]))
+
+    def candidates(self, state: KeyedState) -> Batch:
+        """The keys that may belong in a table, and their `count`."""
         backend, keys, counts = state.keys.backend, state.keys, state.totals[ROWS]
         cut_now = self.min_count > 1 and not self.keep_cut
         frequent = counts >= self.min_count if cut_now else None
         wanted = all_valid(frequent, any_valid(list(keys.values()), backend))
-        if wanted is not None:
-            rows = backend.xp.flatnonzero(wanted)
-            keys, counts = keys.take(rows), backend.gather(counts, rows)
+        rows = keys.with_columns({**keys, "count": ArrayColumn(counts)})
+        return rows if wanted is None else rows.take(backend.xp.flatnonzero(wanted))
 
-        def table(rows: Array) -> Table:
-            values = {"count": ArrayColumn(backend.gather(counts, rows))}
-            return Table.from_columns(list(keys.take(rows).values()), values, backend)
+    def order(self, rows: Batch) -> Array:
+        return rows.backend.sort_order([rows["count"], *self._keys(rows)], [True])
 
-        order = backend.sort_order([ArrayColumn(counts), *keys.values()], [True])
-        kept = order[: int((counts >= self.min_count).sum())][: self.max_keys]
-        cut = {"cut": table(order[len(kept) :])} if self.keep_cut else {}
-        return {"kept": table(kept), **cut}
+    def split(self, rows: Batch) -> dict[str, Table]:
+        """The tables, from candidates in order. Those of a shard come with their ranks."""
+        backend = rows.backend
+        kept = int((backend.numbers(rows["count"]).values >= self.min_count).sum())
+        if self.max_keys is not None:
+            ranks = backend.numbers(rows[ROW]).values if ROW in rows else None
+            kept = min(kept, self.max_keys if ranks is None else int((ranks < self.max_keys).sum()))
+
+        def table(part: Batch, names: Sequence[str]) -> Table:
+            values = {name: part[name] for name in names if name in part}
+            return Table.from_columns(self._keys(part), values, backend)
+
+        cut = {"cut": table(rows.slice(kept, rows.num_rows), ["count"])} if self.keep_cut else {}
+        return {"kept": table(rows.slice(0, kept), ["count", ROW]), **cut}
+
+    def _keys(self, rows: Batch) -> list[Column]:
+        return [rows[str(i)] for i in range(len(self.key_types))]
 
 
 def any_valid(parts: Sequence[Column], backend: Backend) -> Array | None:

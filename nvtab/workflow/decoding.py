@@ -15,6 +15,7 @@ from nvtab.errors import SavedWorkflowError
 from nvtab.graph import ColumnSelector, Node, nodes
 from nvtab.ops.registry import BUILT_IN
 from nvtab.stats import Table
+from nvtab.workflow.store import Store
 
 _NODES = {
     kind.__name__: kind
@@ -30,11 +31,9 @@ _FROM_TEXT: dict[str, Callable[[str], Any]] = {
 
 
 class Decoder:
-    def __init__(
-        self, fetch: Callable[[str], pa.Table], functions: Mapping[str, Any], allow_pickle: bool
-    ) -> None:
+    def __init__(self, store: Store, functions: Mapping[str, Any], allow_pickle: bool) -> None:
         self.nodes: list[Node] = []
-        self._fetch = fetch
+        self._store = store
         self._functions = functions
         self._allow_pickle = allow_pickle
         self._unpickled: dict[str, Any] = {}
@@ -73,6 +72,9 @@ class Decoder:
                 return dtypes.type_from_json(saved["type"])
             case "table":
                 return Table(self._table(saved), saved["keys"])
+            case "sharded":
+                schema = pa.schema((n, dtypes.type_from_json(t)) for n, t in saved["columns"])
+                return self._store.sharded(saved["shards"], schema, saved["keys"])
             case "array":
                 values = self._table(saved).column(0).to_numpy()
                 return values.astype(saved["dtype"]).reshape(saved["shape"])
@@ -85,7 +87,7 @@ class Decoder:
         return _FROM_TEXT[saved["$"]](saved["text"])
 
     def _table(self, saved: Mapping[str, Any]) -> pa.Table:
-        table = self._fetch(saved["file"])
+        table = self._store.table(saved["file"])
         types = map(dtypes.type_from_json, saved["types"])
         fields = zip(table.column_names, types, strict=True)
         return table.cast(pa.schema(fields, table.schema.metadata))

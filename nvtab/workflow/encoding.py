@@ -19,13 +19,14 @@ from nvtab.graph import ColumnSelector, Node, Op
 from nvtab.graph.nodes import walk
 from nvtab.ops.registry import BUILT_IN
 from nvtab.stats import Table
+from nvtab.stats.sharded import ShardedTable
 
 
 class Encoder:
     """A value that JSON lacks becomes a dict whose `$` says what it is."""
 
     def __init__(
-        self, store: Callable[[pa.Table], str], allow_pickle: bool, needs_names: bool = True
+        self, store: Callable[[Any], str], allow_pickle: bool, needs_names: bool = True
     ) -> None:
         self.nodes: list[dict[str, Any]] = []
         self.node_numbers: dict[Node, int] = {}
@@ -75,6 +76,8 @@ class Encoder:
                 return {"$": "type", "type": dtypes.type_to_json(value)}
             case Table():
                 return {"$": "table", **self._table(value.data), "keys": list(value.keys)}
+            case ShardedTable():
+                return {"$": "sharded", **self._sharded(value), "keys": list(value.keys)}
             case np.ndarray():
                 table = pa.table({"values": value.ravel()})
                 shape = {"shape": list(value.shape), "dtype": value.dtype.str}
@@ -127,6 +130,15 @@ class Encoder:
             types = [dtypes.type_to_json(field.type) for field in table.schema]
             self._stored[id(table)] = table, {"file": self._store(table), "types": types}
         return self._stored[id(table)][1]
+
+    def _sharded(self, table: ShardedTable) -> dict[str, Any]:
+        return {
+            "columns": [[field.name, dtypes.type_to_json(field.type)] for field in table.schema],
+            "shards": [
+                {"file": self._store((table, shard)), "rows": shard.rows, "bytes": shard.nbytes}
+                for shard in table.shards
+            ],
+        }
 
     def _function(self, code: Any, label: str | None) -> dict[str, Any]:
         name = label or getattr(code, "__name__", "<lambda>")

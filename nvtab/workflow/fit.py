@@ -42,7 +42,12 @@ class Fit:
 
 
 def fit_graph(
-    graph: Node, flow: Flow, workers: Workers, notices: Notices, only_types: bool = False
+    graph: Node,
+    flow: Flow,
+    workers: Workers,
+    notices: Notices,
+    scratch: Any,
+    only_types: bool = False,
 ) -> Fit:
     """With `only_types`, functions are typed on a sample but no statistic is computed."""
     stats: dict[StepKey, dict[str, Any]] = {}
@@ -71,7 +76,7 @@ def fit_graph(
         wanted = None if known or _is_sampled(steps[0]) else identity.wanted(plan, flow)
         if wanted and wanted.files is None:
             measurements.append(wanted.measurement(plan))
-        with Job(workers) as job:
+        with Job(workers, scratch_url=scratch) as job:
             job.notices.add(notices)
             results = measure(job, flow, plan, measurements)
         if wanted:

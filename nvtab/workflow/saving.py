@@ -56,7 +56,7 @@ def _encode_fit(fit: Fit, encoder: Encoder) -> dict[str, Any]:
 def load(
     store: Store, functions: Mapping[str, Any], allow_pickle: bool
 ) -> tuple[Definition, Fit | None]:
-    body, decoder = store.body(), Decoder(store.table, functions, allow_pickle)
+    body, decoder = store.body(), Decoder(store, functions, allow_pickle)
     try:
         decoder.decode_nodes(body["nodes"])
         saved = decoder.decode(body["definition"])
@@ -101,7 +101,7 @@ def load_fit(store: Store, definition: Definition) -> Fit:
             f"The statistics in {store} belong to other ops or columns than this workflow's. "
             "Build it as it was then, or use Workflow.load."
         )
-    decoder = Decoder(store.table, encoder.code, allow_pickle=False)
+    decoder = Decoder(store, encoder.code, allow_pickle=False)
     return _decode_fit(body["fit"], graph, list(encoder.node_numbers), decoder)
 
 

@@ -8,7 +8,8 @@ import hashlib
 import json
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ import pyarrow.parquet as pq
 
 from nvtab.errors import OutputExistsError, PathNotFoundError, SavedWorkflowError
 from nvtab.io.files import display, locate, put_file, remove_file
+from nvtab.stats.sharded import Shard, ShardedTable
 
 FORMAT_VERSION = 1
 _FORMAT = "nvtab workflow"
@@ -28,17 +30,21 @@ class Store:
     def __init__(self, url: Any, storage_options: Mapping[str, Any] | None) -> None:
         self._fs, self._folder = locate(url, storage_options)
         self._document = f"{self._folder}/{_DOCUMENT}"
-        self._pending: dict[str, pa.Buffer] = {}
+        self._pending: dict[str, Callable[[], bytes]] = {}
 
     def __str__(self) -> str:
         return display(self._fs, self._folder)
 
-    def add_table(self, table: pa.Table) -> str:
+    def add_table(self, table: pa.Table | tuple[ShardedTable, Shard]) -> str:
+        if isinstance(table, tuple):  # shards are copied one at a time, when they are written
+            whole, shard = table
+            self._pending[f"{shard.digest}.parquet"] = partial(whole.content, shard)
+            return f"{shard.digest}.parquet"
         sink = pa.BufferOutputStream()
         pq.write_table(table, sink, use_dictionary=False, write_statistics=False)
         data = sink.getvalue()
         name = f"{hashlib.sha256(data).hexdigest()}.parquet"
-        self._pending[name] = data
+        self._pending[name] = data.to_pybytes
         return name
 
     def commit(self, body: Mapping[str, Any]) -> None:
@@ -46,8 +52,8 @@ class Store:
         if fs.isfile(self._folder) or (fs.exists(self._document) and not self._holds_a_workflow()):
             raise OutputExistsError(f"{self} holds something other than a saved workflow.")
         fs.makedirs(tables if self._pending else self._folder, exist_ok=True)
-        for name, data in self._pending.items():
-            put_file(fs, f"{tables}/{name}", data.to_pybytes())
+        for name, content in self._pending.items():
+            put_file(fs, f"{tables}/{name}", content())
         head = {"format": _FORMAT, "format_version": FORMAT_VERSION, "digest": _digest(body)}
         put_file(fs, self._document, json.dumps({**head, "workflow": body}, indent=1).encode())
         with contextlib.suppress(FileNotFoundError):
@@ -83,11 +89,24 @@ class Store:
             raise self.damaged(f"{_DOCUMENT} does not match its digest")
         return document["workflow"]
 
-    def table(self, name: str) -> pa.Table:
+    def _table_path(self, name: str) -> str:
         path = f"{self._folder}/{_TABLES}/{name}"
         if not _TABLE_NAME.fullmatch(name) or not self._fs.isfile(path):
             raise self.damaged(f"{_TABLES}/{name} is missing")
-        data = self._fs.cat_file(path)
+        return path
+
+    def sharded(
+        self, saved: Sequence[Mapping[str, Any]], schema: pa.Schema, keys: Sequence[str]
+    ) -> ShardedTable:
+        """It is read from this folder as it is needed, and each shard's digest is checked then."""
+        shards = [
+            Shard(self._table_path(each["file"]), each["file"][:64], each["rows"], each["bytes"])
+            for each in saved
+        ]
+        return ShardedTable(self._fs, shards, schema, keys)
+
+    def table(self, name: str) -> pa.Table:
+        data = self._fs.cat_file(self._table_path(name))
         if not name.startswith(hashlib.sha256(data).hexdigest()):
             raise self.damaged(f"{_TABLES}/{name} does not match its digest")
         return pq.ParquetFile(pa.BufferReader(data)).read()

@@ -106,9 +106,9 @@ class Transform:
             {name: self._plan.outputs[name] for name in names}, self._plan.rows
         )
 
-    def lazily(self) -> Flow:
+    def lazily(self, scratch: Any) -> Flow:
         parent = CastFlow(self._flow, self._casts) if self._casts else self._flow
-        return ProgramFlow(parent, self._program, self.schema, self._notices)
+        return ProgramFlow(parent, self._program, self.schema, self._notices, scratch)
 
     def in_memory(self, table: Any) -> Any:
         """Run on a frame or Arrow table as one partition, with no Dask graph."""

@@ -13,6 +13,7 @@ from nvtab.engine.workers import Workers, checked_client
 from nvtab.errors import ArgumentError, ColumnError, GraphError, NotFittedError
 from nvtab.graph import Node
 from nvtab.graph.nodes import Apply, Select, as_node, check_row_sets, walk
+from nvtab.io.files import display, locate
 from nvtab.io.memory import is_table
 from nvtab.legacy import accept_only_old_arguments
 from nvtab.schema import Names, Schema
@@ -34,6 +35,8 @@ class Workflow:
         output_node: The graph's outputs, for the graph API.
         client: A `distributed.Client` to run on. By default the active one, or else threads.
         cat_names, cont_names, label_name: The columns of each kind, for the list API.
+        scratch: A folder or URL for tables that outgrow memory; by default a temporary folder.
+            Workers on several hosts must share it.
 
     >>> data = pd.DataFrame({"city": ["Oslo", "Rome", "Oslo"], "age": [20, 30, 40]})
     >>> workflow = Workflow((["city"] >> ops.Categorify()) + (["age"] >> ops.Normalize()))
@@ -52,6 +55,7 @@ class Workflow:
         cat_names: Names | None = None,
         cont_names: Names | None = None,
         label_name: Names | None = None,
+        scratch: Any = None,
         **old_arguments: Any,
     ) -> None:
         accept_only_old_arguments("Workflow", old_arguments)
@@ -67,6 +71,7 @@ class Workflow:
             self._definition = as_node(output_node)
             check_row_sets(self._definition)
         self.client = checked_client(client)
+        self._scratch = None if scratch is None else display(*locate(scratch, None))
         self._fit: Fit | None = None
         self._applied: Dataset | None = None
 
@@ -91,7 +96,12 @@ class Workflow:
         if known is None:
             graph = saving.graph_of(self._definition, flow.schema)
             known = fit_graph(
-                graph, flow, Workers.present(dataset._client), notices, only_types=True
+                graph,
+                flow,
+                Workers.present(dataset._client),
+                notices,
+                self._scratch,
+                only_types=True,
             )
         if out_of_fold is None and known.identity is not None:
             out_of_fold = known.identity.recognises(flow, Workers.present(dataset._client), notices)
@@ -105,7 +115,9 @@ class Workflow:
 
     def _fit_on(self, dataset: Dataset, notices: Notices) -> Fit:
         graph = saving.graph_of(self._definition, dataset.schema)
-        self._fit = fit_graph(graph, dataset._flow, Workers.present(dataset._client), notices)
+        self._fit = fit_graph(
+            graph, dataset._flow, Workers.present(dataset._client), notices, self._scratch
+        )
         return self._fit
 
     def _dataset(self, data: Any, fitted: Schema) -> Dataset:
@@ -126,11 +138,10 @@ class Workflow:
         needed = [names_in(node.op) for node in nodes if isinstance(node, Apply)]
         return [name for names in selected + needed for name in names]
 
-    @staticmethod
-    def _result(data: Any, dataset: Dataset, transform: Transform) -> Any:
+    def _result(self, data: Any, dataset: Dataset, transform: Transform) -> Any:
         if is_table(data):
             return transform.in_memory(data)
-        return Dataset._of(transform.lazily(), dataset._client)
+        return Dataset._of(transform.lazily(self._scratch), dataset._client)
 
     # Looking inside
 
@@ -195,13 +206,15 @@ class Workflow:
         *,
         functions: Mapping[str, Any] | None = None,
         allow_pickle: bool = False,
+        scratch: Any = None,
         storage_options: Mapping[str, Any] | None = None,
     ) -> Workflow:
         """Open a saved workflow. It runs no code from the file, unless `allow_pickle` says so.
 
-        `functions` gives your own functions and op classes back, by their names or labels.
+        `functions` gives your own functions and op classes back, by their names or labels. Tables
+        too large for memory are read from the folder as they are needed, so leave it in place.
         """
-        workflow = cls(client=client, cat_names=[])
+        workflow = cls(client=client, cat_names=[], scratch=scratch)
         loaded = saving.load(Store(path, storage_options), functions or {}, allow_pickle)
         workflow._definition, workflow._fit = loaded
         return workflow

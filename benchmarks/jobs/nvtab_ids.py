@@ -1,0 +1,55 @@
+"""Categorify on one huge column: fit, save, load and transform. It fails if a worker restarts.
+
+python nvtab_ids.py IN_DIR OUT_DIR 1GB|none
+
+Prints the three times, the shards, the largest worker's peak in GB, and a digest of the ids.
+"""
+
+import contextlib
+import hashlib
+import os
+import sys
+import time
+from pathlib import Path
+
+import pyarrow.parquet as pq
+from distributed import Client
+
+import nvtab as nvt
+from nvtab.stats.table import tables_in
+
+
+def peak_bytes() -> int:
+    """From Linux, as `getrusage` would count the parent's peak too."""
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+def main(source: Path, out_dir: Path, client: Client | None) -> None:
+    before, times = client and client.run(os.getpid), [time.perf_counter()]
+    workflow = nvt.Workflow(["id"] >> nvt.ops.Categorify()).fit(nvt.Dataset(source))
+    times.append(time.perf_counter())
+    workflow.save(out_dir / "workflow")
+    workflow = nvt.Workflow.load(out_dir / "workflow")
+    times.append(time.perf_counter())
+    workflow.transform(nvt.Dataset(source)).to_parquet(out_dir / "ids")
+    times.append(time.perf_counter())
+    if client and client.run(os.getpid) != before:
+        raise SystemExit("A worker was restarted.")
+
+    peak = max(client.run(peak_bytes).values()) if client else peak_bytes()
+    (table,) = (t for stats in workflow._fit.stats.values() for t in tables_in(dict(stats)))
+    digest = hashlib.sha256()
+    for path in sorted(out_dir.glob("ids/*.parquet")):
+        digest.update(pq.read_table(path)["id"].to_numpy())
+    seconds = (f"{times[i + 1] - times[i]:.1f}" for i in range(3))
+    print(*seconds, len(getattr(table, "shards", ())), f"{peak / 1e9:.2f}", digest.hexdigest())
+
+
+if __name__ == "__main__":
+    with contextlib.ExitStack() as stack:
+        limit, client = sys.argv[3], None
+        if limit != "none":
+            local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+            workers = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": limit}
+            client = stack.enter_context(Client(**workers, **local))
+        main(Path(sys.argv[1]), Path(sys.argv[2]), client)
