@@ -123,9 +123,11 @@ def stack(columns: Sequence[np.ndarray], order: np.ndarray | None) -> np.ndarray
     size, dtype = len(columns[0]), columns[0].dtype
     if any(len(column) != size or column.dtype != dtype for column in columns):
         raise ValueError("The columns of a matrix need one length and one type.")
-    places = np.arange(size)
+    if len(columns) == 1:
+        return (columns[0].copy() if order is None else gather(columns[0], order))[:, None]
+    places = np.arange(size, dtype="int32" if size < 2**31 else "int64")
     if order is not None:
-        places[order] = np.arange(size)
+        row_kernels.invert(order, places)
     held = [np.ascontiguousarray(column) for column in columns]
     out = allocate(size * len(held), dtype)
     row_kernels.interleave(np.array([each.ctypes.data for each in held], "u8"), places, _bits(out))

@@ -1,5 +1,6 @@
 """How kernels are compiled, and the machine instructions that Numba does not offer."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -29,6 +30,7 @@ def kernel(*written: str, reorder_sums: bool = False) -> Callable[[Kernel], Kern
         options = {"nogil": True, "error_model": "numpy", "fastmath": liberties}
         try:
             compiled = numba.njit(cache=True, **options)(function)
+            _load_quickly(getattr(compiled, "_cache", None))
         except RuntimeError:  # there is no writable folder for the cache
             compiled = numba.njit(**options)(function)
         is_written = [name in written for name in inspect.signature(function).parameters]
@@ -41,6 +43,26 @@ def kernel(*written: str, reorder_sums: bool = False) -> Callable[[Kernel], Kern
         return call
 
     return compile_kernel
+
+
+def _load_quickly(cache: Any) -> None:
+    """Before it loads cached code, Numba imports its whole compiler, which takes about a second.
+
+    Compiled code needs only Numba's runtime. The names used here are private, so if one has gone
+    or anything fails, Numba's own way is taken.
+    """
+    usual = getattr(cache, "load_overload", None)
+
+    def load(signature: Any, context: Any) -> Any:
+        with contextlib.suppress(Exception):
+            from numba.core.runtime import rtsys
+
+            rtsys.initialize(context)
+            return cache._load_overload(signature, context)
+        return usual and usual(signature, context)
+
+    if usual is not None:
+        cache.load_overload = load
 
 
 def helper(function: Kernel) -> Kernel:

@@ -5,6 +5,9 @@ from numpy import uint64
 
 from nvtab.backend.cpu.kernels.jit import kernel, load_like, load_prefix, prefetch
 
+_TILE_ROWS = 256
+_AHEAD = 12
+
 
 @kernel("out")
 def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> bool:
@@ -86,11 +89,25 @@ def interleave(addresses: np.ndarray, places: np.ndarray, out: np.ndarray) -> No
     Addresses, because a tuple of arrays would be compiled anew for each count of columns.
     """
     width, line = len(addresses), 64 // out.itemsize
-    for i in range(len(places)):
-        if i + 8 < len(places):
-            ahead = np.int64(places[i + 8]) * width
-            for j in range(0, width + line - 1, line):
-                prefetch(out, ahead + j)
-        start = np.int64(places[i]) * width
+    tile = np.empty(_TILE_ROWS * width, out.dtype)  # so that both reads and writes are in runs
+    for first in range(0, len(places), _TILE_ROWS):
+        count = min(_TILE_ROWS, len(places) - first)
         for j in range(width):
-            out[uint64(start + j)] = load_like(out, addresses[j], i)
+            address = addresses[j]
+            for i in range(count):
+                tile[uint64(i * width + j)] = load_like(out, address, first + i)
+        for i in range(count):
+            if first + i + _AHEAD < len(places):
+                ahead = np.int64(places[uint64(first + i + _AHEAD)]) * width
+                for j in range(0, width + line - 1, line):
+                    prefetch(out, ahead + j)
+            start = np.int64(places[uint64(first + i)]) * width
+            for j in range(width):
+                out[uint64(start + j)] = tile[uint64(i * width + j)]
+
+
+@kernel("places")
+def invert(order: np.ndarray, places: np.ndarray) -> None:
+    for i in range(len(order)):
+        if uint64(order[i]) < uint64(len(places)):
+            places[uint64(order[i])] = i
