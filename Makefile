@@ -1,14 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+RAPIDS ?= .venv-rapids
+RAPIDS_TESTS := tests/rapids tests/gpu tests/backend tests/ops tests/workflow tests/dataset \
+	tests/engine/test_sharding.py tests/test_jobs.py tests/test_main_job.py
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-rapids lint bench clean
 
 demo: $(VENV)/.core
 	$(BIN)/nvtab demo
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q
+
+# About 12 GB of disk. It needs no GPU, and runs the tests marked `gpu` if there is one.
+test-rapids: $(RAPIDS)/.installed
+	$(RAPIDS)/bin/python -m pytest -q $(RAPIDS_TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -20,7 +27,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.run
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info
+	rm -rf $(VENV) $(RAPIDS) build dist *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -31,4 +38,10 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+# Wheels only: older RAPIDS releases are stubs that download from elsewhere.
+$(RAPIDS)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(RAPIDS)
+	$(RAPIDS)/bin/python -m pip install --quiet --only-binary :all: --editable ".[gpu,test]"
 	touch $@

@@ -3,6 +3,8 @@ from dataclasses import replace
 import pytest
 from hypothesis import HealthCheck, settings
 
+from nvtab.backend import choice
+from nvtab.backend.gpu import GpuBackend
 from nvtab.engine.workers import Workers
 
 settings.register_profile(
@@ -23,6 +25,14 @@ def _nothing_lands_in_the_working_directory(tmp_path_factory, monkeypatch):
     assert not [path.name for path in folder.iterdir() if path.name != ".hypothesis"]
 
 
+@pytest.fixture(autouse=True)
+def _only_marked_tests_use_a_gpu(request, monkeypatch):
+    if request.node.get_closest_marker("gpu") is None:
+        monkeypatch.setattr(choice, "GPU", GpuBackend.of(choice.GPU.module, "no_gpu_for_this_test"))
+    elif choice.GPU.problem:
+        pytest.skip(f"it needs a GPU, but {choice.GPU.problem}")
+
+
 @pytest.fixture(scope="session")
 def client(tmp_path_factory):
     """A scheduler and two workers on loopback. It is not the default client, so tests opt in."""
@@ -37,8 +47,8 @@ def little_memory(monkeypatch):
     """Work is planned as if each process had 300 kB, so a few thousand keys must be sharded."""
     present = Workers.present
 
-    def small(client):
-        return replace(present(client), memory_per_thread=300_000, memory_per_process=300_000)
+    def small(client, cpu):
+        return replace(present(client, cpu), memory_per_thread=300_000, memory_per_process=300_000)
 
     monkeypatch.setattr(Workers, "present", small)
 

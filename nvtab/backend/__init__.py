@@ -2,7 +2,7 @@
 
 from nvtab.backend.base import Backend, KeyIndex, ParquetWriter
 from nvtab.backend.batch import Batch
-from nvtab.backend.choice import choose_backend, host_backend
+from nvtab.backend.choice import gpu_backend, host_backend
 from nvtab.backend.columns import Array, ArrayColumn, Column, ListColumn, NativeColumn
 
 __all__ = [
@@ -15,6 +15,6 @@ __all__ = [
     "ListColumn",
     "NativeColumn",
     "ParquetWriter",
-    "choose_backend",
+    "gpu_backend",
     "host_backend",
 ]

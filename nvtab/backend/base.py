@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 import pyarrow as pa
@@ -45,6 +45,7 @@ class Backend(ABC):
 
     name: str
     xp: Any
+    problem: str | None = None  # why it cannot run in this process
 
     # In and out
 
@@ -55,7 +56,7 @@ class Backend(ABC):
     def to_arrow(self, column: Column) -> pa.Array: ...
 
     @abstractmethod
-    def from_series(self, series: Any) -> Column: ...
+    def from_series(self, values: Any) -> Column: ...
 
     @abstractmethod
     def to_frame(self, columns: Mapping[str, Column], schema: Schema, num_rows: int) -> Any: ...
@@ -179,6 +180,13 @@ class Backend(ABC):
     def nbytes(self, column: Column) -> int:
         """The column's size once every value is spelt out."""
         return column.nbytes
+
+    def device_setter(self) -> Callable[[], Any]:
+        """What a new thread must call to compute where this one does."""
+        return lambda: None
+
+    def empty(self, size: int, dtype: Any) -> Array:
+        return self.xp.empty(size, dtype)
 
     def to_host(self, array: Array) -> Any:
         """An array as NumPy's."""

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab.backend.base import Backend
+from nvtab.backend.choice import host_backend, usable
 from nvtab.backend.columns import Array, Column, ListColumn, all_valid
 from nvtab.errors import ColumnError
 from nvtab.schema import ColumnSchema, Schema
@@ -38,9 +39,13 @@ class Batch(Mapping[str, Column]):
         return len(self.columns)
 
     def __sizeof__(self) -> int:  # Dask decides from this what to spill
+        if self.backend is not host_backend():
+            return sum(map(self.backend.nbytes, self.columns.values()))
         return sum(column.nbytes for column in self.columns.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.backend is not host_backend():
+            return _arrived, (self.on(host_backend()), self.backend)
         columns = {name: self.backend.compact(column) for name, column in self.items()}
         return Batch, (columns, self.num_rows, self.backend, self.positions, self.origin)
 
@@ -65,6 +70,17 @@ class Batch(Mapping[str, Column]):
         last = batches[-1].origin
         origin = first.origin if last == first.origin else f"{first.origin} to {last}"
         return Batch(columns, sum(b.num_rows for b in batches), backend, positions, origin)
+
+    def on(self, backend: Backend) -> Batch:
+        """The same rows on another backend."""
+        own = self.backend
+        if backend is own:
+            return self
+        columns = {name: backend.from_arrow(own.to_arrow(column)) for name, column in self.items()}
+        positions = (
+            None if self.positions is None else backend.xp.asarray(own.to_host(self.positions))
+        )
+        return Batch(columns, self.num_rows, backend, positions, self.origin)
 
     def with_columns(self, columns: Mapping[str, Column]) -> Batch:
         """The same rows with other columns."""
@@ -114,3 +130,8 @@ class Batch(Mapping[str, Column]):
     def to_frame(self, schema: Schema) -> Any:
         """A pandas or cuDF frame of the schema's columns, which shares no memory with them."""
         return self.backend.to_frame(self.conform(schema), schema, self.num_rows)
+
+
+def _arrived(batch: Batch, backend: Backend) -> Batch:
+    """A client with no GPU can still take what its workers send."""
+    return batch.on(usable(backend))

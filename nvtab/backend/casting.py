@@ -1,4 +1,4 @@
-"""Casts between kinds of number that notice every loss."""
+"""Casts between numbers and times that notice every loss."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend.columns import Array, ArrayColumn, all_valid
+from nvtab.backend.columns import Array, ArrayColumn, Column, all_valid
+from nvtab.errors import ColumnError
 
 
 def both_plain_numbers(*types: pa.DataType) -> bool:
@@ -56,3 +57,50 @@ def _within(values: Array, integer: np.dtype) -> Array:
         return (values >= float(limits.min)) & (values < float(limits.max + 1))
     own = np.iinfo(values.dtype)
     return (values >= max(limits.min, own.min)) & (values <= min(limits.max, own.max))
+
+
+def _nanoseconds(dtype: pa.DataType) -> int:
+    return 86_400 * 10**9 if pa.types.is_date(dtype) else 10**9 // dtypes.TIME_UNITS[dtype.unit]
+
+
+def _rescaled(column: ArrayColumn, dtype: pa.DataType) -> tuple[ArrayColumn, Array | None]:
+    """Times or durations in another unit, and a mask of those that it cannot hold."""
+    values, storage = column.values.astype("int64", copy=False), np.dtype(f"int{dtype.bit_width}")
+    ours, theirs = _nanoseconds(column.dtype), _nanoseconds(dtype)
+    if ours >= theirs:
+        most = np.iinfo(storage).max // (ours // theirs)
+        scaled, lost = values * (ours // theirs), (values > most) | (values < -most)
+    else:
+        scaled = values // (theirs // ours)
+        lost = (scaled * (theirs // ours) != values) | ~_within(scaled, storage)
+    lost = all_valid(lost, column.valid)
+    assert lost is not None
+    cast = ArrayColumn(scaled.astype(storage, copy=False), column.valid, dtype)
+    return cast, lost if lost.any() else None
+
+
+def cast_times(xp: Any, column: Column, dtype: pa.DataType) -> Column | None:
+    """A lossless cast from or to times that is plain arithmetic, or else None."""
+    if not isinstance(column, ArrayColumn) or dtypes.storage(dtype) is None:
+        return None
+    source, target = dtypes.family(column.dtype), dtypes.family(dtype)
+    if source == target:
+        is_local_day = getattr(column.dtype, "tz", None) and pa.types.is_date(dtype)
+        cast, lost = _rescaled(column, dtype)
+        return None if is_local_day or lost is not None else cast
+    if "numbers" not in (source, target):
+        return None
+    plain = ArrayColumn(column.values, column.valid)
+    cast, lost = cast_numbers(xp, plain, dtypes.from_numpy(dtypes.storage(dtype)), may_round=False)
+    return ArrayColumn(cast.values, cast.valid, dtype) if lost is None else None
+
+
+def comparable(backend: Any, column: Any, dtype: pa.DataType) -> tuple[Column, Array | None]:
+    """Keys in the type of a table's, and a mask of those that this type cannot hold."""
+    if dtypes.family(column.dtype) == "numbers":
+        if pa.types.is_decimal(column.dtype):
+            column = backend.cast(column, pa.float64() if column.dtype.scale > 0 else pa.int64())
+        return cast_numbers(backend.xp, column, dtype, may_round=False)
+    if dtypes.unify(column.dtype, dtype) is None:
+        raise ColumnError(f"{column.dtype} keys cannot be matched with {dtype} keys.")
+    return _rescaled(column, dtype)

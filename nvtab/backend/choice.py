@@ -1,17 +1,27 @@
-"""Which backend to run on."""
+"""The two backends."""
+
+import sys
+from typing import Any
 
 from nvtab.backend.base import Backend
 from nvtab.backend.cpu import CPU
-from nvtab.errors import ArgumentError
+from nvtab.backend.gpu import GpuBackend
+
+GPU = GpuBackend.of("nvtab.backend.gpu.rapids", "cudf")
 
 
 def host_backend() -> Backend:
     return CPU
 
 
-def choose_backend(cpu: bool | None) -> Backend:
-    if cpu is None or cpu:
-        return CPU
-    raise ArgumentError(
-        "cpu=False asks for a GPU, but this version of nvtab runs on the CPU only. Leave cpu= out."
-    )
+def gpu_backend() -> GpuBackend:
+    return GPU
+
+
+def usable(backend: Backend) -> Backend:
+    """This backend if it works in this process, and otherwise the host's."""
+    return CPU if backend.problem else backend
+
+
+def is_device_frame(data: Any) -> bool:
+    return "cudf" in sys.modules and isinstance(data, sys.modules["cudf"].DataFrame)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from numbers import Real
 from typing import Any
 
-from nvtab.backend import Batch, choose_backend
+from nvtab.backend import Batch
 from nvtab.dataset import inspection, output, validation
 from nvtab.dataset.reports import Inspection, Validation
 from nvtab.engine import collecting
@@ -33,17 +34,17 @@ class Dataset:
     """Rows in files or in memory, cut into partitions. Only footers and samples are read up front.
 
     Args:
-        source: A file, folder, glob, list of those or fsspec URL; a pandas frame, an Arrow table
-            or a Dask frame.
+        source: A file, folder, glob, list of those or fsspec URL; a pandas, cuDF or Dask
+            frame, or an Arrow table.
         engine: "parquet", "csv" or "avro". By default the names and first bytes of files tell.
         part_size: The most bytes that a partition takes in memory, or text like "100MB".
-        part_mem_fraction: The same, as a share of the memory of one worker thread.
+        part_mem_fraction: The same, as a share of the memory of one worker thread or GPU.
         npartitions: A number of partitions of equal length, instead of a size.
         columns: The columns to keep.
         filters: The rows to keep, as in pyarrow: `[("day", ">=", 3), ("city", "in", [...])]`.
         dtypes: Types by column. "hex" reads hexadecimal ids as int64.
         storage_options: Passed to fsspec.
-        cpu: True or None; there is no GPU backend yet.
+        cpu: True for the CPU, False for GPUs. By default GPUs are used if the workers have them.
         client: A `distributed.Client` to run on. By default the active one, or else threads.
         reader_options: For CSV: `sep`, `header`, `names`, `skiprows`, `skipfooter`, `encoding`,
             `quotechar`, `decimal`, `thousands`, `na_values`, `dayfirst` and `date_format`.
@@ -72,25 +73,30 @@ class Dataset:
     ) -> None:
         options = without_old_arguments("Dataset", reader_options)
         size = PartitionSize.parse(part_size, part_mem_fraction, npartitions)
-        choices, backend = Choices.parse(columns, dtypes, filters), choose_backend(cpu)
-        self._client = checked_client(client)
+        choices = Choices.parse(columns, dtypes, filters)
+        self._client, self._cpu = checked_client(client), cpu if cpu is None else bool(cpu)
+        if self._cpu is False:
+            self._workers()  # which fails if they have no GPU
         self._flow: Flow
         if is_dask_frame(source):
             refuse_options(options, "a Dask frame")
-            flow = DaskFrameFlow(source, choices, backend, client)
+            flow = DaskFrameFlow(source, choices, client)
             self._flow = flow if size == PartitionSize() else Repartitioned(flow, size)
         else:
             opened = open_source(source, engine, choices, storage_options, options)
-            self._flow = SourceFlow(opened, choices, size, backend)
+            self._flow = SourceFlow(opened, choices, size)
 
-    @staticmethod
-    def _of(flow: Flow, client: Any) -> Dataset:
-        dataset = Dataset.__new__(Dataset)
-        dataset._flow, dataset._client = flow, client
+    def _with(self, flow: Flow) -> Dataset:
+        """Other rows, for the same workers."""
+        dataset = copy.copy(self)
+        dataset._flow = flow
         return dataset
 
+    def _workers(self) -> Workers:
+        return Workers.present(self._client, self._cpu)
+
     def _job(self) -> Job:
-        return Job(Workers.present(self._client))
+        return Job(self._workers())
 
     def _chosen(self, columns: Names | None) -> Schema:
         return self.schema if columns is None else self.schema.select_by_name(columns)
@@ -107,12 +113,12 @@ class Dataset:
     @property
     def num_rows(self) -> int:
         """The number of rows. After a filter, finding it takes a pass over the data."""
-        return sum(self._flow.row_counts(Workers.present(self._client)))
+        return sum(self._flow.row_counts(self._workers()))
 
     @property
     def npartitions(self) -> int:
         """The number of partitions. With no size given, it depends on the workers now present."""
-        return self._flow.partition_count(Workers.present(self._client))
+        return self._flow.partition_count(self._workers())
 
     def head(self, n: int = 5) -> Any:
         """The first rows, as a frame."""
@@ -139,9 +145,9 @@ class Dataset:
 
     def to_ddf(self, columns: Names | None = None) -> Any:
         """A Dask frame. Only the columns named here are read."""
-        schema, job = self._chosen(columns), Job(Workers.present(self._client), is_lazy=True)
+        schema, job = self._chosen(columns), Job(self._workers(), is_lazy=True)
         parts = self._flow.open(job, schema.column_names)
-        return collecting.to_dask_frame(job, parts, schema, self._flow.backend)
+        return collecting.to_dask_frame(job, parts, schema)
 
     def repartition(
         self, npartitions: int | None = None, *, part_size: int | str | None = None
@@ -149,7 +155,7 @@ class Dataset:
         """The same rows in the same order, in so many partitions or in partitions of this size."""
         size, flow = PartitionSize.parse(part_size, None, npartitions), self._flow
         resized = flow.resized(size) if isinstance(flow, SourceFlow) else Repartitioned(flow, size)
-        return Dataset._of(resized, self._client)
+        return self._with(resized)
 
     def shuffle_by_keys(self, keys: Names, *, npartitions: int | None = None) -> Dataset:
         """Bring each key's rows into one partition. Within a partition, rows keep their order."""
@@ -160,7 +166,7 @@ class Dataset:
             if column.is_list:
                 raise ColumnError(f"{column.name!r} holds lists, so it cannot be a key.")
         count = None if npartitions is None else as_count("npartitions", npartitions)
-        return Dataset._of(GroupedByKeys(self._flow, names, count), self._client)
+        return self._with(GroupedByKeys(self._flow, names, count))
 
     def random_split(self, fractions: Sequence[float], seed: int = 0) -> list[Dataset]:
         """Disjoint shares of about these sizes, drawn by a hash of the seed and each position.
@@ -177,7 +183,7 @@ class Dataset:
             )
         seed, edges = as_seed(seed), [0.0, *accumulate(map(float, given[:-1])), 1.0]
         shares = (RandomShare(self._flow, low, high, seed) for low, high in pairwise(edges))
-        return [Dataset._of(share, self._client) for share in shares]
+        return [self._with(share) for share in shares]
 
     def inspect(self) -> Inspection:
         """Each column's type, nulls, range and cardinality, from one pass over the data.
@@ -214,7 +220,7 @@ class Dataset:
         storage_options: Mapping[str, Any] | None = None,
     ) -> Dataset:
         """Write the rows in order as parquet of even sizes, which are measured in memory."""
-        nbytes = collecting.row_bytes(self._flow, Workers.present(self._client)) * self.num_rows
+        nbytes = collecting.row_bytes(self._flow, self._workers()) * self.num_rows
         files = max(round(nbytes / as_bytes("file_size", file_size)), 1)
         # A file holds whole partitions, so each needs as many, of one length.
         even = self if files == 1 else self.repartition(-(-self.npartitions // files) * files)
@@ -271,7 +277,13 @@ class Dataset:
             arrangement = output.arrangement(job, shuffle, seed, output_files, out_files_per_proc)
             target = output.Target(output_path, overwrite, storage_options)
             target.write(job, self._flow, form, form.schema, form.partition_on, arrangement)
-        return Dataset(output_path, "parquet", storage_options=storage_options, client=self._client)
+        return Dataset(
+            output_path,
+            "parquet",
+            storage_options=storage_options,
+            cpu=self._cpu,
+            client=self._client,
+        )
 
     def to_hugectr(
         self,

@@ -1,12 +1,17 @@
 """Questions to a cluster's workers, and its failures in plain words."""
 
 import contextlib
-from collections.abc import Iterator
+import importlib.util
+import pickle
+import weakref
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
 from nvtab.errors import ClusterError
 from nvtab.io.files import display
+
+_gpus: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
 def blind_workers(client: Any, fs: Any, path: str) -> list[str] | None:
@@ -21,6 +26,24 @@ def blind_workers(client: Any, fs: Any, path: str) -> list[str] | None:
         answers = client.run(sees, on_error="return")
     # A worker that died meanwhile gives an error, not an answer.
     return [address for address, seen in answers.items() if seen is False] if answers else None
+
+
+def gpus_of(client: Any, gpu: Any, addresses: Sequence[str]) -> dict[str, Any]:
+    """Each worker's device memory, or else why it has no GPU. A worker is asked only once."""
+    known = _gpus.setdefault(client, {}).setdefault(gpu, {})
+    package, pickled = gpu.package, pickle.dumps(gpu)
+
+    def ask() -> Any:
+        if importlib.util.find_spec(package) is None:
+            return f"{package} is not installed on a worker"
+        backend = pickle.loads(pickled)
+        return backend.problem or backend.library.device_memory()
+
+    if new := [address for address in addresses if address not in known]:
+        with failures_explained(client):
+            answers = client.run(ask, workers=new, on_error="return")
+        known.update((a, found) for a, found in answers.items() if isinstance(found, int | str))
+    return {address: known[address] for address in addresses if address in known}
 
 
 def require_visible(client: Any, fs: Any, path: str, what: str) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 import dask
 from dask.task_spec import DataNode, Task
 
-from nvtab.backend import Backend, Batch
+from nvtab.backend import Batch
+from nvtab.backend.choice import usable
 from nvtab.engine.flow import Flow, Parts, for_each_part
 from nvtab.engine.job import Job
 from nvtab.engine.workers import Workers
@@ -58,7 +59,7 @@ def row_bytes(flow: Flow, workers: Workers) -> float:
     """The mean size of a row in memory, judged from the first ones."""
     with Job(workers) as job:
         sample = head(job, flow.open(job, flow.schema.column_names), SAMPLE_ROWS)
-    return sum(map(flow.backend.nbytes, sample.values())) / max(sample.num_rows, 1)
+    return sum(map(sample.backend.nbytes, sample.values())) / max(sample.num_rows, 1)
 
 
 def samples(job: Job, parts: Parts, size: int) -> Iterator[Batch]:
@@ -108,8 +109,9 @@ def _unpark(fs: Any, paths: Sequence[str]) -> Iterator[Batch]:
     return (pickle.loads(fs.cat_file(path)) for path in paths)
 
 
-def to_dask_frame(job: Job, parts: Parts, schema: Schema, backend: Backend) -> Any:
-    frames = parts.map(Batch.to_frame, schema)
+def to_dask_frame(job: Job, parts: Parts, schema: Schema) -> Any:
+    backend = usable(parts.backend)  # a client with no GPU cannot describe a cuDF frame
+    frames = parts.map(Batch.on, backend).map(Batch.to_frame, schema)
     refs = [job.add("nvtab-partition", next, frames.stream([i])) for i in range(parts.count)]
     return job.as_frame(refs, Batch.empty(schema, backend).to_frame(schema), "nvtab")
 

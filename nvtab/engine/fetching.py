@@ -9,15 +9,16 @@ import cloudpickle
 import dask
 from dask.task_spec import Task
 
-from nvtab.backend import Batch
+from nvtab.backend import Backend, Batch
 from nvtab.engine import collecting
 from nvtab.engine.flow import Flow, Parts
 from nvtab.engine.job import Job
 from nvtab.engine.workers import Workers
+from nvtab.io.partitions import Layout
 from nvtab.io.scratch import Scratch
 
 # Ranks on unlike machines must cut the data alike, so the cut ignores the machine at hand.
-_LAYOUT = (4, 4_000_000_000)
+_LAYOUT = Layout(4, 4_000_000_000)
 # Within a run, a partition is reached by decoding those before it.
 _LONGEST_RUN = 16
 
@@ -31,14 +32,15 @@ class Fetcher:
     shared: dict[Any, Any]
 
     @staticmethod
-    def of(flow: Flow, names: Sequence[str], client: Any) -> "Fetcher":
-        present = replace(Workers.present(client), layout=_LAYOUT)
+    def of(flow: Flow, names: Sequence[str], workers: Workers, backend: Backend) -> "Fetcher":
+        """`workers` do any counting or regrouping beforehand. `backend` is this process's."""
+        present = replace(workers, layout=_LAYOUT)
         with Job(present) as job:
             parts = flow.open(job, names)
             if parts.held or max(map(len, parts.runs(1))) > _LONGEST_RUN:
-                return _spooled(job, parts)
+                return _spooled(job, parts, backend)
         rows = flow.row_counts(present)
-        with Job(replace(present, client=None)) as job:
+        with Job(replace(present, client=None, backend=backend)) as job:
             parts = flow.open(job, names)
             streams = [parts.stream([index]) for index in range(parts.count)]
             keys = {key for stream in streams for key in stream.dependencies}
@@ -56,7 +58,7 @@ def _unpickle(data: bytes) -> Fetcher:
     return Fetcher(*pickle.loads(data))
 
 
-def _spooled(job: Job, parts: Parts) -> Fetcher:
+def _spooled(job: Job, parts: Parts, backend: Backend) -> Fetcher:
     """Partitions that cannot be made singly are made once, and kept in temporary files."""
     rows: list[int] = []
     streams: list[Task] = []
@@ -67,13 +69,13 @@ def _spooled(job: Job, parts: Parts) -> Fetcher:
             with open(path, "wb") as file:
                 pickle.dump(batch, file, protocol=5)
             rows.append(batch.num_rows)
-            streams.append(Task(None, _unspool, path))
+            streams.append(Task(None, _unspool, path, backend))
     except BaseException:
         scratch.remove()
         raise
     return Fetcher(rows, streams, {"the files' owner": scratch})
 
 
-def _unspool(path: str) -> list[Batch]:
+def _unspool(path: str, backend: Backend) -> list[Batch]:
     with open(path, "rb") as file:
-        return [pickle.load(file)]
+        return [pickle.load(file).on(backend)]

@@ -14,6 +14,7 @@ from nvtab.backend import Backend, Batch
 from nvtab.engine.job import Job, unless_stopped
 from nvtab.engine.workers import Workers
 from nvtab.io.files import File
+from nvtab.io.partitions import Layout
 from nvtab.schema import Schema
 
 
@@ -99,11 +100,10 @@ def for_each_part(
 class Flow(ABC):
     """Knows its schema, and can put any of its columns into a job."""
 
-    def __init__(self, backend: Backend, files: Sequence[File], columnar: bool) -> None:
-        self.backend = backend
+    def __init__(self, files: Sequence[File], columnar: bool) -> None:
         self.files = files
         self.columnar = columnar  # whether making fewer columns costs less
-        self._row_counts: dict[tuple[int, int], Sequence[int]] = {}
+        self._row_counts: dict[Layout, Sequence[int]] = {}
 
     @property
     @abstractmethod
@@ -142,7 +142,7 @@ class Flow(ABC):
 
 class DerivedFlow(Flow):
     def __init__(self, parent: Flow) -> None:
-        super().__init__(parent.backend, parent.files, parent.columnar)
+        super().__init__(parent.files, parent.columnar)
         self.parent = parent
 
     @property

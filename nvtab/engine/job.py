@@ -188,7 +188,11 @@ class Job(contextlib.AbstractContextManager["Job"]):
                 notices.collect(client)
 
     def _run_on_threads(self, graph: dict[Any, Any], keys: list[Any], bar: Any) -> list[Any]:
-        stop = threading.Event()
+        stop, set_device = threading.Event(), self.workers.backend.device_setter()
+
+        def start_thread() -> None:
+            _this_thread.stop = stop
+            set_device()
 
         def count_done(key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
             bar.total = len(state["finished"]) + sum(
@@ -198,8 +202,7 @@ class Job(contextlib.AbstractContextManager["Job"]):
 
         callbacks = [] if bar is None else [(None, None, None, count_done, None)]
         # A pool of our own: after an error, no task may go on writing behind the caller's back.
-        start = (_this_thread, "stop", stop)
-        with ThreadPoolExecutor(self.workers.threads, "nvtab", setattr, start) as pool:
+        with ThreadPoolExecutor(self.workers.threads, "nvtab", start_thread) as pool:
             try:
                 return list(dask.threaded.get(graph, keys, pool=pool, callbacks=callbacks))
             finally:

@@ -6,6 +6,7 @@ from typing import Any
 import dask
 from dask.task_spec import List, TaskRef
 
+from nvtab.backend import Backend, Batch
 from nvtab.engine import collecting, scanning, sharding
 from nvtab.engine.flow import Flow, Parts, even_ranges
 from nvtab.engine.job import Job
@@ -50,7 +51,7 @@ def _measure_together(
         ref for scan in scans for ref in _add_scan(job, flow, plan, scan, run_count, shared_room)
     ]
     in_order = [each for scan in scans for each in scan]
-    results = _finish_shards(job, flow, in_order, job.run("Fitting", finals), room)
+    results = _finish_shards(job, in_order, job.run("Fitting", finals), room)
     return {each.identity: result for each, result in zip(in_order, results, strict=True)}
 
 
@@ -87,12 +88,12 @@ def _runs(parts: Parts, wanted: int) -> list[range]:
 
 
 def _finish_shards(
-    job: Job, flow: Flow, measurements: Sequence[Measurement], results: list[Any], room: Room
+    job: Job, measurements: Sequence[Measurement], results: list[Any], room: Room
 ) -> list[Any]:
     """Finish the states that spilled. The smallest of their tables come to memory if they fit."""
     statistics: list[Any] = [each.request for each in measurements]
     spilled = {
-        i: sharding.add_shards(job, statistics[i], measurements[i].label, state, room, flow.backend)
+        i: sharding.add_shards(job, statistics[i], measurements[i].label, state, room)
         for i, state in enumerate(results)
         if isinstance(state, Spilled)
     }
@@ -122,13 +123,25 @@ def _measure_alone(outer: Job, flow: Flow, plan: Plan, each: Measurement) -> Any
         parts = open_program(job, flow, plan.program(each.refs, each.rows))
         request = each.request
         if isinstance(request, FrameStatistic):
-            frame = collecting.to_dask_frame(job, parts, each.schema, flow.backend)
+            frame = collecting.to_dask_frame(job, parts, each.schema)
             with blaming(each.label), collecting.computing_on(job.workers):
                 request = request.compute(frame, lambda lazy: dask.compute(lazy)[0])
         assert isinstance(request, SampleStatistic)
         for sample in collecting.samples(job, parts, collecting.SAMPLE_ROWS):
             with blaming(each.label, sample.origin):
-                result, is_settled = request.measure(sample)
+                result, is_settled = _measure_sample(job, request, sample)
             if is_settled:
                 break
         return result
+
+
+def _measure_sample(job: Job, request: SampleStatistic, sample: Batch) -> tuple[Any, bool]:
+    """A function written for cuDF must not be handed pandas, as by a client with no GPU."""
+    if sample.backend is job.workers.backend:
+        return request.measure(sample)
+    task = job.add("sample", _measure_on, job.share("sample", request), sample, job.workers.backend)
+    return job.run("Sampling", [task])[0]
+
+
+def _measure_on(request: SampleStatistic, sample: Batch, backend: Backend) -> tuple[Any, bool]:
+    return request.measure(sample.on(backend))

@@ -8,12 +8,12 @@ from itertools import pairwise
 
 from dask.task_spec import Task
 
-from nvtab.backend import Batch
+from nvtab.backend import Backend, Batch, host_backend
 from nvtab.engine.collecting import row_bytes
 from nvtab.engine.exchange import exchange, route_by_keys
 from nvtab.engine.flow import DerivedFlow, Flow, Parts
 from nvtab.engine.job import Job
-from nvtab.io.partitions import Partition, PartitionSize, Span
+from nvtab.io.partitions import Layout, Partition, PartitionSize, Span
 from nvtab.io.source import Unit
 from nvtab.schema import Schema
 
@@ -34,7 +34,7 @@ class Repartitioned(_Reshaped):
     def __init__(self, parent: Flow, size: PartitionSize) -> None:
         super().__init__(parent)
         self._size = size
-        self._measured: dict[tuple[int, int], list[Unit]] = {}
+        self._measured: dict[Layout, list[Unit]] = {}
 
     def _over(self, parent: Flow) -> Flow:
         return Repartitioned(parent, self._size)
@@ -53,14 +53,14 @@ class Repartitioned(_Reshaped):
     def open(self, job: Job, names: Sequence[str]) -> Parts:
         workers, old = job.workers, self.parent.open(job, names)
         units = self._units(job)
-        partitions = self._size.cut(units, *workers.layout, True)
-        empty = Batch.empty(self.schema.select_by_name(names), self.backend)
+        partitions = self._size.cut(units, workers.layout, True)
+        empty = Batch.empty(self.schema.select_by_name(names), host_backend())
 
         def stream(indices: Sequence[int]) -> Task:
             run = [partitions[i] for i in indices]
             spans = [None, *(span for each in run for span in each)]
             visits = [b.unit.handle for a, b in pairwise(spans) if b and not _continues(a, b)]
-            return Task(None, _recut, old.stream(visits), run, empty)
+            return Task(None, _recut, old.stream(visits), run, empty, old.backend)
 
         follows = [
             bool(p) and (p[0].start > 0 or old.follows[p[0].unit.handle]) for p in partitions
@@ -68,7 +68,7 @@ class Repartitioned(_Reshaped):
         rows = [sum(span.rows for span in spans) for spans in partitions]
         return Parts(
             stream,
-            self.backend,
+            old.backend,
             [False] * len(rows) if old.held else follows,
             old.nbytes,
             rows,
@@ -81,7 +81,7 @@ def _continues(last: Span | None, span: Span) -> bool:
 
 
 def _recut(
-    batches: Iterable[Batch], partitions: Sequence[Partition], empty: Batch
+    batches: Iterable[Batch], partitions: Sequence[Partition], empty: Batch, backend: Backend
 ) -> Iterator[Batch]:
     source, last, current = iter(batches), None, empty
     for spans in partitions:
@@ -91,7 +91,7 @@ def _recut(
                 current = next(source)
             pieces.append(current.slice(span.start, span.stop))
             last = span
-        yield Batch.concat(pieces or [empty])
+        yield Batch.concat(pieces or [empty.on(backend)])
 
 
 class GroupedByKeys(_Reshaped):

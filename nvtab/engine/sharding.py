@@ -47,14 +47,15 @@ class _Work:
 
 
 def add_shards(
-    job: Job, statistic: KeyedStatistic, label: str, spilled: Spilled, room: Room, backend: Backend
+    job: Job, statistic: KeyedStatistic, label: str, spilled: Spilled, room: Room
 ) -> tuple[list[TaskRef], Scratch]:
     """Tasks that give each shard's result, and the folder that will hold their tables."""
     size = max(min(room.task_bytes // 2, _MOST_SHARD_BYTES), 1)
     count = min(max(-(-spilled.footprint(statistic) // size), 1), BUCKETS)
     lasting, shards = job.new_scratch(), range(count)
     work = job.share(
-        "shard-plan", _Work(statistic, label, spilled, count, backend, room.scratch, lasting)
+        "shard-plan",
+        _Work(statistic, label, spilled, count, job.workers.backend, room.scratch, lasting),
     )
     if not isinstance(statistic, Vocabulary):
         return [job.add("shard-merge", _finalized, work, shard) for shard in shards], lasting

@@ -16,7 +16,7 @@ from nvtab.engine.job import Job, unless_stopped
 from nvtab.engine.workers import Workers
 from nvtab.io.choices import Choices
 from nvtab.io.memory import MemorySource
-from nvtab.io.partitions import Partition, PartitionSize, Span, follows
+from nvtab.io.partitions import Layout, Partition, PartitionSize, Span, follows
 from nvtab.io.reading import Reading
 from nvtab.io.source import Source
 from nvtab.schema import Schema
@@ -28,29 +28,23 @@ def chosen_schema(schema: Schema, choices: Choices) -> Schema:
 
 
 class SourceFlow(Flow):
-    def __init__(
-        self, source: Source, choices: Choices, size: PartitionSize, backend: Backend
-    ) -> None:
-        super().__init__(backend, source.files, source.columnar)
+    def __init__(self, source: Source, choices: Choices, size: PartitionSize) -> None:
+        super().__init__(source.files, source.columnar)
         self.source = source
         self.choices = choices
         self.size = size
-        self._cuts: dict[tuple[int, int], tuple[list[Partition], int]] = {}
+        self._cuts: dict[Layout, tuple[list[Partition], int]] = {}
 
     @cached_property
     def schema(self) -> Schema:
         return chosen_schema(self.source.schema, self.choices)
 
     def resized(self, size: PartitionSize) -> Flow:
-        return SourceFlow(self.source, self.choices, size, self.backend)
+        return SourceFlow(self.source, self.choices, size)
 
     def expecting(self, names: Collection[str], fitted: Schema) -> Flow:
         source = self.source.expecting(names, fitted)
-        return (
-            self
-            if source is self.source
-            else SourceFlow(source, self.choices, self.size, self.backend)
-        )
+        return self if source is self.source else SourceFlow(source, self.choices, self.size)
 
     def fingerprint(self) -> str | None:
         digest, row_filter = self.source.fingerprint(), self.choices.row_filter
@@ -59,7 +53,7 @@ class SourceFlow(Flow):
     def open(self, job: Job, names: Sequence[str]) -> Parts:
         for file in [*self.files[:1], *self.files[-1:]]:
             job.require_visible(file.fs, file.path, "the input")
-        reading = Reading.of(self.source, self.choices, names, self.backend)
+        reading = Reading.of(self.source, self.choices, names, job.workers.backend)
         partitions, nbytes = self._cut(job)
         sliceable, decoded = self.source.sliceable, reading.decoded.column_names
 
@@ -72,7 +66,7 @@ class SourceFlow(Flow):
 
         return Parts(
             stream,
-            self.backend,
+            job.workers.backend,
             [not sliceable and follows(partition) for partition in partitions],
             nbytes * len(names) // max(len(self.schema), 1),
             None
@@ -84,7 +78,7 @@ class SourceFlow(Flow):
         layout = job.workers.layout
         if layout not in self._cuts:
             units = self.source.units(job.spread)
-            partitions = self.size.cut(units, *layout, self.source.sliceable)
+            partitions = self.size.cut(units, layout, self.source.sliceable)
             self._cuts[layout] = partitions, sum(unit.nbytes for unit in units)
         return self._cuts[layout]
 
@@ -101,8 +95,8 @@ def is_dask_frame(data: Any) -> bool:
 class DaskFrameFlow(Flow):
     """Dask does not enforce a frame's declared types, so each partition is cast to them."""
 
-    def __init__(self, frame: Any, choices: Choices, backend: Backend, client: Any) -> None:
-        super().__init__(backend, (), columnar=False)
+    def __init__(self, frame: Any, choices: Choices, client: Any) -> None:
+        super().__init__((), columnar=False)
         # Optimised once and whole: pruning columns could change the partitions between passes.
         self._frame = frame.optimize()
         self._choices = choices
@@ -112,8 +106,8 @@ class DaskFrameFlow(Flow):
     def _declared(self) -> Schema:
         meta = self._frame._meta
         columns = {c.name: c for c in MemorySource(meta, Choices()).schema}
-        vague = [name for name in columns if meta[name].dtype in (object, "category")]
-        with Job(Workers.present(self._client)) as job:
+        vague = [name for name in columns if str(meta[name].dtype) in ("object", "category")]
+        with Job(Workers.present(self._client, cpu=True)) as job:
             for ref in self._partitions(job):
                 if not vague:
                     break
@@ -131,14 +125,14 @@ class DaskFrameFlow(Flow):
         return [TaskRef(key) for key in self._frame.__dask_keys__()]
 
     def open(self, job: Job, names: Sequence[str]) -> Parts:
-        refs = self._partitions(job)
+        refs, backend = self._partitions(job), job.workers.backend
 
         def stream(indices: Sequence[int]) -> Task:
             frames = List(*(refs[i] for i in indices))
-            return Task(None, _convert, frames, self._declared, self._choices, names, self.backend)
+            return Task(None, _convert, frames, self._declared, self._choices, names, backend)
 
         unknown_size = sys.maxsize
-        return replace(Parts.of_results(refs, unknown_size, self.backend), stream=stream)
+        return replace(Parts.of_results(refs, unknown_size, backend), stream=stream)
 
 
 def _schema_of(frame: pd.DataFrame, names: Sequence[str]) -> Schema:

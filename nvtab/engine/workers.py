@@ -13,40 +13,87 @@ import dask
 import psutil
 from dask.system import CPU_COUNT
 
-from nvtab.engine.cluster import failures_explained
+from nvtab.backend import Backend, gpu_backend, host_backend
+from nvtab.engine.cluster import failures_explained, gpus_of
 from nvtab.errors import ArgumentError
+from nvtab.io.partitions import Layout
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
 class Workers:
-    """A snapshot, taken when a call starts, so that all its passes cut the data alike."""
+    """A snapshot, taken when a call starts, so that all its passes cut the data alike.
+
+    On GPUs, memory is that of the devices.
+    """
 
     client: Any
+    backend: Backend
     processes: int
     threads: int
     memory_per_thread: int
     memory_per_process: int  # the least of any worker's, and of this process's
-    layout: tuple[int, int]  # the threads, and the memory of each, that the data is cut for
+    layout: Layout
 
     @staticmethod
-    def present(client: Any) -> Workers:
-        client = client or _active_client()
-        if client is None:
-            layout = (local_threads(), _machine_memory() // local_threads())
-            return Workers(None, 1, *layout, _machine_memory(), layout)
-        with failures_explained(client):
-            workers = client.scheduler_info(n_workers=-1)["workers"].values()
-        # Workers with no limit share their host's memory, which is taken to be like this one's.
-        hosts = Counter(worker["host"] for worker in workers)
-        limits = [w["memory_limit"] or _machine_memory() // hosts[w["host"]] for w in workers]
-        shares = [limit // w["nthreads"] for limit, w in zip(limits, workers, strict=True)]
-        threads = sum(worker["nthreads"] for worker in workers)
+    def present(client: Any, cpu: bool | None) -> Workers:
+        return Workers.of(client or _active_client(), cpu)
+
+    @staticmethod
+    def of(client: Any, cpu: bool | None) -> Workers:
+        """With no client these are this process's threads, even if a client is active."""
+        found = _processes(client)
+        devices = None if cpu else _device_memory(client, tuple(found), is_required=cpu is False)
+        least = min([*(memory for _, memory in found.values()), _machine_memory()])
+        if devices is not None:
+            # One thread fills a GPU, and more would only share its memory.
+            found = {a: (found[a][0] if client else 1, memory) for a, memory in devices.items()}
+            least = min(least, *devices.values())
         # An adaptive cluster has no workers until there is work.
-        layout = (threads or 1, min(shares, default=2**31))
-        least = min(min(limits, default=2**31), _machine_memory())
-        return Workers(client, len(workers) or 1, *layout, least, layout)
+        threads = sum(count for count, _ in found.values()) or 1
+        share = min((memory // count for count, memory in found.values()), default=2**31)
+        return Workers(
+            client,
+            host_backend() if devices is None else gpu_backend(),
+            len(found) or 1,
+            threads,
+            share,
+            least if found else min(least, share),
+            Layout(threads, share, is_gpu=devices is not None),
+        )
+
+
+def _processes(client: Any) -> dict[str, tuple[int, int]]:
+    """The threads and memory of each, by address."""
+    if client is None:
+        return {"": (local_threads(), _machine_memory())}
+    with failures_explained(client):
+        workers = client.scheduler_info(n_workers=-1)["workers"]
+    # Workers with no limit share their host's memory, which is taken to be like this one's.
+    hosts = Counter(worker["host"] for worker in workers.values())
+    return {
+        address: (w["nthreads"], w["memory_limit"] or _machine_memory() // hosts[w["host"]])
+        for address, w in workers.items()
+    }
+
+
+def _device_memory(
+    client: Any, addresses: tuple[str, ...], is_required: bool
+) -> dict[str, Any] | None:
+    """Each process's GPU memory, or None unless all have a GPU."""
+    gpu = gpu_backend()
+    answers = (
+        {"": gpu.problem or gpu.library.device_memory()}
+        if client is None
+        else gpus_of(client, gpu, addresses)
+    )
+    problems = [answer for answer in answers.values() if isinstance(answer, str)]
+    problem = problems[0] if problems else None if answers else "the cluster has no workers yet"
+    if problem and is_required:
+        where = "here" if client is None else "on every worker"
+        raise ArgumentError(f"cpu=False needs a GPU {where}, but {problem}. Leave cpu= out.")
+    return None if problem else answers
 
 
 def local_threads() -> int:

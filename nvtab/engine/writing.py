@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from dask.task_spec import List, Task
 
-from nvtab.backend import Batch
+from nvtab.backend import Batch, host_backend
 from nvtab.engine.collecting import parked
 from nvtab.engine.exchange import exchange, route_at_random
 from nvtab.engine.flow import Flow, Parts, even_ranges
@@ -62,7 +62,7 @@ def write(job: Job, flow: Flow, writing: Writing, arrangement: Arrangement) -> l
         raise DataError(
             f"{sum(expected):,} rows were read, but {rows:,} written. Nothing was published."
         )
-    written = written or [writing.empty_file("part_00000", flow.backend)]
+    written = written or [writing.empty_file("part_00000", host_backend())]
     side_files = writing.form.side_files(written, display(staging.fs, staging.target))
     for name, data in side_files.items():
         staging.put(name, data)

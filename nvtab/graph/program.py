@@ -30,6 +30,7 @@ class Instruction:
 
     def run(self, batch: Batch, halo: tuple[Batch, Batch] | None) -> Batch:
         if halo is not None:
+            halo = halo[0].on(batch.backend), halo[1].on(batch.backend)
             start, bare = halo[0].num_rows, replace(batch, positions=None)
             wide = self.run(
                 replace(Batch.concat([halo[0], bare, halo[1]]), origin=batch.origin), None

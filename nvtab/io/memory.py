@@ -13,7 +13,8 @@ import pandas as pd
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import Backend, Batch, Column, host_backend
+from nvtab.backend import Backend, Batch, Column, gpu_backend, host_backend
+from nvtab.backend.choice import is_device_frame
 from nvtab.backend.columns import flat_values
 from nvtab.errors import ColumnError
 from nvtab.io.choices import Choices
@@ -23,7 +24,7 @@ from nvtab.schema import ColumnSchema, Schema
 
 
 def is_table(data: Any) -> bool:
-    return isinstance(data, pd.DataFrame | pa.Table | pa.RecordBatch)
+    return isinstance(data, pd.DataFrame | pa.Table | pa.RecordBatch) or is_device_frame(data)
 
 
 def column_names(data: Any) -> list[str]:
@@ -52,7 +53,8 @@ def convert_column(data: Any, name: str, backend: Backend) -> tuple[Column, Colu
     dtype = values.dtype
     if isinstance(dtype, pd.ArrowDtype):
         return column, ColumnSchema.from_field(pa.field(name, dtype.pyarrow_dtype))
-    never_null = isinstance(dtype, np.dtype) and dtype.kind in "iub"
+    # In cuDF, unlike in pandas, a column of any type may hold nulls.
+    never_null = isinstance(dtype, np.dtype) and dtype.kind in "iub" and not is_device_frame(data)
     return column, ColumnSchema(name, column.dtype, nullable=not never_null)
 
 
@@ -61,10 +63,14 @@ class MemorySource(Source):
 
     def __init__(self, data: Any, choices: Choices, only: Collection[str] | None = None) -> None:
         # pandas copies on write while this reference lives, so later edits do not reach us.
-        self._data = data.copy(deep=False) if isinstance(data, pd.DataFrame) else data
+        self._data = data.copy(deep=False) if hasattr(data, "copy") else data
         self._choices = choices
         self._failures: dict[str, ColumnError] = {}
-        backend, columns, schemas = host_backend(), {}, []
+        backend, columns, schemas = (
+            gpu_backend() if is_device_frame(data) else host_backend(),
+            {},
+            [],
+        )
         for name in column_names(data):
             if only is None or name in only:
                 try:
@@ -116,7 +122,7 @@ class MemorySource(Source):
 
 class _MemoryReader:
     def read(self, handle: Batch, max_rows: int, backend: Backend) -> Iterator[Batch]:
-        yield handle
+        yield handle.on(backend)
 
     def close(self) -> None:
         pass

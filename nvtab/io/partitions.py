@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from nvtab.errors import ArgumentError
 from nvtab.io.sizes import as_bytes, as_count
@@ -12,6 +13,7 @@ from nvtab.io.source import Unit
 _BEST_BYTES = 32_000_000
 _MOST_BYTES = 256_000_000
 _LEAST_BYTES = 8_000_000
+_GPU_SCALE = 16  # a GPU needs far more rows at once to be kept busy
 # A task holds its input, its output and a shuffled copy, beside the fitted tables.
 _PARTITIONS_IN_MEMORY = 12
 
@@ -28,6 +30,14 @@ class Span:
 
 
 Partition = Sequence[Span]
+
+
+class Layout(NamedTuple):
+    """The workers that data is cut for. `memory` is what one thread may use."""
+
+    threads: int
+    memory: int
+    is_gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,20 +60,19 @@ class PartitionSize:
             None if count is None else as_count("npartitions", count),
         )
 
-    def cut(
-        self, units: Sequence[Unit], threads: int, memory: int, sliceable: bool
-    ) -> list[Partition]:
-        """At least one partition. `memory` is what one thread may use."""
+    def cut(self, units: Sequence[Unit], layout: Layout, sliceable: bool) -> list[Partition]:
+        """At least one partition."""
+        threads, memory, scale = layout.threads, layout.memory, _GPU_SCALE if layout.is_gpu else 1
         units = [unit for unit in units if unit.rows]
         if self.count:
             return _cut_evenly(units, self.count)
         if self.nbytes or self.memory_fraction:
             size = self.nbytes or max(int(memory * (self.memory_fraction or 0)), 1)
             return _cut_by_size(units, size, size)
-        limit = min(memory // _PARTITIONS_IN_MEMORY, _MOST_BYTES)
+        limit = min(memory // _PARTITIONS_IN_MEMORY, _MOST_BYTES * scale)
         share = sum(unit.nbytes for unit in units) // (2 * threads)
         # An index of a partition's keys takes several times their size.
-        size = min(max(share, _LEAST_BYTES), _BEST_BYTES, limit // 5 or 1)
+        size = min(max(share, _LEAST_BYTES * scale), _BEST_BYTES * scale, limit // 5 or 1)
         # Splitting a unit costs time, so by default it is done only to save memory.
         return _cut_by_size(units, size, size if sliceable else limit)
 

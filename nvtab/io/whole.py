@@ -20,7 +20,8 @@ class LazyTable(Protocol):
 
 def read_whole(given: Any, names: Sequence[str] | None) -> tuple[Batch, Schema]:
     if isinstance(given, LazyTable):
-        return given._read_whole(names)
+        batch, schema = given._read_whole(names)
+        return batch.on(host_backend()), schema
     is_dask = hasattr(given, "__dask_graph__")
     source = open_source(given.compute() if is_dask else given, None, Choices(), None, {})
     schema = source.schema if names is None else source.schema.select_by_name(names)

@@ -8,7 +8,8 @@ from contextlib import closing
 from dataclasses import asdict, replace
 from typing import Any
 
-from nvtab.backend import Batch
+from nvtab.backend import Backend, Batch, gpu_backend, host_backend
+from nvtab.backend.choice import usable
 from nvtab.dataset import Dataset
 from nvtab.engine.fetching import Fetcher
 from nvtab.engine.workers import local_threads
@@ -37,6 +38,11 @@ def loaded_dataset(data: Any, workflow: Workflow | None) -> Dataset:
         raise NotFittedError(f"A loader does not fit its workflow. {error}") from None
 
 
+def local_backend(dataset: Dataset) -> Backend:
+    """Batches are made in this process, whatever a cluster has."""
+    return host_backend() if dataset._cpu else usable(gpu_backend())
+
+
 class BaseLoader:
     def __init__(
         self,
@@ -54,7 +60,7 @@ class BaseLoader:
     ) -> None:
         accept_only_old_arguments(type(self).__name__, old_arguments)
         self.schema = dataset.schema.select_by_name(form.names)
-        self._form, self._backend = form, dataset._flow.backend
+        self._form, self._backend = form, local_backend(dataset)
         self._ranks = _given_ranks(global_rank, global_size)
         plan = Plan(
             (),
@@ -64,7 +70,7 @@ class BaseLoader:
             as_count("parts_per_chunk", parts_per_chunk),
             bool(drop_last),
         )
-        self._fetcher = Fetcher.of(dataset._flow, form.names, dataset._client)
+        self._fetcher = Fetcher.of(dataset._flow, form.names, dataset._workers(), self._backend)
         self._unranked = replace(plan, counts=tuple(self._fetcher.rows))
         self._progress = Progress()
         self._plan()  # too few rows for the ranks is reported now
@@ -144,9 +150,16 @@ class BaseLoader:
         processes = workers * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         threads = min(max(local_threads() // processes, 1), _MOST_THREADS)
 
+        set_device = self._backend.device_setter()
+
+        def block_of(chunk: Chunk) -> tuple[Block, int]:
+            set_device()
+            return self._block(chunk)
+
         def made() -> Generator[Any]:
+            set_device()
             chunks = plan.chunks(epoch, first, last)
-            with closing(background.mapped(self._block, chunks, threads)) as blocks:
+            with closing(background.mapped(block_of, chunks, threads)) as blocks:
                 for block in rebatched(blocks, plan.sizes(first, last), self._backend.xp):
                     yield self._converted(self._form.batch(block, self._backend))
 

@@ -59,7 +59,7 @@ class PretrainedEmbeddings:
     def _look_up(self, ids: Any, backend: Backend) -> Any:
         if isinstance(ids, Ragged):
             return Ragged(self._look_up(ids.values, backend), ids.offsets)
-        flat = backend.to_arrow(ArrayColumn(ids.reshape(-1))).to_numpy()
+        flat = backend.to_host(ids.reshape(-1))
         return backend.xp.asarray(self._rows(flat).reshape(*ids.shape, self._vectors.shape[1]))
 
     def _rows(self, ids: np.ndarray) -> Array:

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from nvtab.errors import ColumnError
-from nvtab.loader.core import BaseLoader, loaded_dataset
+from nvtab.loader.core import BaseLoader, loaded_dataset, local_backend
 from nvtab.loader.fields import Field
 from nvtab.loader.forms import Dicts
 from nvtab.schema import Names, Tags
@@ -58,7 +58,7 @@ class Loader(BaseLoader):
         chosen = data._chosen(columns)
         if not chosen:
             raise ColumnError("There are no columns to load.")
-        only_numbers = self._only_numbers or data._flow.backend.name != "cpu"
+        only_numbers = self._only_numbers or local_backend(data).name != "cpu"
         features, targets = (
             [Field.by_tags(column, only_numbers) for column in select(Tags.TARGET)]
             for select in (chosen.excluding_by_tag, chosen.select_by_tag)

@@ -33,8 +33,11 @@ class _Tensors(BaseLoader, IterableDataset[Any]):
         worker = get_worker_info()
         if worker is None:
             return self._on_device(self._pass(0, 1))
-        if self.device is not None and self.device.type != "cpu":
-            raise ArgumentError("device= needs num_workers=0: workers hand over host tensors.")
+        if self._backend.name != "cpu" or (self.device is not None and self.device.type != "cpu"):
+            raise ArgumentError(
+                "Workers hand over host tensors. Use num_workers=0; or Dataset(cpu=True), and no "
+                "device=."
+            )
         return self._pass(worker.id, worker.num_workers)
 
     def _converted(self, batch: Any) -> Any:

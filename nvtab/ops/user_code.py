@@ -47,8 +47,8 @@ def column_from(result: Any, batch: Batch) -> Column:
 def _aligned(series: Any, batch: Batch) -> Any:
     """The series in the order of the rows that its index names, as assigning it would give."""
     if getattr(series.index.dtype, "kind", "") in ("i", "u"):
-        series = series.sort_index()
-        if (series.index.values == batch.backend.xp.arange(batch.num_rows)).all():
+        series, xp = series.sort_index(), batch.backend.xp
+        if (xp.asarray(series.index.values) == xp.arange(batch.num_rows)).all():
             return series
     # Going by position instead would be a guess: keys can happen to look like row numbers.
     raise ColumnError(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 
 from nvtab import dtypes
@@ -120,10 +119,12 @@ class Transform:
         )
         is_tracked = program.uses_positions or program.changes_rows
         batch = program.run(with_positions(batch, 0) if is_tracked else batch)
-        if not isinstance(table, pd.DataFrame):
+        if isinstance(table, pa.Table | pa.RecordBatch):
             return batch.conform(self.schema).to_arrow().cast(self.schema.to_arrow())
         frame = batch.to_frame(self.schema)
-        return frame.set_axis(table.index) if _same_rows(program, batch, len(table)) else frame
+        if _same_rows(program, batch, len(table)):
+            frame.index = table.index
+        return frame
 
 
 def _same_rows(program: Program, made: Batch, given: int) -> bool:

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
+from nvtab.backend.choice import is_device_frame
 from nvtab.dataset import Dataset
-from nvtab.engine.flow import Flow
 from nvtab.engine.notices import Notices
-from nvtab.engine.workers import Workers, checked_client
+from nvtab.engine.workers import checked_client
 from nvtab.errors import ArgumentError, ColumnError, GraphError, NotFittedError
 from nvtab.graph import Node
 from nvtab.graph.nodes import Apply, Select, as_node, check_row_sets, walk
@@ -98,13 +98,13 @@ class Workflow:
             known = fit_graph(
                 graph,
                 flow,
-                Workers.present(dataset._client),
+                dataset._workers(),
                 notices,
                 self._scratch,
                 only_types=True,
             )
         if out_of_fold is None and known.identity is not None:
-            out_of_fold = known.identity.recognises(flow, Workers.present(dataset._client), notices)
+            out_of_fold = known.identity.recognises(flow, dataset._workers(), notices)
         return self._result(data, dataset, Transform(known, flow, notices, bool(out_of_fold)))
 
     def fit_transform(self, data: Any) -> Any:
@@ -115,18 +115,19 @@ class Workflow:
 
     def _fit_on(self, dataset: Dataset, notices: Notices) -> Fit:
         graph = saving.graph_of(self._definition, dataset.schema)
-        self._fit = fit_graph(
-            graph, dataset._flow, Workers.present(dataset._client), notices, self._scratch
-        )
+        self._fit = fit_graph(graph, dataset._flow, dataset._workers(), notices, self._scratch)
         return self._fit
 
     def _dataset(self, data: Any, fitted: Schema) -> Dataset:
         """The data with this workflow's client, read with this workflow's names and types."""
         if isinstance(data, str) or hasattr(data, "__fspath__"):
             raise ArgumentError(f"Expected a Dataset or a frame. Pass nvtab.Dataset({data!r}).")
-        dataset = data if isinstance(data, Dataset) else Dataset(data)
-        flow: Flow = dataset._flow.expecting(self._named_columns(), fitted)
-        return Dataset._of(flow, self.client or dataset._client)
+        # A bare frame stays where it is, so a function gets one kind of column at fit and after.
+        cpu = True if is_table(data) and not is_device_frame(data) else None
+        given = data if isinstance(data, Dataset) else Dataset(data, cpu=cpu)
+        dataset = given._with(given._flow.expecting(self._named_columns(), fitted))
+        dataset._client = self.client or given._client
+        return dataset
 
     def _named_columns(self) -> list[str]:
         if isinstance(self._definition, Recording):
@@ -141,7 +142,7 @@ class Workflow:
     def _result(self, data: Any, dataset: Dataset, transform: Transform) -> Any:
         if is_table(data):
             return transform.in_memory(data)
-        return Dataset._of(transform.lazily(self._scratch), dataset._client)
+        return dataset._with(transform.lazily(self._scratch))
 
     # Looking inside
 

@@ -11,6 +11,7 @@ from nvtab import dtypes
 from nvtab.backend.base import Backend, KeyIndex
 from nvtab.backend.columns import ArrayColumn, Column, ListColumn, NativeColumn
 from nvtab.backend.cpu import arrays, arrow, frames, hashing, keys, parquet, sorting, text
+from nvtab.backend.cpu.kernels.jit import allocate
 from nvtab.errors import ColumnError
 
 _DATE_PARTS = {"weekday": "day_of_week", "dayofyear": "day_of_year", "week": "iso_week"}
@@ -32,6 +33,7 @@ class CpuBackend(Backend):
     group_order = staticmethod(arrays.group_order)
     draw = staticmethod(hashing.draw)
     sum_rows = staticmethod(arrays.sum_rows)
+    empty = staticmethod(allocate)
     gather = staticmethod(arrays.gather)
     stack = staticmethod(arrays.stack)
     expand_ranges = staticmethod(arrays.expand_ranges)
@@ -44,8 +46,8 @@ class CpuBackend(Backend):
     def __reduce__(self) -> str:
         return "CPU"
 
-    def from_series(self, series: Any) -> Column:
-        return arrow.from_arrow(frames.series_to_arrow(series))
+    def from_series(self, values: Any) -> Column:
+        return arrow.from_arrow(frames.series_to_arrow(values))
 
     def scale(self, values: Any, centre: float, spread: float, dtype: pa.DataType) -> np.ndarray:
         return arrays.scale(values, centre, spread, dtypes.storage(dtype))

@@ -1,4 +1,4 @@
-"""Key indexes over the compiled hash tables: for numbers, for text, and for tuples of those."""
+"""Key indexes over the compiled hash tables: for numbers and for text."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from nvtab.backend.columns import ArrayColumn, Column, NativeColumn
 from nvtab.backend.cpu import arrays, arrow
 from nvtab.backend.cpu.kernels import tables
 from nvtab.backend.cpu.kernels.jit import allocate, mask_or_none
+from nvtab.backend.keys import SingleIndex, TupleIndex, compared_type
 from nvtab.errors import ColumnError
 
 _MAX_KEYS = 2**30
@@ -22,7 +23,7 @@ _MAX_KEYS = 2**30
 
 def key_index(backend: Backend, types: Sequence[pa.DataType], capacity: int) -> KeyIndex:
     if len(types) > 1:
-        return _TupleIndex(backend, types, capacity)
+        return TupleIndex(backend, types, capacity)
     (dtype,) = types
     table = _TextIndex if dtypes.family(dtype) == "text" else _NumberIndex
     return table(backend, dtype, capacity)
@@ -39,16 +40,10 @@ def _resized(array: np.ndarray, used: int, size: int) -> np.ndarray:
     return bigger
 
 
-class _HashIndex:
+class _HashIndex(SingleIndex):
     def __init__(self, backend: Backend, dtype: pa.DataType, word: str) -> None:
-        self._backend = backend
-        self._dtype = dtype
+        super().__init__(backend, dtype)
         self._slots = np.empty(0, word)
-        self._size = 0
-        self._null_code = -1
-
-    def __len__(self) -> int:
-        return self._size
 
     def _grow_slots(self, capacity: int) -> int:
         if capacity > _MAX_KEYS:
@@ -65,35 +60,10 @@ class _HashIndex:
     def _key_validity(self) -> np.ndarray | None:
         return None if self._null_code < 0 else np.arange(self._size) != self._null_code
 
-    def _with_nulls(self, codes: np.ndarray, valid: np.ndarray | None) -> np.ndarray:
-        return codes if valid is None else arrays.fill(codes, valid, self._null_code)
-
-    def find(self, keys: Sequence[Column]) -> np.ndarray:
-        (column,) = keys
-        if dtypes.family(column.dtype) == dtypes.family(self._dtype) != "nulls":
-            return self._find(column)
-        valid = self._backend.valid(column)
-        if self._size > (self._null_code >= 0) and self._backend.null_count(column) < len(column):
-            raise ColumnError(
-                f"the keys are {dtypes.family(column.dtype)}, but the table's keys are "
-                f"{dtypes.family(self._dtype)}. Cast one side so that they are alike."
-            )
-        return self._with_nulls(np.full(len(column), -1, "int32"), valid)
-
-    def _find(self, column: Any) -> np.ndarray:
-        raise NotImplementedError
-
-
-def _number_type(dtype: pa.DataType) -> pa.DataType:
-    """The type in which keys are compared."""
-    if pa.types.is_decimal(dtype):
-        return pa.float64() if dtype.scale > 0 else pa.int64()
-    return pa.int8() if pa.types.is_null(dtype) else dtype
-
 
 class _NumberIndex(_HashIndex):
     def __init__(self, backend: Backend, dtype: pa.DataType, capacity: int) -> None:
-        self._compared = _number_type(dtype)
+        self._compared = compared_type(dtype)
         self._storage = np.dtype(dtypes.storage(self._compared))
         super().__init__(backend, dtype, "uint64" if self._storage.itemsize == 8 else "uint32")
         self._keys = np.empty(self._grow_slots(capacity), self._slots.dtype)
@@ -121,24 +91,11 @@ class _NumberIndex(_HashIndex):
     def _find(self, column: Any) -> np.ndarray:
         lost = None
         if column.dtype != self._compared:
-            column, lost = self._comparable(column)
+            column, lost = casting.comparable(self._backend, column, self._compared)
         codes = allocate(len(column), "int32")
         tables.find_words(self._slots, self._words(column), codes)
         codes = self._with_nulls(codes, self._backend.valid(column))
         return codes if lost is None else arrays.fill(codes, ~lost, -1)
-
-    def _comparable(self, column: Column) -> tuple[Column, np.ndarray | None]:
-        """The column in the keys' type, and the rows whose values that type cannot hold."""
-        if dtypes.family(column.dtype) == "numbers":
-            numbers: Any = self._backend.cast(column, _number_type(column.dtype))
-            return casting.cast_numbers(np, numbers, self._compared, may_round=False)
-        finer = dtypes.unify(column.dtype, self._compared)
-        if finer is None:
-            raise ColumnError(f"{column.dtype} keys cannot be matched with {self._dtype} keys.")
-        exact = self._backend.to_arrow(self._backend.cast(column, finer))
-        rounded = exact.cast(self._compared, safe=False)
-        lost = pa.compute.not_equal(rounded.cast(finer), exact).fill_null(False)
-        return arrow.from_arrow(rounded), lost.to_numpy(zero_copy_only=False)
 
     def keys(self) -> list[Column]:
         words, storage = self._keys[: self._size], self._storage
@@ -200,35 +157,3 @@ class _TextIndex(_HashIndex):
         ends = self._ends[: self._size + 1]
         heap = self._heap[: ends[-1]]
         return [arrow.text_column(ends, heap, self._key_validity(), self._dtype)]
-
-
-class _TupleIndex:
-    """Numbers the last column and the rest apart, then numbers the pairs of those numbers."""
-
-    def __init__(self, backend: Backend, types: Sequence[pa.DataType], capacity: int) -> None:
-        self._backend = backend
-        self._rest = key_index(backend, types[:-1], 0)
-        self._last = key_index(backend, types[-1:], 0)
-        self._pairs = key_index(backend, [pa.uint64()], capacity)
-
-    def __len__(self) -> int:
-        return len(self._pairs)
-
-    @staticmethod
-    def _paired(rest: np.ndarray, last: np.ndarray) -> list[Column]:
-        pairs = allocate(2 * len(rest), "int32")
-        pairs[0::2], pairs[1::2] = rest, last
-        return [ArrayColumn(pairs.view("uint64"))]
-
-    def add(self, keys: Sequence[Column]) -> np.ndarray:
-        return self._pairs.add(self._paired(self._rest.add(keys[:-1]), self._last.add(keys[-1:])))
-
-    def find(self, keys: Sequence[Column]) -> np.ndarray:
-        pairs = self._paired(self._rest.find(keys[:-1]), self._last.find(keys[-1:]))
-        return self._pairs.find(pairs)
-
-    def keys(self) -> list[Column]:
-        pairs: Any = self._pairs.keys()[0]
-        numbers, take = pairs.values.view("int32"), self._backend.take
-        rest = [take(column, numbers[0::2]) for column in self._rest.keys()]  # noqa: SIM118
-        return [*rest, take(self._last.keys()[0], numbers[1::2])]

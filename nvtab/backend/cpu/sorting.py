@@ -15,8 +15,7 @@ from nvtab.backend.columns import ArrayColumn, Column, NativeColumn
 from nvtab.backend.cpu import arrays, arrow
 from nvtab.backend.cpu.kernels import rows
 from nvtab.backend.cpu.kernels.jit import allocate
-
-_SIGN = np.uint64(1 << 63)
+from nvtab.backend.words import ordered_words
 
 
 def sort_order(backend: Backend, keys: Sequence[Column], descending: Sequence[bool]) -> np.ndarray:
@@ -78,13 +77,7 @@ def _digits(fields: Sequence[np.ndarray], width: int) -> Iterator[np.ndarray]:
 def _ordered_words(column: Column) -> list[np.ndarray]:
     """Unsigned words, most significant first, that sort as the values do."""
     if isinstance(column, ArrayColumn):
-        values = column.values
-        if values.dtype.kind == "f":
-            bits = (values.astype("float64") + 0.0).view("uint64")
-            return [np.where(bits >= _SIGN, ~bits, bits | _SIGN)]
-        if values.dtype.kind == "i":
-            return [values.astype("int64", copy=False).view("uint64") ^ _SIGN]
-        return [values.astype("uint64", copy=False)]
+        return [ordered_words(np, column.values)]
     assert isinstance(column, NativeColumn)
     if column.data.null_count == len(column):
         return []

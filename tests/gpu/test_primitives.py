@@ -1,0 +1,201 @@
+"""Each primitive gives what the CPU's gives, which is tested against NumPy and xxhash."""
+
+import datetime
+import decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from nvtab.backend import ArrayColumn, host_backend
+from nvtab.errors import ColumnError, NvtabWarning
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*on the host")
+
+CPU = host_backend()
+INSTANTS = [0, -1_000_000, 1_711_846_800_000_000, 1_735_689_599_000_000]
+POOLS = {
+    pa.int8(): [-128, 0, 7, 127],
+    pa.int64(): [-(2**63), 7, 2**53, 2**53 + 1],
+    pa.uint64(): [0, 7, 2**63, 2**64 - 1],
+    pa.bool_(): [True, False],
+    pa.float32(): [-0.0, 0.0, 7.0, 0.1, float("inf")],
+    pa.float64(): [-1.5, 7.0, 1e19, -float("inf")],
+    pa.string(): ["", "a", "a\0", "Zürich", "東京", "x" * 40, "a|b||"],
+    pa.date32(): [datetime.date(1969, 12, 31), datetime.date(2024, 12, 30)],
+    pa.timestamp("us"): INSTANTS,
+    pa.timestamp("ns", "Europe/Oslo"): [1000 * instant + 1 for instant in INSTANTS],
+    pa.duration("ms"): [-5, 0, 10**12],
+    pa.decimal128(9, 2): [decimal.Decimal("7.00"), decimal.Decimal("-0.10")],
+    pa.null(): [],
+    pa.list_(pa.string()): [[], ["a", None], ["b"]],
+    pa.list_(pa.list_(pa.int32())): [[], [[1], None, [None, 2]]],
+}
+KEYS = [dtype for dtype in POOLS if not pa.types.is_list(dtype)]
+SIZES = [0, 1, 60]
+
+
+def cells(dtype, size, seed=0):
+    pool = [*POOLS[dtype], None]
+    return pa.array(
+        [pool[i] for i in np.random.default_rng(seed).integers(len(pool), size=size)], dtype
+    )
+
+
+def plain(backend, result):
+    if isinstance(result, tuple | list):
+        return [plain(backend, each) for each in result]
+    if hasattr(result, "shape"):
+        return str(result.dtype)[0], repr(backend.to_host(result).tolist())
+    return backend.to_arrow(result) if hasattr(result, "dtype") else result
+
+
+def assert_alike(gpu, compute):
+    assert plain(gpu, compute(gpu)) == plain(CPU, compute(CPU))
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("dtype", POOLS, ids=str)
+def test_rows_move_alike(gpu, dtype, size):
+    rows = np.random.default_rng(1).integers(-1, size, 25)
+
+    def compute(backend):
+        column = backend.from_arrow(cells(dtype, size))
+        sliced = backend.slice(column, size // 3, size)
+        taken = backend.take(column, backend.xp.asarray(rows), missing=True)
+        return column, backend.null_count(column), backend.concat([sliced, taken, sliced])
+
+    assert_alike(gpu, compute)
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("dtype", KEYS, ids=str)
+def test_keys_are_hashed_sorted_and_numbered_alike(gpu, dtype, size):
+    def compute(backend):
+        few, more, other = (
+            backend.from_arrow(cells(dtype, n, n)) for n in (min(size, 3), size, 40)
+        )
+        minor = backend.from_arrow(cells(pa.int8(), size, 9))
+        index, pairs = backend.key_index([dtype]), backend.key_index([dtype, pa.int8()])
+        return [
+            backend.hash_rows([more, minor]),
+            [
+                backend.sort_order([more, minor], [falling, not falling])
+                for falling in (False, True)
+            ],
+            [index.find([other]), index.add([few]), index.find([other]), index.add([more])],
+            [pairs.add([more, minor]), index.keys(), pairs.keys()],
+        ]
+
+    assert_alike(gpu, compute)
+
+
+@pytest.mark.parametrize("asked", KEYS[:6] + KEYS[7:9], ids=str)
+@pytest.mark.parametrize(
+    "known", [pa.int8(), pa.int64(), pa.float32(), pa.date32(), pa.string()], ids=str
+)
+def test_keys_of_another_type_match_alike(gpu, known, asked):
+    def compute(backend):
+        index = backend.key_index([known])
+        index.add([backend.from_arrow(cells(known, 60))])
+        try:
+            return index.find([backend.from_arrow(cells(asked, 60))])
+        except ColumnError as error:
+            return str(error)
+
+    assert_alike(gpu, compute)
+
+
+@pytest.mark.parametrize("source", KEYS, ids=str)
+def test_casts_give_the_same_values_or_the_same_error(gpu, source):
+    def compute(backend, target, value):
+        try:
+            return backend.cast(backend.from_arrow(pa.array([value, None], source)), target)
+        except ColumnError:
+            return "refused"
+
+    extra = ["-12", "007", "12\n", "9223372036854775808", "2024-01-01"] * (source == pa.string())
+    for target in [*KEYS[:-1], pa.timestamp("s")]:
+        for value in POOLS[source] + extra:
+            ours, theirs = (plain(each, compute(each, target, value)) for each in (gpu, CPU))
+            assert ours == theirs, (target, value)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint64", "float32", "float64"])
+@pytest.mark.parametrize("how", ["add", "min", "max"])
+def test_grouped_reductions_agree(gpu, how, dtype):
+    random = np.random.default_rng(0)
+    groups, values = random.integers(0, 9, 30, "int32"), random.integers(-9, 9, 30).astype(dtype)
+    values[:3] = np.nan if "float" in dtype else 1
+
+    def compute(backend):
+        totals, firsts = backend.xp.ones(11, dtype), backend.xp.full(11, np.nan)
+        own, floats = backend.xp.asarray(groups), backend.xp.asarray(values.astype("float64"))
+        backend.reduce_at(how, totals, own, backend.xp.asarray(values))
+        backend.reduce_at("first", firsts, own, floats)
+        return totals, firsts, backend.group_order(own, 11)
+
+    assert_alike(gpu, compute)
+
+
+def test_arithmetic_draws_and_permutations_agree(gpu):
+    def compute(backend):
+        xp = backend.xp
+        numbers = backend.from_arrow(pa.array([-2, -1, 0, 9, 10**6, None]))
+        cells, rows = xp.arange(12) * 0.5, xp.asarray([2, -1, 0], "int32")
+        order = backend.permutation(3, [1, 2])
+        return [
+            backend.log1p(numbers),
+            ArrayColumn(backend.scale(backend.floats(numbers), 1.5, 3.0, pa.float32())),
+            pytest.approx(backend.moments(backend.floats(numbers) + 1.7e9)),
+            [backend.sum_rows(cells, 4, rows, skip) for skip in (None, xp.asarray([3, 0, 1]))],
+            backend.draw(xp.arange(-20, 20), 2**64 + 5, 2**32),
+            backend.stack([xp.arange(3), xp.arange(3) * 5], order),
+        ]
+
+    ours, theirs = (plain(each, compute(each)) for each in (gpu, CPU))
+    assert ours.pop(2).expected == theirs.pop(2) and ours == theirs
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_text_and_dates_agree(gpu, size):
+    parts = [
+        "year",
+        "quarter",
+        "month",
+        "week",
+        "day",
+        "dayofyear",
+        "weekday",
+        "hour",
+        "minute",
+        "second",
+    ]
+    digits = pa.array(["", None, "0xFF", "00e12345", "ffffffffffffffff"][:size], pa.string())
+
+    def compute(backend):
+        text = backend.from_arrow(cells(pa.string(), size))
+        times = [backend.from_arrow(cells(dtype, size)) for dtype in KEYS[7:10]]
+        return [
+            [backend.split_text(text, "|"), backend.fill_null(text, "none")],
+            backend.parse_hex(backend.from_arrow(digits)),
+            [backend.date_part(column, part) for column in times for part in parts],
+        ]
+
+    assert_alike(gpu, compute)
+    for bad in ("0x", "12g", "1" * 17, "12\n"):
+        with pytest.raises(ColumnError, match="is not a hexadecimal id"):
+            gpu.parse_hex(gpu.from_arrow(pa.array(["1", bad])))
+
+
+def test_a_categorical_series_gives_its_values(gpu):
+    series = pd.Series([2**53 + 1, None, 4], dtype="Int64").astype("category")
+    assert gpu.to_arrow(gpu.from_series(series)).tolist() == [2**53 + 1, None, 4]
+
+
+def test_work_on_the_host_is_announced_and_unknown_types_are_refused(gpu):
+    with pytest.warns(NvtabWarning, match="float64 is cast to string on the host"):
+        gpu.cast(gpu.from_arrow(pa.array([0.5])), pa.string())
+    with pytest.raises(ColumnError, match="cannot hold binary.*cpu=True"):
+        gpu.from_arrow(pa.array([b"a"]))
