@@ -41,6 +41,10 @@ class ClusterError(NvtabError, RuntimeError):
     """The cluster is lost, or its workers cannot reach what they need."""
 
 
+class TrainingError(NvtabError, RuntimeError):
+    """A rank failed or died, or the loss is no longer a number."""
+
+
 class MissingExtraError(NvtabError, ImportError):
     """An optional dependency is not installed."""
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 from nvtab import __version__
-from nvtab.cli import datasets, demo, doctor
+from nvtab.cli import datasets, demo, doctor, train
 from nvtab.errors import NvtabError
 
 
@@ -21,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     demo.register(commands)
     datasets.register(commands)
     doctor.register(commands)
+    train.register(commands)
     options = parser.parse_args(arguments)
     try:
         with warnings.catch_warnings():

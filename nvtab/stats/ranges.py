@@ -37,3 +37,15 @@ class LengthRange(Range):
         column = batch[self.columns[0]]
         assert isinstance(column, ListColumn)
         return column.lengths
+
+
+@dataclass(frozen=True)
+class IsBinary(Statistic):
+    """Whether every value that is not null is 0 or 1."""
+
+    def partial(self, batch: Batch) -> bool:
+        values = batch.backend.floats(flat_values(batch[self.columns[0]]))
+        return bool(((values == 0) | (values == 1) | (values != values)).all())
+
+    def merge(self, states: Sequence[bool]) -> bool:
+        return all(states)

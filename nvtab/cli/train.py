@@ -1,0 +1,60 @@
+"""`nvtab train`: alone, under torchrun, or as a SageMaker entry point."""
+
+import argparse
+from typing import Any
+
+from nvtab.errors import ArgumentError
+from nvtab.workflow import Workflow
+
+_PATHS = {
+    "train": "the encoded training data",
+    "valid": "the encoded validation data",
+    "model_dir": "where the model goes",
+    "checkpoint_dir": "by default the model's folder",
+    "workflow": "a saved workflow to put beside the model",
+}
+_SETTINGS = {
+    "epochs": "passes over the data",
+    "batch_size": "rows a step, in each process",
+    "test_batch_size": "the same, in validation",
+    "optimizer": "adam or sgd",
+    "learning_rate": "the optimizer's step size",
+    "momentum": "for sgd",
+    "seed": "of the weights and the order of rows",
+    "log_interval": "steps between lines of the log",
+    "backend": "gloo or nccl",
+    "nproc": "processes on this host; by default one for each GPU, or one",
+}
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser("train", help="train the tabular model on encoded data")
+    for name, meaning in {**_PATHS, **_SETTINGS}.items():
+        # SageMaker's toolkit passes names as they are spelt in the job.
+        parser.add_argument(
+            *dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]), help=meaning
+        )
+    parser.add_argument("--no-resume", action="store_true", help="ignore an earlier checkpoint")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> None:
+    from nvtab.training import Hyperparameters, sagemaker, train
+
+    with sagemaker.reporting_failure():
+        given = {name: value for name, value in vars(options).items() if value is not None}
+        paths = sagemaker.paths() | {name: given[name] for name in _PATHS if name in given}
+        settings = sagemaker.hyperparameters() | {n: given[n] for n in _SETTINGS if n in given}
+        for name in (name for name in ("train", "model_dir") if name not in paths):
+            raise ArgumentError(f"--{name.replace('_', '-')} is needed: {_PATHS[name]}.")
+        nproc = str(settings.pop("nproc", ""))
+        train(
+            paths["train"],
+            paths.get("valid"),
+            paths["model_dir"],
+            Hyperparameters.from_json(settings),
+            workflow=Workflow.load(paths["workflow"]) if "workflow" in paths else None,
+            nproc=int(nproc) if nproc.isdigit() else nproc or None,  # type: ignore[arg-type]
+            checkpoint_dir=paths.get("checkpoint_dir"),
+            resume=not options.no_resume,
+        )

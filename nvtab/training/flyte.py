@@ -1,0 +1,206 @@
+"""Flyte workflows from raw files to a trained model: on Flyte's own workers, or on SageMaker.
+
+Flyte fixes a task's resources when it is registered, so the shape of the training task comes from
+the variables NVTAB_FLYTE_NODES and NVTAB_FLYTE_NPROC.
+"""
+
+import copy
+import json
+import os
+import shutil
+import tempfile
+from typing import Any, NamedTuple
+
+from nvtab import __version__, ops
+from nvtab.dataset import Dataset
+from nvtab.extras import needing
+from nvtab.io import Shuffle
+from nvtab.training import Hyperparameters, train
+from nvtab.workflow import Workflow
+
+with needing("flyte", "nvtab.training.flyte"):
+    import flytekit
+    from flytekit.types.directory import FlyteDirectory
+    from flytekit.types.file import FlyteFile
+    from flytekitplugins.awssagemaker_training import SageMakerTrainingJobTask
+    from flytekitplugins.kfpytorch import Elastic
+
+__all__ = ["elastic_workflow", "preprocess", "sagemaker_workflow", "train_elastic"]
+
+_SHAPE = {
+    name: os.environ.get(name, default)
+    for name, default in [("NVTAB_FLYTE_NODES", "1"), ("NVTAB_FLYTE_NPROC", "2")]
+}
+_NODES, _PROCESSES = map(int, _SHAPE.values())
+
+
+class Encoded(NamedTuple):
+    train: FlyteDirectory
+    valid: FlyteDirectory
+    workflow: FlyteDirectory
+
+
+def _new_folder() -> str:
+    return tempfile.mkdtemp(dir=flytekit.current_context().working_directory)
+
+
+@flytekit.task(cache=True, cache_version=__version__)
+def preprocess(
+    raw_train: FlyteDirectory,
+    raw_valid: FlyteDirectory,
+    cats: list[str],
+    conts: list[str],
+    labels: list[str],
+) -> Encoded:
+    """Fill and normalise the continuous columns, encode the categorical ones, and shuffle."""
+    workflow, folder = Workflow(cat_names=cats, cont_names=conts, label_name=labels), _new_folder()
+    workflow.add_cont_preprocess([ops.FillMedian(), ops.Normalize()])
+    workflow.add_cat_preprocess(ops.Categorify())
+    first, second = (
+        Dataset(raw.download(), columns=cats + conts + labels) for raw in (raw_train, raw_valid)
+    )
+    workflow.apply(first, shuffle=Shuffle.FULL, output_path=f"{folder}/train")
+    workflow.apply(second, record_stats=False, output_path=f"{folder}/valid")
+    workflow.save(f"{folder}/workflow")
+    return Encoded(*(FlyteDirectory(f"{folder}/{name}") for name in Encoded._fields))
+
+
+@flytekit.task(
+    task_config=Elastic(nnodes=_NODES, nproc_per_node=_PROCESSES, monitor_interval=1),
+    environment=_SHAPE,
+    cache=True,
+    cache_version=f"{__version__} on {_NODES * _PROCESSES}",
+)
+def train_elastic(
+    train_data: FlyteDirectory,
+    valid_data: FlyteDirectory,
+    workflow: FlyteDirectory,
+    hyperparameters: str,
+) -> FlyteFile:
+    """The model folder as a `.tar.gz`, which `model_fn` opens. `hyperparameters` is JSON."""
+    folder, settings = f"{_new_folder()}/model", Hyperparameters.from_json(hyperparameters)
+    os.mkdir(folder)
+    fitted, checkpoints = Workflow.load(workflow.download()), f"{folder}_checkpoints"
+    train(
+        train_data.download(),
+        valid_data.download(),
+        folder,
+        settings,
+        workflow=fitted,
+        checkpoint_dir=checkpoints,
+    )
+    # Only rank 0 has written anything, and Flyte takes only its result.
+    return FlyteFile(shutil.make_archive(folder, "gztar", folder))
+
+
+@flytekit.workflow
+def elastic_workflow(
+    raw_train: FlyteDirectory,
+    raw_valid: FlyteDirectory,
+    cats: list[str],
+    conts: list[str],
+    labels: list[str],
+    hyperparameters: str = "{}",
+) -> FlyteFile:
+    """Preprocess, and train on Flyte's workers."""
+    encoded = preprocess(raw_train, raw_valid, cats, conts, labels)
+    return train_elastic(encoded.train, encoded.valid, encoded.workflow, hyperparameters)
+
+
+@flytekit.task(cache=True, cache_version=__version__)
+def stage(folder: FlyteDirectory, s3_prefix: str) -> str:
+    """A copy in S3, for SageMaker to read."""
+    target = f"{s3_prefix.rstrip('/')}/inputs/{os.path.basename(_new_folder())}/"
+    files = flytekit.FlyteContextManager.current_context().file_access
+    files.put_data(folder.download(), target, is_multipart=True)
+    return target
+
+
+@flytekit.task
+def as_strings(hyperparameters: str) -> dict[str, str]:
+    """Checked before any instance is paid for, and flat, as braces would upset the templates."""
+    values = json.loads(Hyperparameters.from_json(hyperparameters).to_json())
+    return {name: str(value) for name, value in values.items() if value is not None}
+
+
+class _TrainingJob(SageMakerTrainingJobTask):
+    def get_custom(self, settings: Any) -> Any:  # the connector fills in templates in place
+        return copy.deepcopy(super().get_custom(settings))
+
+
+def _channel(name: str) -> dict[str, Any]:
+    source = {
+        "S3DataType": "S3Prefix",
+        "S3Uri": f"{{inputs.{name}}}",
+        "S3DataDistributionType": "FullyReplicated",
+    }
+    return {"ChannelName": name, "DataSource": {"S3DataSource": source}}
+
+
+training_job = _TrainingJob(
+    name="nvtab-sagemaker-training",
+    config={
+        "TrainingJobName": "nvtab-{idempotence_token}",
+        "RoleArn": "{inputs.role_arn}",
+        "AlgorithmSpecification": {
+            "TrainingImage": "{inputs.image}",
+            "TrainingInputMode": "File",
+            "ContainerEntrypoint": ["nvtab", "train"],
+        },
+        "HyperParameters": "{inputs.hyperparameters}",
+        "InputDataConfig": list(map(_channel, Encoded._fields)),
+        "OutputDataConfig": {"S3OutputPath": "{inputs.s3_prefix}"},
+        "ResourceConfig": {
+            "InstanceType": "{inputs.instance_type}",
+            "InstanceCount": "{inputs.instance_count}",
+            "VolumeSizeInGB": "{inputs.volume_size_gb}",
+        },
+        "StoppingCondition": {"MaxRuntimeInSeconds": "{inputs.max_seconds}"},
+    },
+    inputs={
+        **dict.fromkeys(
+            [*Encoded._fields, "role_arn", "image", "region", "s3_prefix", "instance_type"], str
+        ),
+        **dict.fromkeys(["instance_count", "volume_size_gb", "max_seconds"], int),
+        "hyperparameters": dict[str, str],
+    },
+)
+
+
+@flytekit.task
+def model_of(job: dict) -> str:
+    return job["ModelArtifacts"]["S3ModelArtifacts"]
+
+
+@flytekit.workflow
+def sagemaker_workflow(
+    raw_train: FlyteDirectory,
+    raw_valid: FlyteDirectory,
+    cats: list[str],
+    conts: list[str],
+    labels: list[str],
+    image: str,
+    role_arn: str,
+    region: str,
+    s3_prefix: str,
+    instance_type: str = "ml.m5.xlarge",
+    instance_count: int = 1,
+    volume_size_gb: int = 30,
+    max_seconds: int = 86_400,
+    hyperparameters: str = "{}",
+) -> str:
+    """Preprocess, and train in a SageMaker job. It gives the S3 URL of the model's `.tar.gz`."""
+    encoded = preprocess(raw_train, raw_valid, cats, conts, labels)
+    job = training_job(
+        **{name: stage(getattr(encoded, name), s3_prefix) for name in Encoded._fields},
+        hyperparameters=as_strings(hyperparameters),
+        image=image,
+        role_arn=role_arn,
+        region=region,
+        s3_prefix=s3_prefix,
+        instance_type=instance_type,
+        instance_count=instance_count,
+        volume_size_gb=volume_size_gb,
+        max_seconds=max_seconds,
+    )
+    return model_of(job)

@@ -1,0 +1,37 @@
+"""Joining the process group, on a GPU or without."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from nvtab.training.placement import Placement
+
+
+@contextmanager
+def joined(place: Placement, backend: str | None, store: Any = None) -> Iterator[None]:
+    """With no store, the group is found through torchrun's variables or else at the master."""
+    if place.gpus:
+        torch.cuda.set_device(place.local_index or 0)
+    if place.world_size == 1 or dist.is_initialized():
+        yield
+        return
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    interface = place.network_interface or (loopback if len(place.hosts) == 1 else None)
+    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if interface else ():
+        os.environ.setdefault(name, str(interface))
+    by_address = "env://" if "MASTER_ADDR" in os.environ else f"tcp://{place.master}:{place.port}"
+    dist.init_process_group(
+        backend or ("nccl" if place.gpus else "gloo"),
+        None if store else by_address,
+        store=store,
+        rank=place.rank,
+        world_size=place.world_size,
+    )
+    yield
+    # After an error the others may never come, and the process is about to end anyway.
+    dist.destroy_process_group()

@@ -1,0 +1,80 @@
+"""The settings of a training run."""
+
+import contextlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from numbers import Real
+from typing import Any
+
+from nvtab.errors import ArgumentError
+from nvtab.io.sizes import as_count
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hyperparameters:
+    """Batch sizes are for each process, so a step takes that many rows times the world size.
+
+    Args:
+        backend: "gloo" or "nccl"; by default nccl on GPUs and gloo without.
+        seed: Fixes the first weights, the order of rows and dropout.
+        batch_size: Rows in a training batch.
+        test_batch_size: Rows in a validation batch.
+        epochs: Passes over the training data.
+        optimizer: "adam" or "sgd".
+        learning_rate: The optimizer's step size.
+        momentum: For SGD.
+        log_interval: Steps between lines of the log.
+
+    >>> Hyperparameters.from_json('{"epochs": "3", "optimizer": "sgd"}').epochs
+    3
+    """
+
+    backend: str | None = None
+    seed: int = 0
+    batch_size: int = 512
+    test_batch_size: int = 8192
+    epochs: int = 2
+    optimizer: str = "adam"
+    learning_rate: float = 0.001
+    momentum: float = 0.9
+    log_interval: int = 100
+
+    def __post_init__(self) -> None:
+        for name in ("seed", "batch_size", "test_batch_size", "epochs", "log_interval"):
+            object.__setattr__(self, name, as_count(name, getattr(self, name), int(name != "seed")))
+        for name, allowed in (("backend", (None, "gloo", "nccl")), ("optimizer", ("adam", "sgd"))):
+            if (value := getattr(self, name)) not in allowed:
+                raise ArgumentError(f"{name} must be one of {allowed}, but is {value!r}.")
+        rate, momentum = self.learning_rate, self.momentum
+        if not isinstance(rate, Real) or not 0 < rate < math.inf:
+            raise ArgumentError(f"learning_rate must be a number above 0, but is {rate!r}.")
+        if not isinstance(momentum, Real) or not 0 <= momentum < 1:
+            raise ArgumentError(f"momentum must lie in [0, 1), but is {momentum!r}.")
+        object.__setattr__(self, "learning_rate", float(rate))
+        object.__setattr__(self, "momentum", float(momentum))
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, given: str | Mapping[str, Any]) -> "Hyperparameters":
+        """From JSON text or a dict. Values may be text, as SageMaker makes them."""
+        try:
+            values = dict(json.loads(given) if isinstance(given, str) else given)
+        except (ValueError, TypeError) as error:
+            raise ArgumentError(f"Hyperparameters must be a JSON object: {error}") from None
+        values = {name.replace("-", "_"): _decoded(value) for name, value in values.items()}
+        known = [field.name for field in fields(cls)]
+        for name in sorted(values.keys() - set(known)):
+            raise ArgumentError(
+                f"There is no hyperparameter {name!r}. They are {', '.join(known)}."
+            )
+        return cls(**values)
+
+
+def _decoded(value: Any) -> Any:
+    with contextlib.suppress(ValueError, TypeError):
+        return None if value == "None" else json.loads(value)
+    return value

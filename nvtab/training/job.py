@@ -1,0 +1,172 @@
+"""`train`: checks its arguments, makes the loaders, and runs or starts the ranks."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import torch
+
+from nvtab.dataset import Dataset
+from nvtab.engine.measuring import measure
+from nvtab.errors import ArgumentError, ColumnError
+from nvtab.graph.nodes import Select
+from nvtab.graph.plan import Measurement, Plan
+from nvtab.io.files import display, locate
+from nvtab.loader.core import loaded_dataset
+from nvtab.loader.torch import TorchAsyncItr
+from nvtab.ops import get_embedding_sizes
+from nvtab.schema import Names, Tags
+from nvtab.stats.ranges import IsBinary
+from nvtab.training import artifacts, group, launch, loop
+from nvtab.training.hyperparameters import Hyperparameters
+from nvtab.training.metrics import Loss
+from nvtab.training.placement import Placement
+from nvtab.workflow import Workflow
+from nvtab.workflow.encoding import Encoder
+
+
+def train(
+    train_data: Any,
+    valid_data: Any,
+    model_dir: Any,
+    hyperparameters: Hyperparameters | None = None,
+    *,
+    factory: Callable[[], torch.nn.Module] | None = None,
+    loss: Loss | None = None,
+    workflow: Workflow | None = None,
+    cats: Names | None = None,
+    conts: Names | None = None,
+    labels: Names | None = None,
+    nproc: int | None = None,
+    placement: Placement | None = None,
+    checkpoint_dir: Any = None,
+    checkpoint_seconds: float = 300,
+    resume: bool = True,
+) -> dict[str, Any]:
+    """Train on encoded data, save the model, and return the contents of `metrics.json`.
+
+    Args:
+        train_data: A Dataset, or what one can be made from. Every host must get the same.
+        valid_data: The same, to evaluate on after each epoch; or None.
+        model_dir: Gets `model.pth`, `model.json`, `metrics.json` and `curves.png`.
+        hyperparameters: By default `Hyperparameters()`.
+        factory: Makes the model, which is called as `model(cats, conts)` on the batches of
+            `TorchAsyncItr`. By default the tabular Model, sized from the schema.
+        loss: `loss(output, labels)`, a mean over the rows. By default cross-entropy for class
+            scores, binary cross-entropy on logits for labels of 0 and 1, and else squared error.
+        workflow: The fitted workflow that encoded the data. It is only saved beside the model.
+        cats: The categorical columns; by default those tagged so, as for the next two.
+        conts: The continuous columns and vectors.
+        labels: The targets.
+        nproc: Processes on this host; by default one for each GPU, or one.
+        placement: By default read from torchrun's or SageMaker's variables, or else this host.
+        checkpoint_dir: By default `model_dir`.
+        checkpoint_seconds: The time between checkpoints within an epoch; each epoch ends with one.
+        resume: Go on from a checkpoint if there is one.
+    """
+    settings = Hyperparameters() if hyperparameters is None else hyperparameters
+    if not isinstance(settings, Hyperparameters):
+        raise ArgumentError(f"Expected Hyperparameters, not {settings!r}. See its from_json.")
+    if placement is not None and nproc is not None:
+        raise ArgumentError("Give only one of nproc and placement.")
+    place = placement or Placement.detect(nproc)
+    if settings.backend == "nccl" and not place.gpus:
+        raise ArgumentError("The backend nccl needs GPUs, and there are none. Use gloo.")
+    if isinstance(factory, torch.nn.Module):
+        raise ArgumentError("factory must be a class or function that makes the model.")
+    _check_savable(workflow)
+
+    data = loaded_dataset(train_data, None)
+    ranks: dict[str, Any] = {"global_rank": 0, "global_size": place.world_size}
+    training = TorchAsyncItr(
+        data, cats, conts, labels, settings.batch_size, True, seed=settings.seed, **ranks
+    )
+    if not training.label_names or not len(training):
+        raise ArgumentError(
+            "Training needs rows, and a label: tag one as a target, or pass labels=."
+        )
+    roles = (training.cat_names, training.cont_names, training.label_names)
+    validation = None
+    if valid_data is not None:
+        validation = TorchAsyncItr(valid_data, *roles, settings.test_batch_size, **ranks)
+        _check_alike(training, validation)
+    config = None if factory else _model_config(training)
+    columns = dict(zip(("cats", "conts", "labels"), roles, strict=True))
+    task = loop.Task(
+        settings,
+        training,
+        validation,
+        factory or partial(artifacts.default_model, config or {}),
+        loss,
+        _are_binary(data, training.label_names),
+        {"model": config, **columns, "hyperparameters": asdict(settings)},
+        _fingerprint(data, training, columns),
+        workflow,
+        display(*locate(model_dir, None)),
+        display(*locate(checkpoint_dir or model_dir, None)),
+        checkpoint_seconds,
+        resume,
+    )
+    if place.local_index is None and place.world_size > 1:
+        return launch.launch(task, place)
+    with group.joined(place, settings.backend):
+        return loop.run_rank(task, place)
+
+
+def _check_savable(workflow: Workflow | None) -> None:
+    """A workflow that cannot be saved should fail now, not after the last epoch."""
+    if workflow is not None:
+        if not isinstance(workflow, Workflow) or workflow._fit is None:
+            raise ArgumentError("workflow must be the fitted Workflow that encoded the data.")
+        Encoder(lambda table: "", allow_pickle=False).encode(workflow._fit.graph)
+
+
+def _check_alike(training: TorchAsyncItr, validation: TorchAsyncItr) -> None:
+    if not len(validation):
+        raise ArgumentError("The validation data has no rows. Pass None to do without.")
+    for column in training.schema:
+        sizes = (
+            s[column.name].properties.get("cardinality")
+            for s in (training.schema, validation.schema)
+        )
+        if len(set(sizes) - {None}) > 1:
+            raise ColumnError(
+                f"{column.name!r} has other ids in the validation data than in the training data. "
+                "Encode both with one fit: use transform, or record_stats=False."
+            )
+
+
+def _model_config(loader: TorchAsyncItr) -> dict[str, Any]:
+    schema = loader.schema
+    sizes = get_embedding_sizes(schema.select_by_name(loader.cat_names), max_size=64)
+    single, multi = sizes if isinstance(sizes, tuple) else (sizes, {})
+    for name in set(loader.cat_names) - {*single, *multi}:
+        raise ColumnError(f"{name!r} has no cardinality to size a table by. Put Categorify on it.")
+    targets = list(schema.select_by_name(loader.label_names))
+    outputs = sum(column.list_length or 1 for column in targets)
+    if any(Tags.CATEGORICAL in column.tags for column in targets):
+        outputs = targets[0].properties.get("cardinality", 0)
+        if len(targets) > 1 or targets[0].is_list or not outputs:
+            raise ColumnError("The default model takes one label of classes, from Categorify.")
+    return {
+        "embedding_table_shapes": [single, multi],
+        "num_continuous": sum(schema[name].list_length or 1 for name in loader.cont_names),
+        "emb_dropout": 0.1,
+        "layer_hidden_dims": [128, 64],
+        "layer_dropout_rates": [0.1, 0.1],
+        "outputs": outputs,
+    }
+
+
+def _are_binary(data: Dataset, labels: list[str]) -> bool:
+    plan = Plan(Select(None), data.schema, {}, lambda message: None)
+    asked = [Measurement(IsBinary((n,)), {n: plan.source[n]}, None, "the labels") for n in labels]
+    with data._job() as job:
+        return all(measure(job, data._flow, plan, asked))
+
+
+def _fingerprint(data: Dataset, loader: TorchAsyncItr, columns: Mapping[str, Any]) -> str:
+    known = [data._flow.fingerprint(), sum(loader._fetcher.rows), columns]
+    return hashlib.sha256(repr(known).encode()).hexdigest()

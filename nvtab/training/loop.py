@@ -1,0 +1,224 @@
+"""What one rank does: train, validate and checkpoint."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from nvtab.errors import ArgumentError, TrainingError
+from nvtab.loader.torch import TorchAsyncItr
+from nvtab.training import artifacts, metrics
+from nvtab.training.hyperparameters import Hyperparameters
+from nvtab.training.placement import Placement
+from nvtab.workflow import Workflow
+
+# A rerun may change these and still go on from the checkpoint.
+_FREE_SETTINGS = ("backend", "epochs", "log_interval", "test_batch_size")
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a rank needs. It is checked, and its loaders are made, before any is started."""
+
+    settings: Hyperparameters
+    train: TorchAsyncItr
+    valid: TorchAsyncItr | None
+    factory: Callable[[], torch.nn.Module]
+    loss: metrics.Loss | None
+    is_binary: bool
+    description: Mapping[str, Any]
+    fingerprint: str
+    workflow: Workflow | None
+    model_dir: str
+    checkpoint_dir: str
+    checkpoint_seconds: float
+    resume: bool
+
+
+def run_rank(task: Task, place: Placement) -> dict[str, Any]:
+    """The metrics. With several ranks, the process group must be there already."""
+    with torch.random.fork_rng([place.local_index or 0] if place.gpus else []):
+        return _Rank(task, place).run()
+
+
+class _Rank:
+    def __init__(self, task: Task, place: Placement) -> None:
+        self.task, self.place, self.settings = task, place, task.settings
+        self.is_alone, index = place.world_size == 1, place.local_index or 0
+        self.device = torch.device("cuda", index) if place.gpus else torch.device("cpu")
+        for loader in (each for each in (task.train, task.valid) if each is not None):
+            loader._ranks, loader.device = (place.rank, place.world_size), self.device
+        self.loss = task.loss or partial(metrics.default_loss, task.is_binary)
+        if isinstance(self.loss, torch.nn.Module):
+            self.loss.to(self.device)
+        torch.manual_seed(self.settings.seed)
+        self.model = task.factory()
+        if not isinstance(self.model, torch.nn.Module):
+            raise ArgumentError(f"factory must give an nn.Module, but gave {self.model!r}.")
+        self.model.to(self.device)
+        parameters, rate = self.model.parameters(), self.settings.learning_rate
+        if self.settings.optimizer == "adam":
+            self.optimizer = torch.optim.Adam(parameters, rate)
+        else:
+            self.optimizer = torch.optim.SGD(parameters, rate, self.settings.momentum)
+        self.epochs: list[dict[str, Any]] = []
+        self.totals = [0.0, 0.0]  # the loss and the rows of this epoch so far, over all ranks
+        self.saved_at = time.monotonic()
+
+    def run(self) -> dict[str, Any]:
+        task, parallel = self.task, self.model
+        self._resume()
+        if not self.is_alone:
+            device_ids = [self.device.index] if self.place.gpus else None
+            parallel = torch.nn.parallel.DistributedDataParallel(self.model, device_ids)
+        for epoch in range(len(self.epochs), self.settings.epochs):
+            self._train(parallel, epoch)
+            record = {"epoch": epoch + 1, "train_loss": self.totals[0] / self.totals[1]}
+            self.epochs.append(record | self._validate())
+            self.totals = [0.0, 0.0]
+            self._checkpoint()
+            self._log(
+                ", ".join(f"{name} {_shown(value)}" for name, value in self.epochs[-1].items())
+            )
+        results = {**self.epochs[-1], "history": self.epochs[:-1]}
+        if self.place.rank == 0:
+            if task.workflow is not None:
+                task.workflow.save(f"{task.model_dir}/workflow")
+            artifacts.save_results(task.model_dir, self.model, task.description, results)
+        return self._from_first(results)  # so that no host ends before the model is saved
+
+    def _train(self, parallel: torch.nn.Module, epoch: int) -> None:
+        loader, ranks = self.task.train, self.place.world_size
+        loader.set_epoch(epoch)
+        plans = [replace(loader._plan(), rank=rank) for rank in range(ranks)]
+        first, steps = loader.state_dict()["step"], len(loader)
+        recent = torch.zeros(2, dtype=torch.float64, device=self.device)
+        parallel.train()
+        with closing(iter(loader)) as batches:  # type: ignore[type-var]
+            for step, (cats, conts, labels) in enumerate(batches, first):
+                self._seed(epoch, step)
+                loss = self.loss(*metrics.paired(parallel(cats, conts), labels))
+                # DDP averages over ranks, but their last batches can differ in size.
+                rows = sum(next(plan.sizes(step, step + 1)) for plan in plans)
+                self.optimizer.zero_grad()
+                (loss * (len(labels) * ranks / rows)).backward()
+                self.optimizer.step()
+                recent[0] += loss.detach() * len(labels)
+                recent[1] += len(labels)
+                if (step + 1) % self.settings.log_interval == 0 or step + 1 == steps:
+                    self._report(recent, f"epoch {epoch + 1}, step {step + 1} of {steps}")
+                    is_due = time.monotonic() - self.saved_at >= self.task.checkpoint_seconds
+                    if is_due and step + 1 < steps:
+                        self._checkpoint()
+
+    def _seed(self, *position: int) -> None:
+        """Dropout follows from the position, so a checkpoint needs no generator's state."""
+        entropy = np.random.SeedSequence([self.settings.seed, self.place.rank, *position])
+        seed = int(entropy.generate_state(1)[0])
+        torch.default_generator.manual_seed(seed)
+        if self.place.gpus:
+            torch.cuda.manual_seed(seed)
+
+    def _report(self, recent: torch.Tensor, where: str) -> None:
+        if not self.is_alone:
+            dist.all_reduce(recent)
+        loss, rows = recent.tolist()
+        _check_finite(loss, f"at {where}")
+        self.totals = [self.totals[0] + loss, self.totals[1] + rows]
+        self._log(f"{where}, loss {loss / rows:.4f}")
+        recent.zero_()
+
+    @torch.no_grad()
+    def _validate(self) -> dict[str, Any]:
+        if self.task.valid is None:
+            return {}
+        # Batch norm's running means differ by rank, and rank 0's are the ones that are saved.
+        for buffer in () if self.is_alone else self.model.buffers():
+            dist.broadcast(buffer, 0)
+        self.model.eval()
+        loss, rows, kept = 0.0, 0, []
+        for cats, conts, labels in self.task.valid:
+            pair = metrics.paired(self.model(cats, conts), labels)
+            loss, rows = loss + self.loss(*pair).item() * len(labels), rows + len(labels)
+            kept.append(metrics.kept_for_scoring(*pair, self.task.is_binary))
+        shares: Any = [(loss, rows, kept)] * self.place.world_size
+        if not self.is_alone:
+            dist.gather_object(shares[0], shares if self.place.rank == 0 else None)
+        if self.place.rank != 0:
+            return {}
+        loss, rows = (sum(share[part] for share in shares) for part in (0, 1))
+        _check_finite(loss, "on the validation data")
+        kept = [batch for share in shares for batch in share[2]]
+        return {"rows": rows, "loss": loss / rows, **metrics.scores(kept, self.task.loss)}
+
+    def _identity(self) -> dict[str, Any]:
+        settings = {k: v for k, v in asdict(self.settings).items() if k not in _FREE_SETTINGS}
+        shapes = {name: list(each.shape) for name, each in self.model.state_dict().items()}
+        return {**settings, "training data": self.task.fingerprint, "model": shapes}
+
+    def _checkpoint(self) -> None:
+        if self.place.rank == 0:
+            state = {
+                "identity": self._identity(),
+                "model": self.model.state_dict(),
+                "optimizer": self.optimizer.state_dict(),
+                "loader": self.task.train.state_dict(),
+                "epochs": self.epochs,
+                "totals": self.totals,
+            }
+            artifacts.save_checkpoint(self.task.checkpoint_dir, state)
+            self.saved_at = time.monotonic()
+
+    def _resume(self) -> None:
+        """Only rank 0 reads the checkpoint, so the hosts need share no folder."""
+        folder, reads = self.task.checkpoint_dir, self.place.rank == 0 and self.task.resume
+        state = artifacts.load_checkpoint(folder) if reads else None
+        if state is not None:
+            others = [
+                name for name, ours in self._identity().items() if state["identity"][name] != ours
+            ]
+            others += ["epochs"] * (
+                len(state["epochs"]) + bool(state["loader"]["step"]) > self.settings.epochs
+            )
+            if others:
+                raise ArgumentError(
+                    f"The checkpoint in {folder} is from a run with other {' and '.join(others)}. "
+                    "Choose another folder, or start afresh with resume=False (--no-resume)."
+                )
+        if (state := self._from_first(state)) is not None:
+            self.model.load_state_dict(state["model"])
+            self.optimizer.load_state_dict(state["optimizer"])
+            self.task.train.load_state_dict(state["loader"])
+            self.epochs, self.totals = state["epochs"], state["totals"]
+            self._log(
+                f"resuming after {len(self.epochs)} epochs and {state['loader']['step']} steps"
+            )
+
+    def _from_first(self, value: Any) -> Any:
+        held = [value]
+        if not self.is_alone:
+            dist.broadcast_object_list(held, 0)
+        return held[0]
+
+    def _log(self, line: str) -> None:
+        if self.place.rank == 0:
+            print(line, flush=True)
+
+
+def _shown(value: float) -> str:
+    return f"{value:.4f}" if isinstance(value, float) else str(value)
+
+
+def _check_finite(loss: float, where: str) -> None:
+    if not math.isfinite(loss):
+        raise TrainingError(
+            f"The loss is {loss} {where}. Put FillMissing on the continuous columns and the labels "
+            "if they hold nulls, or lower the learning rate."
+        )

@@ -1,0 +1,67 @@
+"""Models and data that the ranks' own processes import."""
+
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+import nvtab as nvt
+
+
+def raw_clicks(rows, seed):
+    random = np.random.default_rng(seed)
+    item, price = random.integers(0, 20, rows), random.normal(size=rows)
+    clicked = (item % 2 * 2 - 1 + price + random.normal(size=rows) > 0).astype("int8")
+    return pd.DataFrame({"item": item * 7, "price": price, "clicked": clicked})
+
+
+def encoded_clicks(folder):
+    workflow = nvt.Workflow(cat_names=["item"], cont_names=["price"], label_name=["clicked"])
+    workflow.add_cat_preprocess(nvt.ops.Categorify())
+    workflow.apply(nvt.Dataset(raw_clicks(1001, 0)), output_path=folder / "train", output_files=3)
+    workflow.apply(raw_clicks(333, 1), record_stats=False, output_path=folder / "valid")
+    return workflow
+
+
+class Plain(nn.Module):
+    """No batch norm or dropout. With a folder, each rank leaves its last weights there."""
+
+    def __init__(self, folder=None):
+        super().__init__()
+        self.table, self.head, self.folder = nn.Embedding(23, 3), nn.Linear(4, 1), folder
+
+    def forward(self, cats, conts):
+        if self.folder and not self.training:
+            torch.save(self.state_dict(), f"{self.folder}/{torch.distributed.get_rank()}.pt")
+        return self.head(torch.cat([self.table(cats[:, 0]), conts], 1).tanh())
+
+
+class Fragile(Plain):
+    """With dropout and batch norm. Rank 1 fails at its 21st step, as the trigger's text says."""
+
+    def __init__(self, trigger):
+        super().__init__()
+        self.noise = nn.Sequential(nn.BatchNorm1d(1), nn.Dropout(0.3))
+        self.trigger, self.steps = Path(trigger), 0
+
+    def forward(self, cats, conts):
+        self.steps += self.training
+        if self.steps == 21 and torch.distributed.get_rank() == 1 and self.trigger.exists():
+            if self.trigger.read_text() == "die":
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise ZeroDivisionError("the model's own error")
+        return super().forward(cats, self.noise(conts))
+
+
+class Digits(nn.Module):
+    def __init__(self):
+        super().__init__()
+        convolutions = [nn.Conv2d(1, 16, 3), nn.ReLU(), nn.Conv2d(16, 32, 3), nn.ReLU()]
+        self.layers = nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(512, 10))
+
+    def forward(self, cats, pixels):
+        return self.layers(pixels.view(-1, 1, 8, 8) / 16)
