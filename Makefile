@@ -11,11 +11,11 @@ demo: $(VENV)/.core
 	$(BIN)/nvtab demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 # About 12 GB of disk. It needs no GPU, and runs the tests marked `gpu` if there is one.
 test-rapids: $(RAPIDS)/.installed
-	$(RAPIDS)/bin/python -m pytest -q $(RAPIDS_TESTS)
+	$(RAPIDS)/bin/python -m pytest -q -n 2 --dist loadfile $(RAPIDS_TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from nvtab import dtypes
+from nvtab import dtypes, markup
 from nvtab.errors import ArgumentError, ColumnError
 
 
@@ -222,6 +222,20 @@ class Schema:
             for c in self
         ]
         return "\n".join([f"Schema of {len(self)} columns", *map(str.rstrip, lines)])
+
+    def _repr_html_(self) -> str:
+        return schema_to_html(self, f"Schema of {len(self)} columns")
+
+
+def schema_to_html(schema: Schema, caption: str) -> str:
+    def described(column: ColumnSchema) -> list[object]:
+        size, length = column.properties.get("cardinality"), column.list_length
+        dtype = dtypes.type_name(column.arrow_type) + ("" if length is None else f"[{length}]")
+        shown = f"{size:,}" if isinstance(size, int) else size or ""
+        return [column.name, dtype, ", ".join(sorted(column.tags)), shown]
+
+    headings = ["column", "type", "tags", "cardinality"]
+    return markup.table(caption, headings, list(map(described, schema)), headings[-1:])
 
 
 def schema_to_json(schema: Schema) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import pickle
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
@@ -34,7 +34,7 @@ def check_op(op: Any, data: pd.DataFrame | pa.Table, columns: Any = None) -> Non
     - Its inputs are unchanged.
     - Empty and all-null partitions work, in a fit too.
     - One partition gives the same as many.
-    - A row alone gives what it gives in a batch.
+    - A row alone, as a table or through `transform_row`, gives what it gives in a batch.
     - Saving and loading change nothing.
 
     An op is exempt from the check of a row alone if it declares `regroups_by` or `neighbours`, and
@@ -69,6 +69,7 @@ def check_op(op: Any, data: pd.DataFrame | pa.Table, columns: Any = None) -> Non
                 pieces = (table[start:stop] for start, stop in pairwise(edges))
                 alone = [workflow.transform(piece, out_of_fold=False) for piece in pieces]
                 _assert_same(pa.concat_tables(alone), unseen, in_order)
+                _check_records(workflow, table[: len(alone) - 1], alone)
         with _check("empty and all-null partitions work"):
             nulls = pa.table(
                 [pa.nulls(3, field.type) for field in table.schema], schema=table.schema
@@ -114,6 +115,14 @@ def _check_apply(workflow: Workflow, source: Batch) -> None:
                     f"{column.name!r} leaves its domain"
                 )
         made.conform(workflow.output_schema)
+
+
+def _check_records(workflow: Workflow, rows: pa.Table, alone: Sequence[pa.Table]) -> None:
+    for record, expected in zip(rows.to_pylist(), alone, strict=False):
+        if len(expected) <= 1:
+            served = workflow.transform_row(record)
+            found = pa.Table.from_pylist([] if served is None else [served], expected.schema)
+            _assert_same(found, expected, in_order=True)
 
 
 def _gathered(dataset: Dataset) -> pa.Table:

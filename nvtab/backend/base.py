@@ -188,6 +188,9 @@ class Backend(ABC):
     def empty(self, size: int, dtype: Any) -> Array:
         return self.xp.empty(size, dtype)
 
+    def one_text(self, value: str) -> Column:
+        return self.from_arrow(pa.array([value], pa.large_string()))
+
     def to_host(self, array: Array) -> Any:
         """An array as NumPy's."""
         return array

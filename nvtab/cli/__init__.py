@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 from nvtab import __version__
-from nvtab.cli import datasets, demo, doctor, train
+from nvtab.cli import datasets, demo, doctor, train, workflows
 from nvtab.errors import NvtabError
 
 
@@ -20,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     demo.register(commands)
     datasets.register(commands)
+    workflows.register(commands)
     doctor.register(commands)
     train.register(commands)
     options = parser.parse_args(arguments)

@@ -19,7 +19,7 @@ _CSV_OPTIONS = {
 
 def register(commands: Any) -> None:
     inspect = commands.add_parser("inspect", help="print types, nulls, ranges and cardinalities")
-    _add_source(inspect)
+    add_source(inspect)
     inspect.set_defaults(run=_inspect)
 
     validate = commands.add_parser("validate", help="report how parquet files differ")
@@ -30,7 +30,7 @@ def register(commands: Any) -> None:
         parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
 
     convert = commands.add_parser("convert", help="rewrite data as evenly sized parquet")
-    _add_source(convert)
+    add_source(convert)
     convert.add_argument("destination", help="a folder or URL")
     convert.add_argument("--row-group-size", default="128MB", help="in memory (%(default)s)")
     convert.add_argument("--file-size", default="1GB", help="in memory (%(default)s)")
@@ -38,7 +38,7 @@ def register(commands: Any) -> None:
     convert.set_defaults(run=_convert)
 
 
-def _add_source(parser: argparse.ArgumentParser) -> None:
+def add_source(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", help="a folder, file, glob or URL")
     parser.add_argument("--engine", choices=["parquet", "csv", "avro"])
     parser.add_argument("--columns", type=_listed, help="the columns to keep, as a,b,c")
@@ -58,7 +58,7 @@ def _listed(text: str) -> list[str]:
     return text.split(",")
 
 
-def _dataset(options: argparse.Namespace) -> Dataset:
+def source(options: argparse.Namespace) -> Dataset:
     names = [
         *_CSV_OPTIONS,
         "columns",
@@ -96,7 +96,7 @@ def _show(report: Any, as_json: bool) -> None:
 
 
 def _inspect(options: argparse.Namespace) -> None:
-    _show(_dataset(options).inspect(), options.json)
+    _show(source(options).inspect(), options.json)
 
 
 def _validate(options: argparse.Namespace) -> int:
@@ -106,7 +106,7 @@ def _validate(options: argparse.Namespace) -> int:
 
 
 def _convert(options: argparse.Namespace) -> None:
-    written = _dataset(options).regenerate_dataset(
+    written = source(options).regenerate_dataset(
         options.destination,
         row_group_size=options.row_group_size,
         file_size=options.file_size,

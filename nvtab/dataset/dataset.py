@@ -27,7 +27,7 @@ from nvtab.io.parquet import ParquetSource
 from nvtab.io.partitions import PartitionSize
 from nvtab.io.sizes import as_bytes, as_count, as_seed
 from nvtab.legacy import accept_only_old_arguments, without_old_arguments
-from nvtab.schema import Names, Schema, as_names
+from nvtab.schema import Names, Schema, as_names, schema_to_html
 
 
 class Dataset:
@@ -105,6 +105,9 @@ class Dataset:
         files = self._flow.files
         where = f" from {files[0]}{' and more' * (len(files) > 1)}" if files else ""
         return f"<Dataset of {len(self.schema)} columns{where}>"
+
+    def _repr_html_(self) -> str:
+        return schema_to_html(self.schema, repr(self)[1:-1])
 
     @property
     def schema(self) -> Schema:

@@ -1,5 +1,7 @@
 """Types, nulls, ranges and cardinalities, in one pass."""
 
+from typing import Any
+
 from nvtab import dtypes
 from nvtab.dataset.reports import ColumnReport, Inspection
 from nvtab.engine.flow import Flow
@@ -8,29 +10,33 @@ from nvtab.engine.measuring import measure
 from nvtab.graph.nodes import Select
 from nvtab.graph.plan import Measurement, Plan
 from nvtab.stats.distinct import DistinctCount
+from nvtab.stats.histogram import Histogram
 from nvtab.stats.profile import Profile
 
 
 def inspect(job: Job, flow: Flow) -> Inspection:
     plan = Plan(Select(None), flow.schema, {}, lambda message: None)
+    asked = [(Profile, column.name) for column in flow.schema]
     countable = [column.name for column in flow.schema if dtypes.is_key(column.dtype)]
-    requests = [Profile((name,)) for name in plan.source], [DistinctCount((n,)) for n in countable]
+    asked += [(kind, name) for kind in (DistinctCount, Histogram) for name in countable]  # type: ignore[misc]
     measurements = [
-        Measurement(request, {name: plan.source[name] for name in request.columns}, None, "inspect")
-        for request in [*requests[0], *requests[1]]
+        Measurement(kind((n,)), {n: plan.source[n]}, None, "inspect") for kind, n in asked
     ]
-    results = measure(job, flow, plan, measurements)
-    counts = dict(zip(countable, results[len(plan.source) :], strict=True))
-    columns = [
-        ColumnReport(
-            column.name,
-            dtypes.type_name(column.arrow_type),
-            profile["nulls"],
-            profile["min"],
-            profile["max"],
-            counts.get(column.name, {}).get("count"),
-            counts.get(column.name, {}).get("is_exact", False),
+    found: dict[Any, Any] = dict(zip(asked, measure(job, flow, plan, measurements), strict=True))
+    columns, rows = [], None
+    for column in flow.schema:
+        profile, distinct = found[Profile, column.name], found.get((DistinctCount, column.name), {})
+        rows = profile["rows"]
+        columns.append(
+            ColumnReport(
+                column.name,
+                dtypes.type_name(column.arrow_type),
+                profile["nulls"],
+                profile["min"],
+                profile["max"],
+                distinct.get("count"),
+                distinct.get("is_exact", False),
+                [list(bar) for bar in found.get((Histogram, column.name), [])],
+            )
         )
-        for column, profile in zip(flow.schema, results, strict=False)
-    ]
-    return Inspection(results[0]["rows"] if results else sum(flow.row_counts(job.workers)), columns)
+    return Inspection(sum(flow.row_counts(job.workers)) if rows is None else rows, columns)

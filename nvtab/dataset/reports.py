@@ -6,6 +6,10 @@ from typing import Any
 
 import pandas as pd
 
+from nvtab import markup
+
+_HEADINGS = ["column", "type", "nulls", "min", "max", "distinct"]
+
 
 @dataclass(frozen=True)
 class ColumnReport:
@@ -18,6 +22,7 @@ class ColumnReport:
     max: Any
     cardinality: int | None
     cardinality_is_exact: bool
+    histogram: Sequence[Any]  # label and share, from 4,096 rows
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,18 +36,29 @@ class Inspection:
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
-    def __repr__(self) -> str:
-        def count(column: ColumnReport) -> str:
-            if column.cardinality is None:
-                return ""
-            return f"{'' if column.cardinality_is_exact else '~'}{column.cardinality:,}"
+    @property
+    def _caption(self) -> str:
+        return f"{self.num_rows:,} rows, {len(self.columns)} columns"
 
-        cells = [
-            [c.name, c.dtype, f"{c.nulls:,}", _short(c.min), _short(c.max), count(c)]
-            for c in self.columns
-        ]
-        headings = ["column", "type", "nulls", "min", "max", "distinct"]
-        return f"{self.num_rows:,} rows, {len(cells)} columns\n{_table(headings, cells)}"
+    def __repr__(self) -> str:
+        return f"{self._caption}\n{_table(_HEADINGS, list(map(_cells, self.columns)))}"
+
+    def _repr_html_(self) -> str:
+        rows = [[*_cells(column), markup.bars(column.histogram)] for column in self.columns]
+        return markup.table(self._caption, [*_HEADINGS, "shape"], rows, _HEADINGS[2:])
+
+
+def _cells(column: ColumnReport) -> list[str]:
+    size, about = column.cardinality, "" if column.cardinality_is_exact else "~"
+    distinct = "" if size is None else f"{about}{size:,}"
+    return [
+        column.name,
+        column.dtype,
+        f"{column.nulls:,}",
+        _short(column.min),
+        _short(column.max),
+        distinct,
+    ]
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,7 @@ def _add_scan(
     finals = []
     for index in range(len(members)):
         states = [job.add("fit-pick", scanning.pick, ref, index) for ref in scanned]
+        states += _add_earlier(job, scan[index], shared, index)
         while len(states) > _MERGE_WIDTH:
             groups = even_ranges(len(states), -(-len(states) // _MERGE_WIDTH))
             lists = (List(*states[group.start : group.stop]) for group in groups)
@@ -78,6 +79,29 @@ def _add_scan(
             job.add("fit-finalize", scanning.finalize, shared, index, List(*states), room)
         )
     return finals
+
+
+def _add_earlier(job: Job, each: Measurement, members: TaskRef, index: int) -> list[TaskRef]:
+    """The states behind an earlier result: one, or one for each piece of its tables."""
+    if each.earlier is None:
+        return []
+    if not isinstance(each.request, KeyedStatistic):
+        result = job.share("fit-earlier", each.earlier)
+        return [job.add("fit-resume", scanning.resume, members, index, result)]
+    states, named = [], each.earlier if isinstance(each.earlier, dict) else {"": each.earlier}
+    for name, table in ((n, t) for n, t in named.items() if tables_in(t)):
+        where = (
+            members,
+            index,
+            job.share("fit-earlier", table),
+            name == "kept",
+            job.workers.backend,
+        )
+        states += [
+            job.add("fit-resume", scanning.resume_piece, *where, n)
+            for n in range(table.piece_count)
+        ]
+    return states
 
 
 def _runs(parts: Parts, wanted: int) -> list[range]:

@@ -28,6 +28,9 @@ class CastFlow(DerivedFlow):
     def schema(self) -> Schema:
         return retyped(self.parent.schema, self._types)
 
+    def fingerprint(self) -> str | None:
+        return self.parent.fingerprint()
+
     def open(self, job: Job, names: Sequence[str]) -> Parts:
         return self.parent.open(job, names).map(Batch.conform, self.schema.select_by_name(names))
 

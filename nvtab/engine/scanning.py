@@ -4,12 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nvtab.backend import Batch
+from nvtab.backend import Backend, Batch
 from nvtab.engine.flow import even_ranges
 from nvtab.engine.spilling import Room, Spilled
 from nvtab.graph.program import blaming
 from nvtab.stats import Statistic
 from nvtab.stats.keyed import KeyedScan, KeyedStatistic
+from nvtab.stats.table import ROW
 
 # Eight bytes of keys can take ten times that in a table, and one step should fill half at most.
 _GROWTH = 20
@@ -58,6 +59,20 @@ def _spill_if_full(spilled: Mapping[KeyedScan, list[Spilled]], room: Room) -> No
 
 def pick(states: Sequence[Any], index: int) -> Any:
     return states[index]
+
+
+def resume(members: Sequence[Member], index: int, result: Any) -> Any:
+    return members[index].statistic.resume(result)
+
+
+def resume_piece(
+    members: Sequence[Any], index: int, table: Any, is_ranked: bool, backend: Backend, piece: int
+) -> Any:
+    rows = Batch.from_arrow(table.piece(piece), backend)
+    with blaming(members[index].label):
+        return members[index].statistic.resumed(
+            rows.select(n for n in rows if is_ranked or n != ROW)
+        )
 
 
 def merge(members: Sequence[Member], index: int, states: Sequence[Any], room: Room) -> Any:

@@ -14,6 +14,7 @@ from nvtab.graph.step import Step
 from nvtab.legacy import without_old_arguments
 from nvtab.schema import ColumnSchema
 from nvtab.stats import Request
+from nvtab.stats.shares import Share
 
 Scope = Literal["column", "group", "all"]
 Kind = Literal["cat", "cont", "either", "table"]
@@ -51,6 +52,9 @@ class Op(metaclass=_OpType):
     takes: ClassVar[Kind] = "either"
     gives: ClassVar[Kind | None] = None
     replaces: ClassVar[bool] = True
+
+    _keeps_values: ClassVar[bool] = False  # whether `inverse_transform` may look through the op
+    _moves_with_fit: ClassVar[bool] = True  # whether more data changes the values that it gives
 
     @property
     def scope(self) -> Scope:
@@ -149,6 +153,23 @@ class Op(metaclass=_OpType):
     def _summary(self, step: Step) -> Iterable[tuple[str, float]]:
         """What a fitted step of one column adds to `Workflow.stats`."""
         return ()
+
+    def _source_of(self, step: Step, output: str) -> str | None:
+        """The input whose values an output holds: as they were, or in a way that `_undo` knows."""
+        return output if self._keeps_values and output in step.inputs else None
+
+    def _undo(
+        self, step: Step, output: str, column: Column, backend: Backend
+    ) -> Mapping[str, Column] | None:
+        """The inputs that gave these values of an output, or None if there is nothing to do."""
+        return None
+
+    def _coverage(self, step: Step) -> Iterable[Share]:
+        """What `Workflow.coverage` measures of a fitted step's inputs."""
+        return ()
+
+    def _partial_fit_problem(self, step: Step) -> str | None:
+        return None
 
     def _settle(self, **values: Any) -> None:
         """Store checked forms of the arguments, from `__post_init__`."""

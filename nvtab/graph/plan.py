@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from nvtab.graph.nodes import Node
 from nvtab.graph.program import Instruction, Program
@@ -20,11 +21,17 @@ class Measurement:
     refs: Mapping[str, Ref]
     rows: PlannedStep | None
     label: str
+    earlier: Any = field(default=None, compare=False)  # a result to add the data to
 
     @staticmethod
     def of(planned: PlannedStep, request: Request) -> Measurement:
         refs = {name: planned.reads[name] for name in request.columns}
         return Measurement(request, refs, planned.rows, planned.label)
+
+    @staticmethod
+    def refs_of(planned: PlannedStep) -> list[Ref]:
+        """The columns that a step's requests read."""
+        return [planned.reads[name] for each in planned.requests.values() for name in each.columns]
 
     @property
     def identity(self) -> tuple[Request, tuple[str, ...]]:
@@ -38,7 +45,8 @@ class Measurement:
 class Plan:
     """A graph resolved for one input schema and one state of its fit.
 
-    `absent` names input columns that the schema lists but the data at hand lacks.
+    `absent` names input columns that the schema lists but the data at hand lacks. `removed`
+    ones are absent too, and the outputs that need them are left out.
     """
 
     def __init__(
@@ -50,7 +58,9 @@ class Plan:
         *,
         out_of_fold: bool = False,
         absent: Collection[str] = (),
+        removed: Collection[str] = (),
     ) -> None:
+        absent = [*absent, *removed]
         resolver = Resolver(schema, fitted, warn, out_of_fold)
         branch = resolver.resolve(output)
         self.source = resolver.source.columns
@@ -63,6 +73,12 @@ class Plan:
                 needs = (planned.reads[read] for read in planned.op.required(planned.step, [name]))
                 if column := next(filter(None, map(self.lacks, needs)), None):
                     self._lacking[ref.slot] = column
+        if removed:
+            inputs = {name: self._required(ref) for name, ref in self.outputs.items()}
+            self.outputs = {n: r for n, r in self.outputs.items() if not inputs[n] & set(removed)}
+
+    def _required(self, ref: Ref) -> set[str]:
+        return set(self.inputs_of([ref], None)) if self.lacks(ref) else set()
 
     def lacks(self, ref: Ref) -> str | None:
         """An absent input without which this column cannot be made."""
@@ -78,6 +94,9 @@ class Plan:
         """The input columns that making these takes."""
         return self._trace(refs, rows)[1]
 
+    def steps_for(self, refs: Iterable[Ref], rows: PlannedStep | None) -> list[PlannedStep]:
+        return list(self._trace(refs, rows)[0])
+
     def used(self) -> tuple[list[PlannedStep], list[str]]:
         """The steps and input columns that the outputs need, in the fit or after it."""
         wanted, inputs = self._trace(self.outputs.values(), self.rows, fitting=True)
@@ -87,7 +106,7 @@ class Plan:
         """Steps to fit, by how many of the others they must wait for."""
         depths: dict[PlannedStep, int] = {}
         for planned in steps:
-            above = self._trace(_measured(planned), planned.rows)[0]
+            above = self._trace(Measurement.refs_of(planned), planned.rows)[0]
             depths[planned] = max((depths[s] + 1 for s in above if s in depths), default=0)
         levels = range(max(depths.values(), default=-1) + 1)
         return [[planned for planned in depths if depths[planned] == level] for level in levels]
@@ -124,7 +143,7 @@ class Plan:
                 if planned.rows is not None:
                     wanted.setdefault(planned.rows, set())
                 want(self._reads(planned, wanted[planned]).values())
-                want(_measured(planned) if fitting else ())
+                want(Measurement.refs_of(planned) if fitting else ())
         in_order = {planned: wanted[planned] for planned in self.steps if planned in wanted}
         return in_order, [name for name in self.source if name in inputs]
 
@@ -148,7 +167,3 @@ class Plan:
             {name: ref.slot for name, ref in writes.items()},
             self.program(reads, planned.rows) if any(planned.op.neighbours) else None,
         )
-
-
-def _measured(planned: PlannedStep) -> list[Ref]:
-    return [planned.reads[name] for each in planned.requests.values() for name in each.columns]

@@ -31,6 +31,8 @@ class Cast(ColumnOp):
     1        NaT
     """
 
+    _keeps_values = True
+
     dtype: Any
 
     def __post_init__(self) -> None:
@@ -69,6 +71,9 @@ class ReduceDtypeSize(ColumnOp):
     b    float32
     dtype: object
     """
+
+    _keeps_values = True
+    _moves_with_fit = False
 
     def statistics(self, step: Step) -> Mapping[str, Request]:
         column = step.column

@@ -1,6 +1,6 @@
 """Categorical values to contiguous ids."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import reduce
 from typing import Any
@@ -9,18 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import ArrayColumn, Backend, Batch, Column, host_backend
-from nvtab.backend.columns import flat_values, shaped_like
+from nvtab.backend import Backend, Batch, Column, host_backend
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Op, Step
 from nvtab.graph.op import Scope
 from nvtab.ops import checks
+from nvtab.ops.id_layout import FIRST_UNSEEN_ID, Encoding
 from nvtab.schema import ColumnSchema
 from nvtab.stats import Request, Table, Vocabulary
+from nvtab.stats.shares import Share, Unseen
 from nvtab.stats.vocabulary import any_valid
-
-NULL_ID = 1
-FIRST_UNSEEN_ID = 2
 
 Group = tuple[str, ...]
 
@@ -124,30 +122,41 @@ class Categorify(Op):
         outputs = (item for group in step.groups for item in self._outputs(group).items())
         return [part for name, parts in outputs if name in wanted for part in parts]
 
-    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        made, offset = {}, 0
-        for group in step.groups:
-            table, buckets = self._table(step, group), self._buckets(group)
-            assert table is not None
-            for name, parts in self._outputs(group).items():
-                if name in step.outputs:
-                    keys = [flat_values(batch[part]) for part in parts]
-                    ids = self._ids(keys, table, buckets, offset, batch.backend)
-                    made[name] = shaped_like(batch[parts[0]], ids)
-            offset += FIRST_UNSEEN_ID + buckets + len(table)
-        return made
+    def _encodings(self, step: Step) -> dict[str, Encoding]:
+        """How each output is encoded. It is worked out once a step, as serving calls this often."""
+        if "encodings" not in step.memo:
+            found, offset = {}, 0
+            for group in step.groups:
+                table, buckets = self._table(step, group), self._buckets(group)
+                assert table is not None
+                for name, parts in self._outputs(group).items():
+                    found[name] = Encoding(parts, table, buckets, offset, self.dtype)
+                offset += FIRST_UNSEEN_ID + buckets + len(table)
+            step.memo["encodings"] = found
+        return step.memo["encodings"]
 
-    def _ids(
-        self, keys: Sequence[Column], table: Table, buckets: int, offset: int, backend: Backend
-    ) -> Column:
-        rows = table.find(keys, backend)
-        # Row -1 lands on the last unseen id, which is right when there is only one.
-        ids = backend.shift(rows, offset + FIRST_UNSEEN_ID + buckets, self.dtype)
-        if buckets > 1:
-            unseen = backend.xp.flatnonzero(rows < 0)
-            hashes = backend.hash_rows([backend.take(key, unseen) for key in keys])
-            ids[unseen] = hashes % buckets + (offset + FIRST_UNSEEN_ID)
-        return backend.fill_null(ArrayColumn(ids, any_valid(keys, backend)), offset + NULL_ID)
+    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
+        encodings = self._encodings(step)
+        return {name: encodings[name].ids(batch) for name in step.outputs.column_names}
+
+    def _source_of(self, step: Step, output: str) -> str | None:
+        parts = self._encodings(step)[output].parts
+        return parts[0] if len(parts) == 1 else None
+
+    def _undo(
+        self, step: Step, output: str, column: Column, backend: Backend
+    ) -> Mapping[str, Column]:
+        return self._encodings(step)[output].values(column, backend)
+
+    def _vocabulary(self, step: Step, output: str) -> Any:
+        return self._encodings(step)[output].vocabulary()
+
+    def _coverage(self, step: Step) -> Iterable[Share]:
+        return [Unseen(each.parts, each.table) for each in self._encodings(step).values()]
+
+    def _partial_fit_problem(self, step: Step) -> str | None:
+        is_shared = self.single_table and len(step.groups) > 1
+        return "with single_table, new values would move the ids after them" if is_shared else None
 
     def _outputs(self, group: Group) -> dict[str, Group]:
         """Each output of a group, and the inputs that it encodes."""

@@ -21,6 +21,7 @@ from nvtab.stats.quantiles import Quantiles, interpolate
 
 @dataclass(frozen=True)
 class _Fill(Op):
+    _keeps_values = True
     _: KW_ONLY
     add_binary_cols: bool = False
 

@@ -124,6 +124,10 @@ class Groupby(Op):
         aggregates = self._aggregates(step)
         return [*self.dependencies, *(aggregates[n][0].name for n in wanted if n in aggregates)]
 
+    def _source_of(self, step: Step, output: str) -> str | None:
+        column, how = self._aggregates(step).get(output) or (step.inputs[output], "first")
+        return column.name if how in ("list", "first", "last") else None
+
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         order = [batch[name] for name in as_names(self.sort_cols)]
         falling = [not rising for rising in self.ascending]

@@ -14,6 +14,7 @@ from nvtab.io.whole import read_whole
 from nvtab.ops import checks
 from nvtab.schema import ColumnSchema, Names, Schema, as_names, schema_from_json, schema_to_json
 from nvtab.stats import Table
+from nvtab.stats.shares import Share, Unseen
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,12 @@ class JoinExternal(Op):
 
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
         return [*self.on, *(name for name in wanted if name in step.inputs)]
+
+    def _coverage(self, step: Step) -> Iterable[Share]:
+        return [Unseen(as_names(self.on), self.df_ext["keys"])]
+
+    def _source_of(self, step: Step, output: str) -> str | None:
+        return output if output in step.inputs else None
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         backend = batch.backend

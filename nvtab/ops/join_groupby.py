@@ -13,7 +13,8 @@ from nvtab.ops import checks
 from nvtab.schema import ColumnSchema, Names, Schema, Tags, as_names
 from nvtab.stats import Request
 from nvtab.stats.groups import GroupAggregates
-from nvtab.stats.totals import AGGREGATES, aggregate_type
+from nvtab.stats.shares import Share, Unseen
+from nvtab.stats.totals import AGGREGATES, aggregate_type, resumable
 
 
 @dataclass(frozen=True)
@@ -98,10 +99,17 @@ class JoinGroupby(Op):
     def statistics(self, step: Step) -> Mapping[str, Request]:
         keys, values = step.inputs, step.dependencies
         names = (*keys.column_names, *values.column_names)
-        return {"groups": GroupAggregates(names, _types(keys), _types(values), self._of_values)}
+        return {
+            "groups": GroupAggregates(
+                names, _types(keys), _types(values), resumable(self._of_values)
+            )
+        }
 
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
         return step.inputs.column_names
+
+    def _coverage(self, step: Step) -> Iterable[Share]:
+        return [Unseen(tuple(step.inputs.column_names), step.stats["groups"])]
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         backend, keys = batch.backend, [batch[key.name] for key in step.inputs]

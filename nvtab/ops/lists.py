@@ -32,6 +32,8 @@ class ListSlice(Op):
     2  [0 0]
     """
 
+    _keeps_values = True
+
     start: int
     end: int | None = None
     _: KW_ONLY
@@ -155,6 +157,9 @@ class ValueCount(Op):
     >>> nvt.Workflow(["tags"] >> ValueCount()).fit(data).output_schema["tags"].properties
     {'value_count': {'min': 1, 'max': 3}}
     """
+
+    _keeps_values = True
+    _moves_with_fit = False
 
     def statistics(self, step: Step) -> Mapping[str, Request]:
         is_open = step.column.is_ragged

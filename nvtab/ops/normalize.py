@@ -7,15 +7,18 @@ from typing import Any
 
 from nvtab import dtypes
 from nvtab.backend import ArrayColumn, Backend, Column
+from nvtab.backend.columns import map_values
 from nvtab.errors import ColumnError
 from nvtab.graph import ColumnOp, Step
 from nvtab.ops import checks
 from nvtab.schema import ColumnSchema, Tags
 from nvtab.stats import Moments, Request
+from nvtab.stats.shares import Outside, Share
 
 
 @dataclass(frozen=True)
 class _Scale(ColumnOp):
+    _keeps_values = True
     _: KW_ONLY
     out_dtype: Any = "float32"
 
@@ -44,6 +47,24 @@ class _Scale(ColumnOp):
             centre, spread = self._centre_and_spread(moments)
             if not (math.isfinite(centre) and 0 < spread < math.inf):
                 raise ColumnError("its spread lies beyond the range of float64. Rescale it first.")
+
+    def _coverage(self, step: Step) -> Iterable[Share]:
+        moments = step.stats["moments"]
+        return [Outside((step.column.name,), moments["min"], moments["max"])]
+
+    def _undo(
+        self, step: Step, output: str, column: Column, backend: Backend
+    ) -> Mapping[str, Column]:
+        moments = step.stats["moments"]
+        centre, spread = self._centre_and_spread(moments)
+        is_flat = isinstance(self, NormalizeMinMax) and moments["min"] == moments["max"]
+
+        def unscaled(values: Column) -> Column:
+            return ArrayColumn(
+                backend.floats(values).astype("float64") * (0 if is_flat else spread) + centre
+            )
+
+        return {output: map_values(column, unscaled)}
 
     def _summary(self, step: Step) -> Iterable[tuple[str, float]]:
         return [(f"{name}s", step.stats["moments"][name]) for name in ("mean", "std", "min", "max")]

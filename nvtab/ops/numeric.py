@@ -1,5 +1,6 @@
 """Elementwise arithmetic that needs no fit."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab.backend import ArrayColumn, Backend, Column
+from nvtab.backend.columns import map_values
 from nvtab.errors import ArgumentError
 from nvtab.graph import ColumnOp, Step
 from nvtab.ops import checks
@@ -26,6 +28,8 @@ class Clip(ColumnOp):
     2      10
     3    <NA>
     """
+
+    _keeps_values = True
 
     min_value: float | None = None
     max_value: float | None = None
@@ -82,6 +86,8 @@ class LogOp(ColumnOp):
     2       NaN
     """
 
+    _keeps_values = True
+
     takes = gives = "cont"
 
     def output_column(self, step: Step) -> ColumnSchema:
@@ -96,3 +102,11 @@ class LogOp(ColumnOp):
                 "Put Clip(min_value=0) before it."
             )
         return ArrayColumn(logs)
+
+    def _undo(
+        self, step: Step, output: str, column: Column, backend: Backend
+    ) -> Mapping[str, Column]:
+        def grown(logs: Column) -> Column:
+            return ArrayColumn(backend.xp.expm1(backend.floats(logs).astype("float64")))
+
+        return {output: map_values(column, grown)}

@@ -16,6 +16,7 @@ from nvtab.schema import ColumnSchema, as_names
 
 @dataclass(frozen=True)
 class _RowFilter(Op):
+    _keeps_values = True
     takes = "table"
     scope = "all"
     changes_rows = True

@@ -18,6 +18,7 @@ from nvtab.ops import checks
 from nvtab.schema import ColumnSchema, Tags, as_names
 from nvtab.stats import Request
 from nvtab.stats.groups import FoldTotals, fold_of
+from nvtab.stats.shares import Share, Unseen
 
 Group = tuple[str, ...]
 
@@ -139,6 +140,9 @@ class TargetEncoding(Op):
 
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
         return [key for name in wanted for key in self._outputs(step)[name][0]]
+
+    def _coverage(self, step: Step) -> Iterable[Share]:
+        return [Unseen(group, step.stats[_stat_name(group)]["table"]) for group in step.groups]
 
     def uses_positions(self, step: Step) -> bool:
         return step.out_of_fold and self.kfold > 1

@@ -19,6 +19,7 @@ class Request:
     columns: tuple[str, ...]
 
     uses_positions: ClassVar[bool] = False
+    is_kept: ClassVar[bool] = False  # whether `partial_fit` leaves its result as it is
 
 
 class Scan(Protocol):
@@ -43,6 +44,14 @@ class Statistic(Request, ABC):
 
     def finalize(self, state: Any) -> Any:
         return state
+
+    def resume(self, result: Any) -> Any:
+        """The state from which `finalize` gives this result, for `partial_fit`."""
+        return result
+
+    def can_resume(self) -> bool:
+        own = type(self)
+        return own.finalize is Statistic.finalize or own.resume is not Statistic.resume
 
     def _scan(self, slots: Mapping[str, str], shared: dict[Any, Any]) -> Scan:
         """Overridden where updating one state in place beats merging many.
@@ -69,6 +78,8 @@ class _MergingScan:
 @dataclass(frozen=True)
 class SampleStatistic(Request, ABC):
     """A result that the first rows settle, so that it needs no pass over the data."""
+
+    is_kept = True
 
     @abstractmethod
     def measure(self, sample: Batch) -> tuple[Any, bool]:

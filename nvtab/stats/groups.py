@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab.backend import Array, ArrayColumn, Batch, Column, ListColumn
+from nvtab.backend.columns import flat_values
 from nvtab.stats.keyed import KeyedState, KeyedStatistic, Tally
 from nvtab.stats.table import Table
-from nvtab.stats.totals import ROWS, aggregate
+from nvtab.stats.totals import ROWS, Arrays, aggregate, totals_behind
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,13 @@ class GroupAggregates(_ByKey):
             for how in self.aggregates:
                 values[f"{how}_{i}"] = aggregate(state.totals, name, how, dtype, backend)
         return Table.from_columns(list(state.keys.values()), values, backend)
+
+    def totals_of(self, rows: Batch) -> Arrays:
+        totals = {ROWS: rows.backend.numbers(rows["rows"]).values}
+        for i, (name, dtype) in enumerate(zip(self.measured, self.value_types, strict=True)):
+            aggregates = {how: rows[f"{how}_{i}"] for how in self.aggregates}
+            totals |= totals_behind(aggregates, name, dtype, rows.backend)
+        return totals
 
 
 @dataclass(frozen=True)
@@ -89,6 +97,17 @@ class FoldTotals(_ByKey):
             "counts": [by_fold.get(f"count_{i}", by_fold["rows"]) for i in numbers],
             "sums": [by_fold[f"sum_{i}"] for i in numbers],
         }
+
+    def totals_of(self, rows: Batch) -> Arrays:
+        def cells(name: str) -> Array:
+            return rows.backend.numbers(flat_values(rows[name])).values
+
+        totals = {ROWS: cells("rows")}
+        for i, name in enumerate(self.measured):
+            totals[name, "total"] = cells(f"sum_{i}")
+            if f"count_{i}" in rows:
+                totals[name, "nulls"] = totals[ROWS] - cells(f"count_{i}")
+        return totals
 
     def join_shards(self, results: Sequence[Any], join: Callable[[Sequence[Any]], Any]) -> Any:
         overall = {n: np.sum([r[n] for r in results], axis=0).tolist() for n in ("counts", "sums")}

@@ -140,6 +140,19 @@ class KeyedStatistic(Statistic):
             totals[name, part] = rows.backend.numbers(flat_values(rows[title])).values
         return KeyedState(keys, totals)
 
+    def can_resume(self) -> bool:
+        return True
+
+    @abstractmethod
+    def totals_of(self, rows: Batch) -> Arrays:
+        """The totals that gave these rows of a fitted table."""
+
+    def resumed(self, rows: Batch) -> KeyedState:
+        keys = {
+            str(i): rows.backend.cast(rows[f"key_{i}"], t) for i, t in enumerate(self.key_types)
+        }
+        return KeyedState(rows.with_columns(keys), self.totals_of(rows))
+
     def join_shards(self, results: Sequence[Any], join: Callable[[Sequence[Any]], Any]) -> Any:
         """One result from those of disjoint sets of keys. `join` makes one table of theirs."""
         if isinstance(results[0], dict):

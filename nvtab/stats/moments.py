@@ -42,3 +42,6 @@ class Moments(Statistic):
         std = math.sqrt(max(squares, 0.0) / (count - 1)) if count > 1 else math.nan
         extremes = {"min": least, "max": greatest}
         return {"count": count, "mean": mean, "std": std, "squares": squares, **extremes}
+
+    def resume(self, result: dict[str, Any]) -> State:
+        return result["count"], result["mean"], result["squares"], result["min"], result["max"]

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, host_backend
@@ -113,7 +114,17 @@ class ShardedTable:
         return file.read(use_threads=False).cast(self.schema)
 
     def pieces(self) -> Iterator[pa.Table]:
-        return map(self.piece, range(len(self.shards)))
+        return map(self.piece, range(self.piece_count))
+
+    @property
+    def piece_count(self) -> int:
+        return len(self.shards)
+
+    def ranked(self, ranks: np.ndarray) -> pa.Table:
+        """The rows of these ranks. Shards go by key, so it reads them all."""
+        wanted = pa.array(ranks)
+        found = pa.concat_tables(p.filter(pc.is_in(p[ROW], wanted)) for p in self.pieces())
+        return found.take(pc.index_in(wanted, found[ROW].combine_chunks()))
 
     def gathered(self) -> Table:
         data = pa.concat_tables(self.pieces())

@@ -84,9 +84,20 @@ class Table:
     def schema(self) -> pa.Schema:
         return self.data.schema
 
-    def pieces(self) -> Iterator[pa.Table]:
+    @property
+    def piece_count(self) -> int:
+        return 1
+
+    def piece(self, number: int) -> pa.Table:
         """The rows, with their ranks."""
-        yield self.data.append_column(ROW, pa.array(np.arange(len(self))))
+        return self.data.append_column(ROW, pa.array(np.arange(len(self))))
+
+    def pieces(self) -> Iterator[pa.Table]:
+        return map(self.piece, range(self.piece_count))
+
+    def ranked(self, ranks: np.ndarray) -> pa.Table:
+        """The rows of these ranks."""
+        return self.data.take(ranks)
 
     def find(self, keys: Sequence[Column], backend: Backend) -> Array:
         """The table's row for each key, or -1. Null matches null."""

@@ -146,3 +146,32 @@ def aggregate(totals: Arrays, name: str, how: str, dtype: pa.DataType, backend: 
         variance = xp.maximum(squares, 0.0) / (count - 1)
     defined = (count > 1) & xp.isfinite(totals[name, "centre"])
     return ArrayColumn(xp.sqrt(variance) if how == "std" else variance, defined)
+
+
+def resumable(wanted: Collection[str]) -> tuple[str, ...]:
+    """These aggregates, and the others from which their totals can be worked out again."""
+    needed = {*wanted, "count", *["mean"] * bool({"std", "var"} & set(wanted))}
+    return tuple(how for how in AGGREGATES if how in needed)
+
+
+def totals_behind(
+    aggregates: Mapping[str, Column], name: str, dtype: pa.DataType, backend: Backend
+) -> Arrays:
+    """The reverse of `aggregate`, for a column whose values now have the type `dtype`."""
+    found = {
+        how: backend.numbers(backend.cast(column, aggregate_type(how, dtype)))
+        for how, column in aggregates.items()
+    }
+    totals = {"count": (count := found["count"].values)}
+    if "sum" in found:
+        totals["total"] = found["sum"].values.astype("float64")
+        totals |= {"sum": found["sum"].values} if found["sum"].values.dtype.kind != "f" else {}
+    elif "mean" in found:
+        totals["total"] = found["mean"].values * count
+    if "var" in found or "std" in found:
+        variance = found["var"].values if "var" in found else found["std"].values ** 2
+        totals["centre"], totals["gap"] = found["mean"].values, backend.xp.zeros(len(count))
+        totals["squares"] = backend.xp.where(count > 1, variance * (count - 1), 0.0)
+    for part in {"min", "max"} & found.keys():
+        totals[part] = backend.fill_array(found[part], _initial(part, found[part].values.dtype))
+    return {(name, part): values for part, values in totals.items()}

@@ -7,7 +7,10 @@ from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column
 from nvtab.backend.columns import all_valid, flat_values
 from nvtab.stats.keyed import KeyedState, KeyedStatistic, Tally
 from nvtab.stats.table import ROW, Table
-from nvtab.stats.totals import ROWS
+from nvtab.stats.totals import ROWS, Arrays
+
+# A key's rank in the earlier fit. As a least value, it is the greatest number for a new key.
+_EARLIER = ("", "min")
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,20 @@ class Vocabulary(KeyedStatistic):
         cut_now = self.min_count > 1 and not self.keep_cut
         frequent = counts >= self.min_count if cut_now else None
         wanted = all_valid(frequent, any_valid(list(keys.values()), backend))
-        rows = keys.with_columns({**keys, "count": ArrayColumn(counts)})
+        earlier = (
+            {"earlier": ArrayColumn(state.totals[_EARLIER])} if _EARLIER in state.totals else {}
+        )
+        rows = keys.with_columns({**keys, "count": ArrayColumn(counts), **earlier})
         return rows if wanted is None else rows.take(backend.xp.flatnonzero(wanted))
 
     def order(self, rows: Batch) -> Array:
-        return rows.backend.sort_order([rows["count"], *self._keys(rows)], [True])
+        first = [rows["earlier"]] if "earlier" in rows else []
+        falling = [False] * len(first) + [True]
+        return rows.backend.sort_order([*first, rows["count"], *self._keys(rows)], falling)
+
+    def totals_of(self, rows: Batch) -> Arrays:
+        names = {ROWS: "count", _EARLIER: ROW}
+        return {key: rows.backend.numbers(rows[n]).values for key, n in names.items() if n in rows}
 
     def split(self, rows: Batch) -> dict[str, Table]:
         """The tables, from candidates in order. Those of a shard come with their ranks."""

@@ -8,12 +8,18 @@ from nvtab.stats import SampleStatistic
 from nvtab.workflow.fit import Fit
 
 
-def explain(fit: Fit) -> str:
-    plan = fit.plan()
+def fitting_order(plan: Plan) -> tuple[list[PlannedStep], list[list[PlannedStep]]]:
+    """The steps that a sample settles, and those of each pass."""
     steps = [planned for planned in plan.used()[0] if planned.requests]
     sampled = [s for s in steps if all(isinstance(r, SampleStatistic) for r in s.requests.values())]
+    return sampled, plan.passes(step for step in steps if step not in sampled)
+
+
+def explain(fit: Fit) -> str:
+    plan = fit.plan()
+    sampled, passes = fitting_order(plan)
     lines = [f"Sample: {line}" for line in _by_op(sampled)]
-    for number, members in enumerate(plan.passes(s for s in steps if s not in sampled), 1):
+    for number, members in enumerate(passes, 1):
         lines += [f"Pass {number} reads {_listed(_read(plan, members))}"]
         lines += [f"  {line}" for line in _by_op(members, with_statistics=True)]
     program = plan.program(plan.outputs, plan.rows)

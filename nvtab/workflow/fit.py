@@ -1,8 +1,9 @@
 """Fitting a graph: as few passes as its dependencies allow, and nothing kept unless all succeed."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
@@ -19,6 +20,9 @@ from nvtab.stats import SampleStatistic
 from nvtab.workflow import identity
 from nvtab.workflow.identity import Identity
 
+T = TypeVar("T")
+_MOST_SHAPES = 64
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -27,14 +31,27 @@ class Fit:
     graph: Node
     schema: Schema
     stats: Fitted
-    identity: Identity | None = None
+    identities: tuple[Identity, ...] = ()  # one for the fit, and one for each partial fit
+    removed: tuple[str, ...] = ()  # by `remove_inputs`
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def plan(self) -> Plan:
-        return Plan(self.graph, self.schema, self.stats, lambda message: None)
+        return Plan(self.graph, self.schema, self.stats, lambda message: None, removed=self.removed)
+
+    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What serving derives from the fit for one shape of input. A race only repeats work."""
+        cache = vars(self).setdefault("_cache", {})
+        if (found := cache.get(key)) is None:
+            if len(cache) >= _MOST_SHAPES:
+                cache.clear()
+            found = cache[key] = make()
+        return found
 
     @cached_property
     def input_schema(self) -> Schema:
-        return self.schema.select_by_name(self.plan().used()[1])
+        return self.schema.select_by_name(n for n in self.plan().used()[1] if n not in self.removed)
 
     @cached_property
     def output_schema(self) -> Schema:
@@ -42,20 +59,30 @@ class Fit:
 
 
 def fit_graph(
-    graph: Node,
+    start: Fit,
     flow: Flow,
     workers: Workers,
     notices: Notices,
     scratch: Any,
     only_types: bool = False,
 ) -> Fit:
-    """With `only_types`, functions are typed on a sample but no statistic is computed."""
-    stats: dict[StepKey, dict[str, Any]] = {}
+    """Fit the data, on top of whatever statistics `start` has.
+
+    With `only_types`, functions are typed on a sample but no statistic is computed.
+    """
+    kept = (
+        (planned.key for planned in start.plan().steps if keeps_its_fit(planned))
+        if start.stats
+        else ()
+    )
+    stats = {key: dict(start.stats[key]) for key in kept if key in start.stats}
     known: Identity | None = None
     fresh: list[StepKey] = []
     while True:
         # A fit can refine types and drop columns, so the plan is made anew after each pass.
-        plan = Plan(graph, flow.schema, stats, notices, out_of_fold=True)
+        plan = Plan(
+            start.graph, start.schema, stats, notices, out_of_fold=True, removed=start.removed
+        )
         for planned in (planned for planned in plan.steps if planned.key in fresh):
             with blaming(planned.label):
                 planned.op.check_fit(planned.step)
@@ -66,13 +93,20 @@ def fit_graph(
                 "apply with record_stats=True, on the training data first."
             )
         if not passes:
-            return Fit(graph, flow.schema, stats, known)
+            return replace(
+                start, stats=stats, identities=(*start.identities, *filter(None, [known]))
+            )
         # Samples come first: what waits only for them can still join this pass.
         steps = [planned for planned in passes[0] if _is_sampled(planned)] or passes[0]
         asked = [
             (planned, name, each) for planned in steps for name, each in planned.requests.items()
         ]
-        measurements = [Measurement.of(planned, request) for planned, _, request in asked]
+        measurements = [
+            replace(
+                Measurement.of(planned, request), earlier=start.stats.get(planned.key, {}).get(name)
+            )
+            for planned, name, request in asked
+        ]
         wanted = None if known or _is_sampled(steps[0]) else identity.wanted(plan, flow)
         if wanted and wanted.files is None:
             measurements.append(wanted.measurement(plan))
@@ -84,6 +118,10 @@ def fit_graph(
         for (planned, name, _), result in zip(asked, results, strict=True):
             stats[planned.key] = {**stats.get(planned.key, {}), name: result}
         fresh = [planned.key for planned in steps]
+
+
+def keeps_its_fit(planned: PlannedStep) -> bool:
+    return all(request.is_kept for request in planned.requests.values())
 
 
 def _is_sampled(planned: PlannedStep) -> bool:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from nvtab.dataset import Dataset
 from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
 from nvtab.engine.measuring import measure
@@ -31,24 +33,29 @@ class Identity:
     def with_content(self, content: Any) -> Identity:
         return replace(self, content=content)
 
-    def recognises(self, flow: Flow, workers: Workers, warn: Notices) -> bool:
-        if not all(name in flow.schema for name in [*self.columns, *self.targets]):
-            return False
+    def matches(self, flow: Flow, workers: Workers) -> bool:
         if self.files is not None:
-            is_same = flow.fingerprint() == self.files
-        elif sum(flow.row_counts(workers)) != self.content["rows"]:
-            is_same = False
-        else:
-            plan = Plan(as_node(self.columns), flow.schema, {}, warn)
-            with Job(workers) as job:
-                is_same = measure(job, flow, plan, [self.measurement(plan)]) == [self.content]
-        if not is_same:
-            warn(
-                f"This data has {', '.join(map(repr, self.targets))} but is not the data that "
-                "TargetEncoding was fitted on, so it gets the full totals. Pass out_of_fold=False "
-                "to confirm that; or out_of_fold=True if it is the fitted rows in the same order."
-            )
-        return is_same
+            return flow.fingerprint() == self.files
+        if sum(flow.row_counts(workers)) != self.content["rows"]:
+            return False
+        plan = Plan(as_node(self.columns), flow.schema, {}, lambda message: None)
+        with Job(workers) as job:
+            return measure(job, flow, plan, [self.measurement(plan)]) == [self.content]
+
+
+def is_fitted_data(known: Sequence[Identity], dataset: Dataset, warn: Notices) -> bool:
+    flow = dataset._flow
+    if not known or not all(name in flow.schema for name in [*known[0].columns, *known[0].targets]):
+        return False
+    workers = dataset._workers()
+    if any(identity.matches(flow, workers) for identity in known):
+        return True
+    warn(
+        f"This data has {', '.join(map(repr, known[0].targets))} but is not the data that "
+        "TargetEncoding was fitted on, so it gets the full totals. Pass out_of_fold=False "
+        "to confirm that; or out_of_fold=True if it is the fitted rows in the same order."
+    )
+    return False
 
 
 def wanted(plan: Plan, flow: Flow) -> Identity | None:

@@ -22,11 +22,24 @@ def graph_of(definition: Definition, schema: Schema) -> Node:
     return definition if isinstance(definition, Node) else definition.compile(schema)
 
 
-def save(store: Store, definition: Definition, fit: Fit | None, encoder: Encoder) -> None:
+def save(
+    store: Store,
+    definition: Definition,
+    fit: Fit | None,
+    removed: tuple[str, ...],
+    encoder: Encoder,
+) -> None:
     # The list API's compiled graph is saved too, so that the fit outlives changes to the compiler.
     saved_fit = None if fit is None else _encode_fit(fit, encoder)
     saved_definition = _encode_definition(definition, encoder)
-    store.commit({"definition": saved_definition, "fit": saved_fit, "nodes": encoder.nodes})
+    store.commit(
+        {
+            "definition": saved_definition,
+            "fit": saved_fit,
+            "removed": list(removed),
+            "nodes": encoder.nodes,
+        }
+    )
 
 
 def _encode_definition(definition: Definition, encoder: Encoder) -> Any:
@@ -41,7 +54,7 @@ def _encode_fit(fit: Fit, encoder: Encoder) -> dict[str, Any]:
     return {
         "graph": graph,
         "schema": schema_to_json(fit.schema),
-        "identity": fit.identity and asdict(fit.identity),
+        "identities": list(map(asdict, fit.identities)),
         "stats": [
             {
                 "node": encoder.node_numbers[nodes[place]],
@@ -55,7 +68,7 @@ def _encode_fit(fit: Fit, encoder: Encoder) -> dict[str, Any]:
 
 def load(
     store: Store, functions: Mapping[str, Any], allow_pickle: bool
-) -> tuple[Definition, Fit | None]:
+) -> tuple[Definition, Fit | None, tuple[str, ...]]:
     body, decoder = store.body(), Decoder(store, functions, allow_pickle)
     try:
         decoder.decode_nodes(body["nodes"])
@@ -63,7 +76,7 @@ def load(
         fit = None
         if body["fit"] is not None:
             graph = decoder.decode(body["fit"]["graph"])
-            fit = _decode_fit(body["fit"], graph, decoder.nodes, decoder)
+            fit = _decode_fit(body, graph, decoder.nodes, decoder)
     except NvtabError:
         raise
     except (LookupError, TypeError, ValueError) as error:
@@ -72,19 +85,20 @@ def load(
             "or has a class in functions= changed?"
         ) from error
     if "graph" in saved:
-        return saved["graph"], fit
+        return saved["graph"], fit, tuple(body["removed"])
     calls = tuple(Call(**{**call, "chain": tuple(call["chain"])}) for call in saved["calls"])
-    return Recording(dict(saved["kinds"]), calls), fit
+    return Recording(dict(saved["kinds"]), calls), fit, tuple(body["removed"])
 
 
-def _decode_fit(saved: Mapping[str, Any], graph: Node, nodes: list[Node], decoder: Decoder) -> Fit:
+def _decode_fit(body: Mapping[str, Any], graph: Node, nodes: list[Node], decoder: Decoder) -> Fit:
+    saved, removed = body["fit"], tuple(body["removed"])
     places = {node: place for place, node in enumerate(walk(graph))}
     stats = {
         (places[nodes[each["node"]]], tuple(each["columns"])): decoder.decode(each["results"])
         for each in saved["stats"]
     }
-    identity = saved["identity"] and Identity(**saved["identity"])
-    return Fit(graph, schema_from_json(saved["schema"]), stats, identity)
+    identities = tuple(Identity(**each) for each in saved["identities"])
+    return Fit(graph, schema_from_json(saved["schema"]), stats, identities, removed)
 
 
 def load_fit(store: Store, definition: Definition) -> Fit:
@@ -102,7 +116,7 @@ def load_fit(store: Store, definition: Definition) -> Fit:
             "Build it as it was then, or use Workflow.load."
         )
     decoder = Decoder(store, encoder.code, allow_pickle=False)
-    return _decode_fit(body["fit"], graph, list(encoder.node_numbers), decoder)
+    return _decode_fit(body, graph, list(encoder.node_numbers), decoder)
 
 
 def _outline(saved: Any) -> Any:

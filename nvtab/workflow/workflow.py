@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
 from nvtab.backend.choice import is_device_frame
 from nvtab.dataset import Dataset
+from nvtab.engine.job import Job
 from nvtab.engine.notices import Notices
 from nvtab.engine.workers import checked_client
-from nvtab.errors import ArgumentError, ColumnError, GraphError, NotFittedError
+from nvtab.errors import ArgumentError, ColumnError, GraphError, NotFittedError, NvtabError
 from nvtab.graph import Node
 from nvtab.graph.nodes import Apply, Select, as_node, check_row_sets, walk
 from nvtab.io.files import display, locate
 from nvtab.io.memory import is_table
 from nvtab.legacy import accept_only_old_arguments
-from nvtab.schema import Names, Schema
-from nvtab.workflow import applying, saving
+from nvtab.schema import Names, Schema, as_names, missing_column
+from nvtab.workflow import applying, arrays, inverting, saving
+from nvtab.workflow.coverage import coverage
+from nvtab.workflow.drawing import drawn
 from nvtab.workflow.encoding import Encoder
 from nvtab.workflow.explain import explain
 from nvtab.workflow.fit import Fit, fit_graph
+from nvtab.workflow.identity import is_fitted_data
 from nvtab.workflow.list_api import Recording, names_in
+from nvtab.workflow.records import RecordTransform
 from nvtab.workflow.store import Store
-from nvtab.workflow.transform import Transform
+from nvtab.workflow.transform import transformed
+from nvtab.workflow.updating import updated
 
 _STATS = ("means", "stds", "mins", "maxs", "medians")
 
@@ -73,55 +81,106 @@ class Workflow:
         self.client = checked_client(client)
         self._scratch = None if scratch is None else display(*locate(scratch, None))
         self._fit: Fit | None = None
+        self._removed: tuple[str, ...] = ()
         self._applied: Dataset | None = None
 
     # Fitting and transforming
 
     def fit(self, data: Any) -> Workflow:
         """Learn the statistics from a Dataset or a frame. If that fails, the earlier fit stays."""
-        self._fit_on(self._dataset(data, Schema()), Notices())
+        self._fit = self._fitted_on(self._dataset(data, Schema()), Notices())
         return self
 
     def transform(self, data: Any, *, out_of_fold: bool | None = None) -> Any:
-        """A Dataset gives a lazy Dataset, and a frame gives a frame.
+        """A Dataset gives a lazy Dataset, a frame a frame, and a dict of arrays such a dict.
 
         Args:
             data: It needs no labels: outputs tagged as targets are left out if theirs are absent.
             out_of_fold: Whether TargetEncoding treats the rows as those it was fitted on. By
                 default it does if the data has the same content.
         """
-        notices = Notices()
-        dataset = self._dataset(data, self._fit.schema if self._fit else Schema())
-        flow, known = dataset._flow, self._fit
+        notices, known = Notices(), self._fit
+        dataset = self._dataset(data, known.schema if known else Schema())
         if known is None:
-            graph = saving.graph_of(self._definition, flow.schema)
-            known = fit_graph(
-                graph,
-                flow,
-                dataset._workers(),
-                notices,
-                self._scratch,
-                only_types=True,
-            )
-        if out_of_fold is None and known.identity is not None:
-            out_of_fold = known.identity.recognises(flow, dataset._workers(), notices)
-        return self._result(data, dataset, Transform(known, flow, notices, bool(out_of_fold)))
+            known = self._fitted_on(dataset, notices, only_types=True)
+        if out_of_fold is None:
+            out_of_fold = is_fitted_data(known.identities, dataset, notices)
+        return transformed(known, data, dataset, notices, bool(out_of_fold), self._scratch)
 
     def fit_transform(self, data: Any) -> Any:
         """Fit on the data, and transform it."""
         notices, dataset = Notices(), self._dataset(data, Schema())
-        known = self._fit_on(dataset, notices)
-        return self._result(data, dataset, Transform(known, dataset._flow, notices, True))
+        known = self._fit = self._fitted_on(dataset, notices)
+        return transformed(known, data, dataset, notices, True, self._scratch)
 
-    def _fit_on(self, dataset: Dataset, notices: Notices) -> Fit:
-        graph = saving.graph_of(self._definition, dataset.schema)
-        self._fit = fit_graph(graph, dataset._flow, dataset._workers(), notices, self._scratch)
+    def partial_fit(self, data: Any) -> Workflow:
+        """Add data to the fit. Ids never change, and new values get the next ones.
+
+        Medians and quantiles stay as they are. If this fails, the earlier fit stays.
+        """
+        if self._fit is None:
+            return self.fit(data)
+        dataset = self._dataset(data, self._fit.schema)
+        self._fit = updated(self._fit, dataset._flow, dataset._workers(), Notices(), self._scratch)
+        return self
+
+    def transform_row(self, record: Mapping[str, Any]) -> dict[str, Any] | None:
+        """One record of Python values as one record; or None if the workflow drops that row.
+
+        It needs no labels, builds no Dask graph, and is safe from many threads.
+
+        >>> workflow = Workflow(["city"] >> ops.Categorify()).fit(pd.DataFrame({"city": ["Oslo"]}))
+        >>> workflow.transform_row({"city": "Oslo"}), workflow.transform_row({"city": None})
+        ({'city': 3}, {'city': 1})
+        """
+        if not isinstance(record, Mapping):
+            raise ArgumentError(
+                f"A record is a dict of field to value, not {type(record).__name__}."
+            )
+        known = self._fitted("transform_row")
+        fields = frozenset(filter(known.schema.__contains__, record))
+        return known.remembered(fields, lambda: RecordTransform(known, fields))(record)
+
+    def inverse_transform(self, frame: Any) -> Any:
+        """Ids back to values, and scaling and logarithms undone, for the columns given.
+
+        Reserved ids give null. Each column is followed back until an op that cannot be undone.
+        """
+        return inverting.inverse_transform(self._fitted("inverse_transform"), frame)
+
+    def remove_inputs(self, names: Names) -> Workflow:
+        """A new workflow without these inputs and the outputs that need them. It keeps the fit."""
+        removed, known = as_names(names), self._fit
+        inputs = known.input_schema.column_names if known else self._named_columns()
+        for name in (name for name in removed if name not in inputs):
+            raise missing_column(name, inputs, "the workflow's inputs")
+        smaller = copy.copy(self)
+        smaller.client, smaller._removed = self.client, (*self._removed, *removed)
+        if known is not None:
+            smaller._fit = replace(known, removed=smaller._removed)
+            plan = smaller._fit.plan()
+            for name in set(removed) & set(plan.inputs_of(plan.outputs.values(), plan.rows)):
+                raise GraphError(f"{name!r} decides which rows there are, so it cannot be removed.")
+        return smaller
+
+    def _fitted(self, call: str) -> Fit:
+        if self._fit is None:
+            raise NotFittedError(f"{call} needs a fitted workflow. Call fit first.")
         return self._fit
+
+    def _unfitted(self, schema: Schema) -> Fit:
+        schema = Schema([*schema, *(name for name in self._removed if name not in schema)])
+        return Fit(saving.graph_of(self._definition, schema), schema, {}, removed=self._removed)
+
+    def _fitted_on(self, dataset: Dataset, notices: Notices, only_types: bool = False) -> Fit:
+        start, workers = self._unfitted(dataset.schema), dataset._workers()
+        return fit_graph(start, dataset._flow, workers, notices, self._scratch, only_types)
 
     def _dataset(self, data: Any, fitted: Schema) -> Dataset:
         """The data with this workflow's client, read with this workflow's names and types."""
         if isinstance(data, str) or hasattr(data, "__fspath__"):
             raise ArgumentError(f"Expected a Dataset or a frame. Pass nvtab.Dataset({data!r}).")
+        data = arrays.to_table(data) if isinstance(data, Mapping) else data
         # A bare frame stays where it is, so a function gets one kind of column at fit and after.
         cpu = True if is_table(data) and not is_device_frame(data) else None
         given = data if isinstance(data, Dataset) else Dataset(data, cpu=cpu)
@@ -138,11 +197,6 @@ class Workflow:
         ]
         needed = [names_in(node.op) for node in nodes if isinstance(node, Apply)]
         return [name for names in selected + needed for name in names]
-
-    def _result(self, data: Any, dataset: Dataset, transform: Transform) -> Any:
-        if is_table(data):
-            return transform.in_memory(data)
-        return dataset._with(transform.lazily(self._scratch))
 
     # Looking inside
 
@@ -174,7 +228,7 @@ class Workflow:
         else:
             schema = Schema(dict.fromkeys(self._named_columns()))
         try:
-            return explain(Fit(saving.graph_of(self._definition, schema), schema, {}))
+            return explain(self._unfitted(schema))
         except ColumnError as error:
             if data is not None:
                 raise
@@ -182,6 +236,28 @@ class Workflow:
                 "The names alone do not show which columns are inputs. Pass the data, as in "
                 "explain(data), or fit first."
             ) from error
+
+    def vocabulary(self, column: str) -> Any:
+        """A frame of `id`, `value` and `count` for a column of Categorify, without reserved ids."""
+        return inverting.vocabulary(self._fitted("vocabulary"), column)
+
+    def coverage(self, data: Any) -> Any:
+        """A frame of each column's shares of `nulls`, `unseen` and `outside_range` values.
+
+        Values are unseen if a fitted table lacks them, and outside the range if Normalize or
+        NormalizeMinMax met none so small or so large. NaN marks what the fit cannot tell.
+        """
+        known = self._fitted("coverage")
+        dataset = self._dataset(data, known.schema)
+        with Job(dataset._workers(), scratch_url=self._scratch) as job:
+            return coverage(known, dataset._flow, job)
+
+    def _repr_html_(self) -> str:
+        try:
+            known = self._fit or self._unfitted(Schema(dict.fromkeys(self._named_columns())))
+            return drawn(known, is_fitted=self._fit is not None)
+        except NvtabError:
+            return "<b>Workflow, not fitted.</b> Its graph shows once it has met its data."
 
     # Saving
 
@@ -197,7 +273,13 @@ class Workflow:
         Your own functions and op classes are saved by name, unless `allow_pickle` embeds them.
         """
         store = Store(path, storage_options)
-        saving.save(store, self._definition, self._fit, Encoder(store.add_table, allow_pickle))
+        saving.save(
+            store,
+            self._definition,
+            self._fit,
+            self._removed,
+            Encoder(store.add_table, allow_pickle),
+        )
 
     @classmethod
     def load(
@@ -217,7 +299,7 @@ class Workflow:
         """
         workflow = cls(client=client, cat_names=[], scratch=scratch)
         loaded = saving.load(Store(path, storage_options), functions or {}, allow_pickle)
-        workflow._definition, workflow._fit = loaded
+        workflow._definition, workflow._fit, workflow._removed = loaded
         return workflow
 
     # The list API
@@ -272,12 +354,12 @@ class Workflow:
         output = applying.Output.of(output_path, output_format, shuffle, write_options)
         output.check(self._dataset(dataset, Schema()))
         if record_stats and out_of_fold is not False:
-            transformed = self.fit_transform(dataset)
+            result = self.fit_transform(dataset)
         else:
             fitted = self.fit(dataset) if record_stats else self
-            transformed = fitted.transform(dataset, out_of_fold=out_of_fold)
-        self._applied = transformed
-        return output.write(transformed)
+            result = fitted.transform(dataset, out_of_fold=out_of_fold)
+        self._applied = result
+        return output.write(result)
 
     def finalize(self) -> None:
         """Does nothing: a list workflow is compiled when it first meets data."""
@@ -301,11 +383,18 @@ class Workflow:
         if self._fit is None:
             raise NotFittedError("There are no statistics to save. Fit the workflow first.")
         store = Store(path, storage_options)
-        saving.save(store, self._definition, self._fit, Encoder(store.add_table, False, False))
+        saving.save(
+            store,
+            self._definition,
+            self._fit,
+            self._removed,
+            Encoder(store.add_table, False, False),
+        )
 
     def load_stats(self, path: Any, *, storage_options: Mapping[str, Any] | None = None) -> None:
         """Take the fit that a workflow of the same ops has saved."""
         self._fit = saving.load_fit(Store(path, storage_options), self._definition)
+        self._removed = self._fit.removed
 
     def clear_stats(self) -> None:
         """Forget the fit."""

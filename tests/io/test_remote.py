@@ -11,7 +11,7 @@ import pytest
 
 import nvtab as nvt
 from nvtab import ops
-from nvtab.errors import DataError, OutputExistsError, PathNotFoundError
+from nvtab.errors import ClusterError, DataError, OutputExistsError, PathNotFoundError
 from tests.helpers import values
 from tests.io.files import ids, numbered
 
@@ -138,7 +138,7 @@ def test_threads_can_share_one_file_in_memory():
 def test_workers_that_do_not_share_the_target_publish_nothing(client):
     url = f"memory://{uuid.uuid4().hex}"
     numbered(3).to_parquet(url)
-    with pytest.raises(DataError, match="All workers must see"):
+    with pytest.raises(ClusterError, match="cannot see the output folder"):
         numbered(9, client=client).to_parquet(url, overwrite=True)
     assert ids(url) == [0, 1, 2]
 

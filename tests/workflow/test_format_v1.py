@@ -35,3 +35,8 @@ def test_saved_workflow_gives_its_recorded_output(name, rows):
             assert_close(cells, expected[column])
         else:
             assert cells == expected[column], column
+
+
+def test_a_saved_sharded_vocabulary_keeps_its_ids():
+    found = nvt.Workflow.load(FOLDER / "sharded").transform(pd.DataFrame({"id": range(202)}))
+    assert found["id"].tolist() == [2, *range(3, 203), 2]

@@ -1,0 +1,117 @@
+"""One record of Python values through the same program as a partition."""
+
+import datetime
+import decimal
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.types as pat
+
+from nvtab import dtypes
+from nvtab.backend import ArrayColumn, Batch, Column, ListColumn, host_backend
+from nvtab.errors import ColumnError, GraphError
+from nvtab.schema import ColumnSchema, Schema
+from nvtab.workflow.fit import Fit
+from nvtab.workflow.transform import Transform, loose_inputs, passes_through, warn_now
+
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_, decimal.Decimal)
+_KINDS = {
+    "numbers": _NUMBERS,
+    "text": (str, bytes),
+    "times": (datetime.date, np.datetime64),
+    "durations": (datetime.timedelta, np.timedelta64),
+}
+
+
+class RecordTransform:
+    """For records that have these fields. It never changes, so threads can share it."""
+
+    def __init__(self, fit: Fit, fields: frozenset[str]) -> None:
+        given = Schema(replace(c, nullable=True) for c in fit.schema if c.name in fields)
+        transform, plan = Transform(fit, given, warn_now, False, "the record"), fit.plan()
+        self._keeps_others = passes_through(fit)
+        self._loose = loose_inputs(fit, plan) if self._keeps_others else set()
+        self._known = {
+            *fit.schema.column_names,
+            *plan.outputs,
+            *(n for s in plan.steps for n in s.outputs),
+        }
+        # A field that only passes through is handed back as it came, whatever it holds.
+        self._copied = {c.name for c in transform.schema if c.name in self._loose}
+        self._names = transform.schema.column_names
+        self._schema = Schema(c for c in transform.schema if c.name not in self._copied)
+        self._program = transform.program(self._schema.column_names)
+        for each in self._program.instructions:
+            if each.op.regroups_by or any(each.op.neighbours):
+                raise GraphError(
+                    f"{each.label} needs other rows, so it cannot serve one alone. Pass transform "
+                    "a frame that holds all the rows of the key."
+                )
+        self._readers = {name: _reader(fit.schema[name]) for name in self._program.inputs}
+
+    def __call__(self, record: Mapping[str, Any]) -> dict[str, Any] | None:
+        columns = {name: read(record[name]) for name, read in self._readers.items()}
+        made = self._program.run(Batch(columns, 1, host_backend()))
+        if made.num_rows > 1:
+            raise GraphError(f"JoinExternal made {made.num_rows} rows of this one. Use transform.")
+        if not made.num_rows:
+            return None
+        made = made.conform(self._schema)
+        output = {n: record[n] if n in self._copied else _value(made[n]) for n in self._names}
+        if self._keeps_others:
+            output.update((name, record[name]) for name in record if name not in self._known)
+        return output
+
+
+def _reader(column: ColumnSchema) -> Callable[[Any], Column]:
+    backend, dtype = host_backend(), column.arrow_type
+    family, null = dtypes.family(dtype), backend.nulls(dtype, 1)
+    kinds = (list, tuple, np.ndarray) if column.is_list else _KINDS.get(family, object)
+    floats = dtypes.storage(dtype) if pat.is_floating(dtype) else np.dtype("float64")
+    is_number, is_text = family == "numbers", pat.is_string(dtype)
+
+    def read(value: Any) -> Column:
+        kind = type(value)
+        if kind is int and is_number and -(2**63) <= value < 2**63:
+            return ArrayColumn(np.array([value]), None, _INT64)
+        if kind is float and is_number and abs(value) < 1e38:
+            return ArrayColumn(np.array([value], floats))
+        if value is None or (pd.api.types.is_scalar(value) and pd.isna(value)):
+            return null
+        try:
+            if kind is str and is_text:
+                return backend.one_text(value)
+            if not isinstance(value, kinds):
+                raise ColumnError(f"it must hold {family}, as in the fit.")
+            return _as_fitted(backend.from_series([value]), column)
+        except (ColumnError, UnicodeError) as error:
+            raise ColumnError(f"The field {column.name!r} is {value!r:.80}, but {error}") from None
+
+    return read
+
+
+_INT64 = pa.int64()
+
+
+def _as_fitted(given: Column, fitted: ColumnSchema) -> Column:
+    """As for a frame: numbers go by value, except that floats round as they did in the fit."""
+    backend, found = host_backend(), ColumnSchema("", given.dtype).dtype
+    was, now = dtypes.key_family(fitted.dtype), dtypes.key_family(found)
+    if "nulls" not in (was, now) and was != now:
+        raise ColumnError(f"it must hold {was}, as in the fit, not {now}.")
+    both_float = pat.is_floating(found) and pat.is_floating(fitted.dtype)
+    keeps_type = was == "nulls" or (now == "numbers" and not both_float)
+    return given if keeps_type else backend.cast(given, fitted.arrow_type)
+
+
+def _value(column: Column) -> Any:
+    if type(column) is ArrayColumn and not pat.is_temporal(column.dtype):
+        value = column.values.item()
+        return value if value == value and (column.valid is None or column.valid[0]) else None
+    if isinstance(column, ListColumn) and not len(column.values):
+        return [] if column.valid is None or column.valid[0] else None
+    return host_backend().to_arrow(column)[0].as_py()
