@@ -5,7 +5,7 @@ RAPIDS ?= .venv-rapids
 RAPIDS_TESTS := tests/rapids tests/gpu tests/backend tests/ops tests/workflow tests/dataset \
 	tests/engine/test_sharding.py tests/test_jobs.py tests/test_main_job.py
 
-.PHONY: demo test test-rapids lint bench clean
+.PHONY: demo test test-rapids lint docs bench clean
 
 demo: $(VENV)/.core
 	$(BIN)/nvtab demo
@@ -23,11 +23,14 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
+
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.run
 
 clean:
-	rm -rf $(VENV) $(RAPIDS) build dist *.egg-info
+	rm -rf $(VENV) $(RAPIDS) build dist site *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

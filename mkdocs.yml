@@ -1,0 +1,53 @@
+site_name: nvtab
+site_description: Feature engineering for tabular and recommender data that is too large for memory
+theme:
+  name: readthedocs
+  highlightjs: false
+nav:
+  - Getting started: index.md
+  - How it works: how-it-works.md
+  - Guide:
+      - workflows.md
+      - ops.md
+      - data.md
+      - csv.md
+      - loaders.md
+      - clusters.md
+      - gpu.md
+      - training.md
+      - serving.md
+      - custom-ops.md
+      - migrating.md
+      - troubleshooting.md
+  - Reference:
+      - api.md
+      - benchmarks.md
+      - architecture.md
+      - compatibility.md
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+            docstring_section_style: list
+            docstring_options:
+              # "a, b: ..." describes several parameters, and options pass through **options.
+              warn_unknown_params: false
+              warn_missing_types: false
