@@ -83,8 +83,9 @@ def _jobs() -> dict[str, Any]:
         "group statistics": ["user"] >> aggregates,
         "regrouping": ["user", "city"] >> ops.Groupby("user", "at", ["list", "last", "min"]),
         "text and dates": (["city"] >> ops.Split("|"))
-        + (["at"] >> ops.DateParts(["week", "hour"])),
-        "functions": ["clicks"] >> ops.LambdaOp(lambda clicks: clicks * 2),
+        + (["at"] >> ops.DateParts(["quarter", "week", "hour"])),
+        "functions": (["clicks"] >> ops.LambdaOp(lambda clicks: clicks * 2))
+        + (["tags", "at", "city"] >> ops.LambdaOp(lambda column: column)),
     }
 
 

@@ -57,6 +57,19 @@ def to_arrow(series):
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
+def arrow_type(series):
+    return to_arrow(series).type
+
+
+def plain(series):
+    array = to_arrow(series)
+    return (
+        from_arrow(array.cast(pa.timestamp(array.type.unit)))
+        if getattr(array.type, "tz", None)
+        else from_arrow(array.cast(nvtab.dtypes.canonical(array.type)))
+    )
+
+
 def from_user(values):
     return (
         Strict(values.reset_index(drop=True))

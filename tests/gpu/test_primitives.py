@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from nvtab.backend import ArrayColumn, host_backend
+from nvtab.backend import ArrayColumn, gpu_backend, host_backend
 from nvtab.errors import ColumnError, NvtabWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*on the host")
@@ -187,6 +187,30 @@ def test_text_and_dates_agree(gpu, size):
     for bad in ("0x", "12g", "1" * 17, "12\n"):
         with pytest.raises(ColumnError, match="is not a hexadecimal id"):
             gpu.parse_hex(gpu.from_arrow(pa.array(["1", bad])))
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Australia/Lord_Howe", "+05:45"])
+def test_date_parts_follow_the_zones_history(gpu, zone):
+    # New York's changes under its old and new rules, and the end of a year.
+    edges = np.array([954_658_800, 972_799_200, 1_710_054_000, 1_735_689_600])
+    seconds = [*(edges - 1), *edges, *np.random.default_rng(0).integers(-(10**9), 2 * 10**9, 300)]
+    times = pa.array(np.array(seconds) * 1000 + 999, pa.timestamp("ms", zone))
+    parts = ["quarter", "dayofyear", "week", "hour", "minute", "second"]
+    assert_alike(gpu, lambda each: [each.date_part(each.from_arrow(times), p) for p in parts])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "dtype", [pa.int64(), pa.bool_(), pa.string(), pa.list_(pa.string())], ids=str
+)
+def test_cudf_series_of_any_kind_of_dtype_keep_their_values(dtype):
+    import cudf
+
+    array, backend = cells(dtype, 60), gpu_backend()
+    of_pandas = cudf.from_pandas(pd.Series(array, dtype=pd.ArrowDtype(dtype)))
+    for series in (cudf.Series.from_arrow(array), of_pandas):
+        column = backend.from_series(series.iloc[7:])
+        assert column.dtype == dtype and backend.to_arrow(column).tolist() == array[7:].tolist()
 
 
 def test_a_categorical_series_gives_its_values(gpu):

@@ -6,9 +6,12 @@ The calls that pandas and NumPy share are checked as `tests/gpu` runs, by its st
 import ast
 import inspect
 import sys
+import weakref
 from types import ModuleType
 from unittest import mock
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -124,7 +127,8 @@ def test_every_line_that_calls_rapids_fits_the_real_signatures(monkeypatch):
         for name in ("to_arrow", "to_array", "list_parts", "text_bytes", "hash_text", "parse_hex"):
             getattr(rapids, name)(series)
         rapids.to_host(array), rapids.from_arrow(pa.array([1])), rapids.to_user({"a": series}, 1)
-        rapids.from_user(series), rapids.from_user(array)
+        rapids.from_user(series), rapids.from_user(array), rapids.plain(series)
+        rapids.arrow_type(mock.Mock(dtype=np.dtype("int8")))
         (
             rapids.with_nulls(series, array),
             rapids.take(series, array),
@@ -134,6 +138,7 @@ def test_every_line_that_calls_rapids_fits_the_real_signatures(monkeypatch):
         for codec in ("none", "snappy", "gzip", "lz4", "zstd"):
             writer = rapids.parquet_writer(None, schema, codec)
             writer.write([series]), writer.close()
+            del writer
     finally:
         sys.settrace(None)
     functions = (
@@ -169,6 +174,36 @@ def test_the_real_option_builders_take_these_arguments(tmp_path):
             rapids.read_parquet(str(tmp_path / "a.parquet"), [0, 2], 1, rows)
             assert isinstance(read.call_args.args[0], plc.io.parquet.ParquetReaderOptions)
     rapids.parquet_writer(parquet._Sink(pa.BufferOutputStream()), pa.schema([]), "snappy")
+
+
+def test_real_dtypes_give_their_arrow_types():
+    import cudf
+
+    from nvtab.backend.gpu import rapids
+
+    for dtype, expected in [
+        (cudf.ListDtype(cudf.ListDtype("int32")), pa.list_(pa.list_(pa.int32()))),
+        (cudf.StructDtype({"a": "int8"}), pa.struct({"a": pa.int8()})),
+        (cudf.Decimal64Dtype(12, 2), pa.decimal128(12, 2)),
+        (cudf.dtype("str"), pa.string()),
+        (np.dtype(object), pa.string()),
+        (np.dtype("timedelta64[ms]"), pa.duration("ms")),
+        (pd.Int64Dtype(), pa.int64()),
+        (pd.DatetimeTZDtype("us", "Europe/Oslo"), pa.timestamp("us", "Europe/Oslo")),
+        (pd.ArrowDtype(pa.list_(pa.string())), pa.list_(pa.string())),
+    ]:
+        assert rapids.arrow_type(mock.Mock(dtype=dtype)) == expected
+
+
+def test_an_abandoned_writer_dies_before_its_sink():
+    from nvtab.backend.gpu import parquet, rapids
+
+    order, sink, inner = [], parquet._Sink(None), parquet._Sink(None)
+    writer = rapids.parquet_writer(sink, pa.schema([]), "snappy")
+    writer._writer = inner
+    weakref.finalize(sink, order.append, "sink"), weakref.finalize(inner, order.append, "writer")
+    del sink, inner, writer
+    assert order == ["writer", "sink"]
 
 
 def test_dask_takes_cudf_frames_and_dask_cuda_takes_the_scripts_options():

@@ -16,13 +16,11 @@ from nvtab.backend import casting, words
 from nvtab.backend.base import Backend, KeyIndex, ParquetWriter, Reduction
 from nvtab.backend.columns import Array, ArrayColumn, Column, ListColumn, NativeColumn
 from nvtab.backend.cpu import CPU
-from nvtab.backend.gpu import arrays, parquet, series, text
+from nvtab.backend.gpu import arrays, parquet, series, text, times
 from nvtab.backend.gpu.keys import MergeIndex
 from nvtab.backend.keys import TupleIndex
 from nvtab.errors import NvtabWarning
 from nvtab.schema import Schema
-
-_DATE_PARTS = {"dayofyear": "day_of_year", "weekday": "day_of_week"}
 
 
 class GpuBackend(Backend):
@@ -98,9 +96,10 @@ class GpuBackend(Backend):
         own = self.library.from_user(values)
         if own is None:
             return self.from_arrow(CPU.to_arrow(CPU.from_series(values)))
-        if str(own.dtype) == "category":
-            own = text.decoded(self, own)
-        return series.to_column(self.library, own, series.type_of(self.library, own))
+        library, is_coded = self.library, str(own.dtype) == "category"
+        typed = library.frames.Series(own.cat.categories) if is_coded else own
+        dtype = dtypes.canonical(library.arrow_type(typed))
+        return series.to_column(library, text.decoded(self, own) if is_coded else own, dtype)
 
     def to_frame(self, columns: Mapping[str, Column], schema: Schema, num_rows: int) -> Any:
         made = {name: series.to_series(self.library, columns[name]) for name in schema.column_names}
@@ -185,15 +184,7 @@ class GpuBackend(Backend):
         return text.parse_hex(self, column)
 
     def date_part(self, column: Column, part: str) -> Column:
-        clock = series.to_series(self.library, column).dt
-        parts = (
-            clock.isocalendar()["week"]
-            if part == "week"
-            else getattr(clock, _DATE_PARTS.get(part, part))
-        )
-        return ArrayColumn(
-            self.library.to_array(parts.fillna(0).astype("int64")), self.valid(column)
-        )
+        return times.date_part(self, column, part)
 
     # The halves of the general primitives
 

@@ -48,7 +48,9 @@ class MergeIndex(SingleIndex):
         if not len(unknown):
             return codes
         new = backend.take(column, unknown)
-        firsts = self._library.to_array(self._frame(new, "row").groupby("key")["row"].min())
+        firsts = xp.zeros(0, "int64")
+        if len(frame := self._frame(new, "row")):
+            firsts = self._library.to_array(frame.groupby("key")["row"].min())
         if (valid := backend.valid(new)) is not None and not valid.all():
             first_null = xp.flatnonzero(~valid)[:1]
             self._null_code = self._size + int(xp.count_nonzero(firsts < first_null))

@@ -39,6 +39,11 @@ class Library(Protocol):
 
     def to_arrow(self, series: Series) -> pa.Array: ...
 
+    def arrow_type(self, series: Series) -> pa.DataType: ...
+
+    def plain(self, series: Series) -> Series:
+        """The same values in the one dtype that the backend holds them in, with no zone."""
+
     def from_user(self, values: Any) -> Series | None:
         """A user's series or array if it lies on the device, else None."""
 

@@ -113,6 +113,9 @@ class _Sink(io.RawIOBase):
         self._size += len(data)
         return len(data)
 
+    def flush(self) -> None:
+        """Not even once the collector has closed this, since cuDF may still call it."""
+
     def tell(self) -> int:
         return self._size
 

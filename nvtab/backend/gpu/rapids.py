@@ -6,8 +6,10 @@ from typing import Any
 import cudf
 import cupy
 import dask_cudf  # noqa: F401  # so that a Dask frame of cuDF partitions is a dask-cudf frame
+import pandas as pd
 import pyarrow as pa
 import pylibcudf as plc
+from cudf.utils.dtypes import cudf_dtype_to_pa_type
 
 from nvtab.backend.columns import Array
 from nvtab.backend.gpu.library import Series, TableWriter
@@ -46,6 +48,24 @@ def to_arrow(series: Series) -> pa.Array:
     return series.to_arrow()
 
 
+def arrow_type(series: Series) -> pa.DataType:
+    # Not from `to_arrow`, which gives the null type for lists and structs with no rows.
+    dtype = _widened(series.dtype)
+    return dtype.pyarrow_dtype if isinstance(dtype, pd.ArrowDtype) else cudf_dtype_to_pa_type(dtype)
+
+
+def _widened(dtype: Any) -> Any:
+    is_narrow = isinstance(dtype, cudf.Decimal32Dtype | cudf.Decimal64Dtype)
+    return cudf.Decimal128Dtype(dtype.precision, dtype.scale) if is_narrow else dtype
+
+
+def plain(series: Series) -> Series:
+    # `to_cupy` refuses pandas' nullable dtypes, and `concat` refuses decimals of unlike widths.
+    bare = cudf.Series.from_pylibcudf(_column(series))
+    dtype = _widened(bare.dtype)
+    return bare if dtype is bare.dtype else bare.astype(dtype)
+
+
 def from_user(values: Any) -> Series | None:
     if isinstance(values, cudf.Series):
         return values.reset_index(drop=True)
@@ -58,7 +78,8 @@ def to_user(columns: Mapping[str, Series], num_rows: int) -> Any:
 
 
 def to_array(series: Series) -> Array:
-    return series.to_cupy()
+    # An empty column may have no buffer to expose.
+    return series.to_cupy() if len(series) else cupy.empty(0, series.dtype)
 
 
 def _column(series: Series) -> Any:
@@ -134,6 +155,10 @@ class _Writer:
         self._schema = schema
         self._codec = getattr(plc.io.types.CompressionType, codec.upper())
         self._writer: Any = None
+
+    def __del__(self) -> None:
+        # An unclosed writer writes its footer as it dies, to a sink that it does not keep alive.
+        self._writer = None
 
     def write(self, columns: Sequence[Series]) -> None:
         table = plc.Table([_column(series) for series in columns])

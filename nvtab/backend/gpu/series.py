@@ -24,10 +24,6 @@ def require_supported(dtype: pa.DataType) -> None:
         )
 
 
-def type_of(library: Library, series: Series) -> pa.DataType:
-    return dtypes.canonical(library.to_arrow(series.iloc[:0]).type)
-
-
 def validity(library: Library, series: Series) -> Array | None:
     valid = library.to_array(series.notna())
     return None if valid.all() else valid
@@ -37,6 +33,9 @@ def to_column(library: Library, series: Series, dtype: pa.DataType) -> Column:
     """`dtype` is the type that the values had before cuDF, which has no dates and no null type."""
     require_supported(dtype)
     xp = library.xp
+    if pat.is_null(dtype):
+        return NativeColumn(library.frames.Series(xp.zeros(len(series), "int8")), dtype)
+    series = library.plain(series)
     if dtypes.is_list(dtype):
         lengths, values = library.list_parts(series)
         offsets = xp.zeros(len(series) + 1, "int64")
@@ -45,14 +44,16 @@ def to_column(library: Library, series: Series, dtype: pa.DataType) -> Column:
             raise ColumnError("values lie hidden under its null lists. Drop or refill those rows.")
         flat = to_column(library, values, dtype.value_type)
         return ListColumn(offsets, flat, validity(library, lengths))
-    if pat.is_null(dtype):
-        return NativeColumn(library.frames.Series(xp.zeros(len(series), "int8")), dtype)
     storage = dtypes.storage(dtype)
     if storage is None:
         return NativeColumn(series, dtype)
     valid, ticks = validity(library, series), 1
-    if pat.is_temporal(dtype):
-        held = dtypes.TIME_UNITS[type_of(library, series).unit]
+    found = library.arrow_type(series)
+    if pat.is_floating(dtype) and not pat.is_floating(found):
+        raise ColumnError("cuDF cannot read float16. Pass cpu=True to the Dataset.")
+    # Durations come as their integers where cuDF cannot follow the file's Arrow schema.
+    if pat.is_temporal(found):
+        held = dtypes.TIME_UNITS[found.unit]
         ticks = held * DAY_SECONDS if pat.is_date(dtype) else held // dtypes.TIME_UNITS[dtype.unit]
         if not ticks:
             raise ColumnError(

@@ -57,7 +57,7 @@ def parse_hex(backend: Any, column: NativeColumn) -> Column:
     filled = _lengths(backend, column.data) > 0
     text, values = backend.take(column, xp.flatnonzero(filled)), xp.zeros(len(column), "int64")
     if len(text):
-        digits = text.data.str.replace("^0[xX]", "", regex=True)
+        digits = text.data.str.replace("^0[xX]", "", n=1, regex=True)
         count = _lengths(backend, digits)
         is_odd = library.to_array(digits.str.contains("[^0-9a-fA-F]", regex=True))
         bad = xp.flatnonzero(is_odd | (count == 0) | (count > 16))
@@ -83,7 +83,7 @@ def cast(backend: Any, column: Column, dtype: pa.DataType) -> Column | None:
     if pat.is_string(column.dtype) and pat.is_integer(dtype):
         assert isinstance(column, NativeColumn)
         text = column.data.fillna("0")
-        rest = text.str.replace("^-?[0-9]{1,18}", "", regex=True)
+        rest = text.str.replace("^-?[0-9]{1,18}", "", n=1, regex=True)
         if (_lengths(backend, text) > 0).all() and not _lengths(backend, rest).any():
             numbers = ArrayColumn(library.to_array(text.astype("int64")), backend.valid(column))
             return backend.cast(numbers, dtype)
