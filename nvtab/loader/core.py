@@ -91,6 +91,8 @@ class BaseLoader:
         """Choose the order of the next pass. A state just loaded for this epoch is kept."""
         if as_count("epoch", epoch, 0) != self._progress.next_epoch:
             self._progress.move_to(int(epoch), 0)
+        else:
+            self._progress.finish(0, 1)  # the rest of a pass that was broken off is given up
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values from which a loader with the same data and options goes on, on any rank."""
@@ -122,21 +124,26 @@ class BaseLoader:
         return {**settings, "partitions": hashlib.sha256(counts).hexdigest()[:16]}
 
     def __iter__(self) -> Iterator[Any]:
-        return self._pass(0, 1)
+        return self._own_pass()
+
+    def _own_pass(self) -> Generator[Any]:
+        # Trainers call `iter` just to see that it works, which must not use up an epoch.
+        yield from self._pass(0, 1)
 
     def _pass(self, worker: int, workers: int) -> Generator[Any]:
         """One worker's run of the batches of the next epoch."""
         plan = self._plan()
         epoch, start = self._progress.begin(worker, workers)
-        left = max(plan.steps - start, 0)
+        turn, left = self._progress.turn, max(plan.steps - start, 0)
         first, last = (start + left * each // workers for each in (worker, worker + 1))
 
         def tracked() -> Generator[Any]:
             with closing(self._batches(plan, epoch, first, last, workers)) as batches:
                 for step, batch in enumerate(batches, first + 1):
-                    if step < last:
+                    is_latest = turn == self._progress.turn
+                    if is_latest and step < last:
                         self._progress.reach(epoch, step)
-                    else:
+                    elif is_latest:
                         self._progress.finish(worker, workers)
                     yield batch
 

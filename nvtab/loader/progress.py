@@ -19,6 +19,7 @@ class Progress:
     def __init__(self) -> None:
         self.slots: Any = np.zeros((SLOTS, 3), "int64")
         self._reached: tuple[int, int] | None = None
+        self.turn = 0  # a pass that began in an earlier turn no longer moves the position
 
     @property
     def _cells(self) -> np.ndarray:
@@ -30,7 +31,7 @@ class Progress:
 
     def move_to(self, epoch: int, step: int) -> None:
         self._cells[:] = epoch, step, False
-        self._reached = None
+        self._reached, self.turn = None, self.turn + 1
 
     def begin(self, worker: int, workers: int) -> tuple[int, int]:
         """The epoch and step at which to start now. The next start is the following epoch."""
@@ -39,6 +40,7 @@ class Progress:
         own = self._cells[worker::workers]
         self._reached = epoch, _ = int(own[0, _EPOCH]), int(own[0, _STEP])
         own[:] = epoch + 1, 0, True
+        self.turn += 1
         return self._reached
 
     def reach(self, epoch: int, step: int) -> None:
@@ -51,11 +53,11 @@ class Progress:
     def position(self) -> tuple[int, int]:
         """The epoch and step of the first batch that has not been handed out."""
         cells = self._cells
-        if not cells[:, _IS_UNFINISHED].any():
-            return self.next_epoch, int(cells[0, _STEP])
-        if self._reached is None or self._reached[0] + 1 != self.next_epoch:
+        if self._reached is not None and self._reached[0] + 1 == self.next_epoch:
+            return self._reached
+        if cells[:, _IS_UNFINISHED].any():
             raise RuntimeError(
                 "A DataLoader's workers are in mid-epoch, and only it knows how many of their "
                 "batches were used. Save between epochs, or use num_workers=0."
             )
-        return self._reached
+        return self.next_epoch, int(cells[0, _STEP])

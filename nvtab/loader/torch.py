@@ -32,7 +32,7 @@ class _Tensors(BaseLoader, IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()
         if worker is None:
-            return self._on_device(self._pass(0, 1))
+            return self._on_device(self._own_pass())
         if self._backend.name != "cpu" or (self.device is not None and self.device.type != "cpu"):
             raise ArgumentError(
                 "Workers hand over host tensors. Use num_workers=0; or Dataset(cpu=True), and no "

@@ -262,3 +262,31 @@ def test_an_id_with_no_vector_is_an_error_or_zeros():
 def test_a_bad_option_is_named(options, message):
     with pytest.raises(ArgumentError, match=message):
         Loader(numbered(0, 9), **{"batch_size": 2, "buffer_size": 0.1, **options})
+
+
+def place_of(loader):
+    return tuple(loader.state_dict()[name] for name in ("epoch", "step"))
+
+
+def test_an_unused_iterator_spends_neither_an_epoch_nor_a_loaded_state():
+    loader, resumed = (Loader(numbered(0, 9), 3, shuffle=True) for _ in range(2))
+    batches = iter(loader)
+    next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    iter(resumed)
+    assert place_of(resumed) == (0, 1)
+    assert rows_in(resumed) == rows_in(batches)
+
+
+def test_after_a_break_and_set_epoch_the_state_is_the_new_epochs_start():
+    loader = Loader(numbered(0, 9), 3)
+    next(iter(loader))
+    loader.set_epoch(1)
+    assert place_of(loader) == (1, 0)
+
+
+def test_only_the_latest_pass_moves_the_state():
+    loader = Loader(numbered(0, 9), 3)
+    earlier, latest = iter(loader), iter(loader)
+    next(earlier), next(latest), list(earlier)
+    assert place_of(loader) == (1, 1)

@@ -36,7 +36,8 @@ def process_epoch(
     if train and optimizer is None:
         raise ArgumentError("process_epoch needs an optimizer to train.")
     loss_func = loss_func or torch.nn.functional.mse_loss
-    device = torch.device(device or next((p.device for p in model.parameters()), "cpu"))
+    own = next((parameter.device for parameter in model.parameters()), "cpu")
+    device = torch.device(own if device is None else device)
     model.train(train)
     total, predicted, expected = torch.zeros((), device=device), [], []
     for batch in dataloader:
