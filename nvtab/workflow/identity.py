@@ -38,9 +38,12 @@ class Identity:
             return flow.fingerprint() == self.files
         if sum(flow.row_counts(workers)) != self.content["rows"]:
             return False
+        return self.content_of(flow, workers) == self.content
+
+    def content_of(self, flow: Flow, workers: Workers) -> Any:
         plan = Plan(as_node(self.columns), flow.schema, {}, lambda message: None)
         with Job(workers) as job:
-            return measure(job, flow, plan, [self.measurement(plan)]) == [self.content]
+            return measure(job, flow, plan, [self.measurement(plan)])[0]
 
 
 def is_fitted_data(known: Sequence[Identity], dataset: Dataset, warn: Notices) -> bool:

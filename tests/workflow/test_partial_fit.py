@@ -122,3 +122,32 @@ def test_a_failed_partial_fit_leaves_the_earlier_fit(node, new, error, message):
     with pytest.raises(error, match=message):
         workflow.partial_fit(table(**{"a": [3.0], "b": [6], **new}))
     assert workflow.transform(probe) == before
+
+
+@pytest.mark.parametrize("below", [ops.Bucketize(num_buckets=2), ops.FillMedian()])
+def test_quantiles_below_a_moved_step_come_with_a_warning(below):
+    workflow = nvt.Workflow(["x"] >> ops.Normalize() >> below).fit(table(x=[1.0, 2.0, 3.0, 4.0]))
+    with pytest.warns(NvtabWarning, match="follows Normalize.*stem from before"):
+        workflow.partial_fit(table(x=[100.0, 200.0]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_statistics_by_id_warn_once_a_rare_value_gets_its_own():
+    workflow = nvt.Workflow(["x"] >> ops.Categorify(2) >> ops.JoinGroupby()).fit(table(x=[1, 2, 2]))
+    workflow.partial_fit(table(x=[2, 3]))
+    with pytest.warns(NvtabWarning, match="JoinGroupby follows Categorify"):
+        workflow.partial_fit(table(x=[1, 1]))
+
+
+def test_fractions_extend_the_moments_of_a_column_that_was_whole():
+    workflow = nvt.Workflow(["x"] >> ops.FillMissing() >> ops.Normalize()).fit(table(x=[1, 2]))
+    workflow.partial_fit(table(x=[1.5, None]))
+    both = np.array([1, 2, 1.5, 0])
+    assert_close(workflow.transform(table(x=both))["x"], (both - both.mean()) / both.std(ddof=1))
+
+
+def test_a_day_in_wider_floats_stays_out_of_its_own_fold():
+    first = pd.DataFrame({"key": np.arange(20), "y": np.float32(0.1)})
+    second = pd.DataFrame({"key": np.arange(20, 40), "y": 0.1})
+    workflow = nvt.Workflow(["key"] >> ops.TargetEncoding("y", p_smooth=1, target_mean=0.5))
+    assert_close(workflow.fit(first).partial_fit(second).transform(second)["TE_key_y"], [0.5] * 20)
