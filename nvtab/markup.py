@@ -5,6 +5,7 @@ from html import escape
 
 ACCENT = "#3987e5"
 _MOST_ROWS = 200
+_NUMBER = "text-align:right;white-space:nowrap"
 
 
 class Html(str):
@@ -16,24 +17,29 @@ def text(value: object) -> str:
     return value if isinstance(value, Html) else escape(str(value)).replace("$", "<span>$</span>")
 
 
+def heading(caption: str) -> str:
+    return f'<div style="margin:4px 0"><b>{text(caption)}</b></div>'
+
+
 def table(
     caption: str,
     headings: Sequence[str],
     rows: Sequence[Sequence[object]],
     numeric: Iterable[str] = (),
 ) -> str:
-    sides = ["right" if heading in set(numeric) else "left" for heading in headings]
+    looks = [_NUMBER if each in set(numeric) else "text-align:left" for each in headings]
+    looks[0] += ";overflow-wrap:anywhere;min-width:8em"  # long names yield to the other columns
 
     def line(tag: str, cells: Sequence[object]) -> str:
-        styles = (f"text-align:{side};padding:2px 10px" for side in sides)
+        styles = (f"{look};padding:2px 10px" for look in looks)
         pairs = zip(styles, cells, strict=True)
         return "<tr>" + "".join(f'<{tag} style="{s}">{text(c)}</{tag}>' for s, c in pairs) + "</tr>"
 
     body = "".join(line("td", row) for row in rows[:_MOST_ROWS])
     rest = f"<div>and {len(rows) - _MOST_ROWS:,} more</div>" if len(rows) > _MOST_ROWS else ""
     return (
-        f'<div><b>{text(caption)}</b></div><table style="border-collapse:collapse">'
-        f"<thead>{line('th', headings)}</thead><tbody>{body}</tbody></table>{rest}"
+        f'{heading(caption)}<div style="overflow-x:auto"><table style="border-collapse:collapse">'
+        f"<thead>{line('th', headings)}</thead><tbody>{body}</tbody></table></div>{rest}"
     )
 
 

@@ -38,7 +38,8 @@ class Inspection:
 
     @property
     def _caption(self) -> str:
-        return f"{self.num_rows:,} rows, {len(self.columns)} columns"
+        counts = {"row": self.num_rows, "column": len(self.columns)}
+        return ", ".join(f"{n:,} {word}{'s' * (n != 1)}" for word, n in counts.items())
 
     def __repr__(self) -> str:
         return f"{self._caption}\n{_table(_HEADINGS, list(map(_cells, self.columns)))}"

@@ -16,6 +16,8 @@ from nvtab.schema import Schema
 def to_table(arrays: Mapping[str, Any]) -> pa.Table:
     columns = {}
     for key, values in arrays.items():
+        if not isinstance(key, str):
+            raise ColumnError(f"Column names must be text, but one is {key!r}.")
         if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
             raise ArgumentError(
                 f"{key!r} is one value, not an array. For a record, use transform_row."

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from html import escape
+from itertools import count
+from unicodedata import east_asian_width
 
 from nvtab import markup
 from nvtab.graph.plan import Plan
@@ -12,7 +14,7 @@ from nvtab.workflow.explain import fitting_order
 from nvtab.workflow.fit import Fit
 
 _WIDTH, _HEIGHT, _GAP_X, _GAP_Y = 150, 62, 26, 14
-_LINE_CHARACTERS = 23
+_PADDING = 8
 
 
 @dataclass(eq=False)
@@ -38,9 +40,9 @@ def drawn(fit: Fit, is_fitted: bool) -> str:
     width, height = width + _WIDTH + 1, height + _HEIGHT + 1
     edges = "".join(_edge(source, box) for box in boxes for source in box.sources)
     state = "fitted" if is_fitted else "not fitted"
-    caption = f"Workflow, {state}: {_count(len(passes), 'pass', 'passes')} over the data"
+    cost = f"{_count(len(passes), 'pass', 'passes')} over the data" if passes else "no statistics"
     return (
-        f'<div><b>{markup.text(caption)}</b></div><div style="overflow-x:auto">'
+        f'{markup.heading(f"Workflow, {state}: {cost}")}<div style="overflow-x:auto">'
         f'<svg viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="11" '
         f'style="width:100%;max-width:{width}px;min-width:{width * 0.8:.0f}px" '
         f'fill="currentColor">{edges}{"".join(map(_shape, boxes))}</svg></div>'
@@ -66,7 +68,7 @@ def _boxes(plan: Plan, pass_of: dict[PlannedStep, int]) -> list[_Box]:
         numbers = sorted({pass_of[step] for step in steps if step in pass_of})
         tables = [table for step in steps for table in tables_in(dict(step.step.stats))]
         notes = [f"pass {', '.join(map(str, numbers))}"] * bool(numbers)
-        notes += [_count(sum(map(len, tables)), "key", "keys")] * bool(tables)
+        notes += [_keys(sum(map(len, tables)))] * bool(tables)
         boxes[place] = _Box(steps[0].op.title, names, ": ".join(notes), above)
     last = _Box("Output", list(plan.outputs), sources=sources(list(plan.outputs.values())))
     return [*boxes.values(), last]
@@ -95,16 +97,16 @@ def _edge(source: _Box, box: _Box) -> str:
 
 def _shape(box: _Box) -> str:
     (x, y), names = box.corner, ", ".join(box.columns)
-    if len(names) > _LINE_CHARACTERS and len(box.columns) > 1:
+    if not _fits(names, 11) and len(box.columns) > 1:
         names = f"{len(box.columns)} columns: {names}"
     colour = markup.ACCENT if box.note else "currentColor"
     lines = [
-        (19, 'font-weight="bold" font-size="12"', box.title),
-        (36, "", names),
-        (52, "", box.note),
+        (19, 'font-weight="bold" font-size="12"', _clipped(box.title, 13.5)),
+        (36, "", _clipped(names, 11)),
+        (52, "", _clipped(box.note, 11)),
     ]
     texts = "".join(
-        f'<text x="{x + 8}" y="{y + dy}" {style}>{_clipped(line)}</text>'
+        f'<text x="{x + _PADDING}" y="{y + dy}" {style}>{escape(line)}</text>'
         for dy, style, line in lines
     )
     return (
@@ -115,8 +117,26 @@ def _shape(box: _Box) -> str:
     )
 
 
-def _clipped(line: str) -> str:
-    return escape(line if len(line) <= _LINE_CHARACTERS else line[: _LINE_CHARACTERS - 1] + "…")
+def _ems(character: str) -> float:
+    """About its width in a wide sans-serif font, since SVG cannot shorten text by itself."""
+    if character in "MWmw@%…" or east_asian_width(character) in "WF":
+        return 1.0
+    return 0.34 if character in " ,.:Ifijlrt" else 0.72 if character.isupper() else 0.62
+
+
+def _fits(line: str, size: float) -> bool:
+    return sum(map(_ems, line)) * size <= _WIDTH - _PADDING - 4
+
+
+def _clipped(line: str, size: float) -> str:
+    if _fits(line, size):
+        return line
+    return next(line[: end - 1] for end in count(1) if not _fits(line[:end] + "…", size)) + "…"
+
+
+def _keys(number: int) -> str:
+    """Short enough to fit a box beside the pass."""
+    return f"{number / 1e6:,.1f}M keys" if number >= 10**6 else _count(number, "key", "keys")
 
 
 def _count(number: int, one: str, many: str) -> str:

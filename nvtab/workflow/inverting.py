@@ -7,8 +7,9 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from nvtab.backend import Batch, Column
-from nvtab.errors import ArgumentError, NvtabWarning
+from nvtab import dtypes
+from nvtab.backend import Backend, Column
+from nvtab.errors import ArgumentError, ColumnError, NvtabWarning
 from nvtab.graph.program import blaming
 from nvtab.graph.resolve import PlannedStep, Ref
 from nvtab.io.choices import Choices
@@ -47,36 +48,47 @@ def inverse_transform(fit: Fit, frame: Any) -> Any:
     outputs, source = fit.plan().outputs, MemorySource(frame, Choices())
     source.check_readable(source.schema.column_names)
     batch, stuck = source.batch, []
-    columns: dict[str, tuple[ColumnSchema, Column]] = {}
-    for given in source.schema:
-        undone = (
-            _undone(outputs[given.name], batch[given.name], batch) if given.name in outputs else []
-        )
-        stuck += [given.name] * (undone is None)
-        for name, column in undone or [(None, batch[given.name])]:
-            schema = ColumnSchema(name or given.name, column.dtype) if undone else given
-            columns.setdefault(schema.name, (schema, column))
+    columns: dict[str, Column] = {}
+    changed = set()
+    for name in source.schema.column_names:
+        undone = _undone(outputs[name], name, batch[name], batch.backend) if name in outputs else {}
+        stuck += [name] * (undone is None)
+        for part, column in (undone or {name: batch[name]}).items():
+            # A combo's part never takes the place of a column that was given.
+            if part == name or not (part in batch or part in columns):
+                columns[part] = column
+                changed |= {part} if undone else set()
     if stuck:
         message = f"The ops that made {stuck} cannot be undone, so those columns stay as they are."
         warnings.warn(message, NvtabWarning, stacklevel=3)
-    made = batch.with_columns({name: column for name, (_, column) in columns.items()})
+    made = batch.with_columns(columns)
     if isinstance(frame, pa.Table | pa.RecordBatch):
         return made.to_arrow()
-    result = made.to_frame(Schema(schema for schema, _ in columns.values()))
+    schema = (ColumnSchema(n, columns[n].dtype) if n in changed else source.schema[n] for n in made)
+    result = made.to_frame(Schema(schema))
     result.index = frame.index
     return result
 
 
-def _undone(ref: Ref, column: Column, batch: Batch) -> list[tuple[str | None, Column]] | None:
+def _undone(ref: Ref, name: str, column: Column, backend: Backend) -> dict[str, Column] | None:
     """The column, or a combo's named parts; nothing if it needs no undoing; None if it has none."""
-    changed = False
-    for step, name in _lineage(ref):
+    changed, given = False, ColumnSchema(name, column.dtype).dtype
+    for step, made_as in _lineage(ref):
         with blaming(step.label):
-            parts = step.op._undo(step.step, name, column, batch.backend)
-        if parts is not None and len(parts) > 1:
-            return list(parts.items())
-        if parts is not None:
-            (column,), changed = parts.values(), True
-        elif step.op._source_of(step.step, name) is None and not changed:
-            return None
-    return [(None, column)] if changed else []
+            parts = step.op._undo(step.step, made_as, column, backend)
+        if parts is None:
+            if step.op._source_of(step.step, made_as) is None and not changed:
+                return None
+            continue
+        if dtypes.family(given) not in ("nulls", dtypes.family(ref.schema.dtype)):
+            raise ColumnError(
+                f"The workflow gives {name!r} as {dtypes.family(ref.schema.dtype)}, but this frame "
+                f"holds {dtypes.family(given)} there."
+            )
+        if len(parts) > 1:
+            found: dict[str, Column] = {}
+            for part, values in parts.items():
+                found |= _undone(step.reads[part], part, values, backend) or {part: values}
+            return found
+        (column,), changed = parts.values(), True
+    return {name: column} if changed else {}

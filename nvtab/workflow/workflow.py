@@ -174,6 +174,12 @@ class Workflow:
 
     def _fitted_on(self, dataset: Dataset, notices: Notices, only_types: bool = False) -> Fit:
         start, workers = self._unfitted(dataset.schema), dataset._workers()
+        if absent := [name for name in self._removed if name not in dataset.schema]:
+            for name in (n for n in start.plan().used()[1] if n in absent and not only_types):
+                raise ColumnError(
+                    f"{name!r} was removed, but other outputs are fitted from it. Fit on data that "
+                    "has it; transform does not need it."
+                )
         return fit_graph(start, dataset._flow, workers, notices, self._scratch, only_types)
 
     def _dataset(self, data: Any, fitted: Schema) -> Dataset:
@@ -214,7 +220,7 @@ class Workflow:
     def stats(self) -> Mapping[str, Mapping[str, float]]:
         """The fitted `means`, `stds`, `mins`, `maxs` and `medians` by column, read-only."""
         found: dict[str, dict[str, float]] = {title: {} for title in _STATS}
-        for planned in self._fit.plan().steps if self._fit else ():
+        for planned in self._fit.plan().used()[0] if self._fit else ():
             for title, value in planned.op._summary(planned.step) if planned.step.stats else ():
                 found[title][planned.step.column.name] = value
         return MappingProxyType({title: MappingProxyType(by) for title, by in found.items()})

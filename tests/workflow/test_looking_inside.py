@@ -141,3 +141,41 @@ def test_histograms_match_numpy_on_any_partitions():
     assert few == many and max(range(16), key=lambda bar: few[bar][1]) in (7, 8, 9)
     exact = nvt.Dataset(table(x=numbers[:999])).inspect()["x"].histogram
     assert_close([share for _, share in exact], np.histogram(numbers[:999], 16)[0] / 999)
+
+
+def test_a_combos_parts_are_followed_further_back():
+    parts = (["city"] >> ops.Categorify()) + (["shop"] >> ops.Categorify())
+    workflow = nvt.Workflow(parts[[["city", "shop"]]] >> ops.Categorify(encode_type="combo"))
+    back = workflow.inverse_transform(workflow.fit_transform(TRAIN))
+    assert values(back) == values(TRAIN[["city", "shop"]])
+
+
+@pytest.mark.parametrize("order", [["city_shop", "city"], ["city", "city_shop"]])
+def test_a_combo_of_rare_values_does_not_blank_a_column_given_beside_it(order):
+    combo = [["city", "shop"]] >> ops.Categorify(2, encode_type="combo")
+    workflow = nvt.Workflow(combo + (["city"] >> ops.Categorify()))
+    back = workflow.inverse_transform(workflow.fit_transform(TRAIN)[order])
+    assert values(back) == {"city": ["Oslo", "Rome", "Oslo", None], "shop": [None] * 4}
+
+
+@pytest.mark.parametrize("wrong", [["3"], pd.to_datetime(["2020"])])
+@pytest.mark.parametrize("op", [ops.Normalize(), ops.Categorify()])
+def test_inverse_transform_refuses_what_the_workflow_cannot_have_given(op, wrong):
+    workflow = nvt.Workflow(["price"] >> op).fit(TRAIN)
+    with pytest.raises(ColumnError, match="'price'"):
+        workflow.inverse_transform(pd.DataFrame({"price": wrong}))
+
+
+def test_removed_inputs_leave_the_stats_and_a_fit_that_needs_one_says_so():
+    scaled = nvt.Workflow(["price", "y"] >> ops.Normalize()).fit(TRAIN)
+    assert scaled.remove_inputs("price").stats["means"] == {"y": 0.5}
+    encoded = nvt.Workflow(["city"] >> ops.TargetEncoding("y")).fit(TRAIN).remove_inputs("y")
+    with pytest.raises(ColumnError, match="'y' was removed, but other outputs are fitted from it"):
+        encoded.fit(TRAIN[["city"]])
+
+
+@pytest.mark.parametrize("letter", ["W", "都"])
+def test_wide_letters_stay_inside_their_box(letter):
+    drawing = nvt.Workflow([letter * 20] >> ops.Categorify())._repr_html_()
+    # Each is a whole em of 11 pixels, and a box is 150 wide.
+    assert f">{letter * 11}…</text>" in drawing

@@ -122,3 +122,8 @@ def test_the_commands_score_a_file_and_explain_a_workflow(tmp_path, capsys):
     assert (
         "Vocabulary for Categorify on city" in printed.out and "already holds data" in printed.err
     )
+
+
+def test_arrays_under_a_name_that_is_not_text_are_refused():
+    with pytest.raises(ColumnError, match="names must be text, but one is 1"):
+        nvt.Workflow(["a"]).transform({1: [2]})
