@@ -24,6 +24,7 @@ nav:
       - benchmarks.md
       - architecture.md
       - compatibility.md
+exclude_docs: "*.py"
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -39,6 +40,7 @@ plugins:
         python:
           paths: [.]
           options:
+            extensions: [docs/doctests.py]
             filters: ["!^_"]
             heading_level: 3
             members_order: source
