@@ -54,7 +54,13 @@ def canonical(dtype: pa.DataType) -> pa.DataType:
         return pa.date32()
     if is_list(dtype):
         return pa.list_(canonical(dtype.value_type))
-    return dtype
+    return interned(dtype)
+
+
+def interned(dtype: pa.DataType) -> pa.DataType:
+    """One object for each plain type, so that `is` can spare a comparison."""
+    is_plain = pat.is_integer(dtype) or pat.is_floating(dtype) or pat.is_boolean(dtype)
+    return from_numpy(np.dtype(dtype.to_pandas_dtype())) if is_plain else dtype
 
 
 def is_list(dtype: pa.DataType) -> bool:
@@ -91,9 +97,27 @@ def is_key(dtype: pa.DataType) -> bool:
     return family(dtype) in ("numbers", "text", "times", "durations", "nulls")
 
 
-@cache
+# Hashing an Arrow type takes ten times as long as finding these few by their identity.
+_PLAIN = {
+    np.dtype(name): pa.type_for_alias(name)
+    for name in (
+        "bool",
+        "float32",
+        "float64",
+        *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)),
+    )
+}
+_STORAGE_BY_IDENTITY = {id(dtype): held for held, dtype in _PLAIN.items()}
+
+
 def storage(dtype: pa.DataType) -> np.dtype | None:
     """The NumPy type that holds such values, if there is one."""
+    held = _STORAGE_BY_IDENTITY.get(id(dtype))
+    return _storage(dtype) if held is None else held
+
+
+@cache
+def _storage(dtype: pa.DataType) -> np.dtype | None:
     if pat.is_integer(dtype) or pat.is_floating(dtype) or pat.is_boolean(dtype):
         return np.dtype(dtype.to_pandas_dtype())
     if pat.is_timestamp(dtype) or pat.is_duration(dtype):
@@ -103,7 +127,7 @@ def storage(dtype: pa.DataType) -> np.dtype | None:
 
 @cache
 def from_numpy(dtype: np.dtype) -> pa.DataType:
-    return pa.from_numpy_dtype(dtype)
+    return _PLAIN[dtype] if dtype in _PLAIN else pa.from_numpy_dtype(dtype)
 
 
 def unify(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:

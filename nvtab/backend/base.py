@@ -217,13 +217,15 @@ class Backend(ABC):
             return self.fill_native(column, pa.scalar(value).cast(column.dtype))
         if isinstance(column, ListColumn):
             return ListColumn(column.offsets, self.fill_null(column.values, value), column.valid)
+        if column.valid is None and column.values.dtype.kind != "f":
+            return column
         if dtypes.family(column.dtype) != "numbers":
             value = pa.scalar(value).cast(column.dtype).value
         return ArrayColumn(self.fill_array(column, value), None, column.dtype)
 
     def cast(self, column: Column, dtype: pa.DataType) -> Column:
         """Change the type. Floats may round; any other loss is a ColumnError."""
-        if column.dtype == dtype:
+        if column.dtype is dtype or column.dtype == dtype:
             return column
         if isinstance(column, ListColumn) and dtypes.is_list(dtype):
             values = self.cast(column.values, dtype.value_type)
@@ -251,10 +253,10 @@ class Backend(ABC):
         numbers = self.numbers(column)
         if numbers.values.dtype.kind == "f":
             return numbers.values
-        floats = ArrayColumn(numbers.values.astype("float64"))
-        if numbers.valid is None:
-            return floats.values
-        return self.xp.where(numbers.valid, floats.values, float("nan"))
+        floats = numbers.values.astype("float64")
+        return (
+            floats if numbers.valid is None else self.xp.where(numbers.valid, floats, float("nan"))
+        )
 
     def take(self, column: Column, rows: Array, *, missing: bool = False) -> Column:
         """The given rows. With `missing`, a row of -1 gives null."""

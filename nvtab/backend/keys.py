@@ -15,7 +15,7 @@ def compared_type(dtype: pa.DataType) -> pa.DataType:
     """The type in which keys are compared."""
     if pa.types.is_decimal(dtype):
         return pa.float64() if dtype.scale > 0 else pa.int64()
-    return pa.int8() if pa.types.is_null(dtype) else dtype
+    return dtypes.interned(pa.int8() if pa.types.is_null(dtype) else dtype)
 
 
 class SingleIndex:
@@ -23,7 +23,8 @@ class SingleIndex:
 
     def __init__(self, backend: Backend, dtype: pa.DataType) -> None:
         self._backend = backend
-        self._dtype = dtype
+        self._dtype = dtypes.interned(dtype)
+        self._family = dtypes.family(dtype)
         self._size = 0
         self._null_code = -1
 
@@ -37,7 +38,8 @@ class SingleIndex:
 
     def find(self, keys: Sequence[Column]) -> Array:
         (column,), backend = keys, self._backend
-        if dtypes.family(column.dtype) == dtypes.family(self._dtype) != "nulls":
+        is_alike = column.dtype is self._dtype or dtypes.family(column.dtype) == self._family
+        if is_alike and self._family != "nulls":
             return self._find(column)
         if self._size > (self._null_code >= 0) and backend.null_count(column) < len(column):
             raise ColumnError(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from nvtab.backend import Backend, Batch, Column
-from nvtab.backend.columns import map_values
+from nvtab.backend.columns import ListColumn, shaped_like
 from nvtab.graph.nodes import Node, as_node
 from nvtab.graph.selector import ColumnSelector
 from nvtab.graph.step import Step
@@ -193,10 +193,11 @@ class ColumnOp(Op):
         return [self.output_column(step)]
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        column = batch[step.column.name]
-        return {
-            step.output.name: map_values(column, lambda v: self.transform(step, v, batch.backend))
-        }
+        column = batch.columns[step.column.name]
+        if type(column) is not ListColumn:
+            return {step.output.name: self.transform(step, column, batch.backend)}
+        values = self.transform(step, column.values, batch.backend)
+        return {step.output.name: shaped_like(column, values)}
 
 
 @dataclass(frozen=True)

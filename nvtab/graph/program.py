@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NoReturn
 
-from nvtab.backend import Batch, Column
+from nvtab.backend import ArrayColumn, Batch, Column
 from nvtab.errors import ColumnError
 from nvtab.graph.op import Op
 from nvtab.graph.step import Step
@@ -28,24 +28,28 @@ class Instruction:
     writes: Mapping[str, str]
     feed: Program | None = None  # makes `reads` alone, for an op that looks at neighbours
 
-    def run(self, batch: Batch, halo: tuple[Batch, Batch] | None) -> Batch:
-        if halo is not None:
-            halo = halo[0].on(batch.backend), halo[1].on(batch.backend)
-            start, bare = halo[0].num_rows, replace(batch, positions=None)
-            wide = self.run(
-                replace(Batch.concat([halo[0], bare, halo[1]]), origin=batch.origin), None
-            )
-            return batch.with_columns(wide.slice(start, start + batch.num_rows).columns)
+    def run(self, batch: Batch, slots: dict[str, Column]) -> Batch:
+        """Put the outputs in their slots, and return a batch that has their rows."""
         try:
             made = self.op.apply(self.step, batch)
-            rows = made if self.op.changes_rows and isinstance(made, Batch) else batch
-            columns = {slot: made[name] for name, slot in self.writes.items()}
-            for column in columns.values():
-                if len(column) != rows.num_rows:
+            rows = made if type(made) is Batch and self.op.changes_rows else batch
+            for name, slot in self.writes.items():
+                column = slots[slot] = made[name]
+                if len(column.values if type(column) is ArrayColumn else column) != rows.num_rows:
                     raise ColumnError(f"it made {len(column)} rows from {rows.num_rows}.")
         except Exception as error:
             _blame(error, self.label, batch.origin)
-        return rows.with_columns(columns)
+        return rows
+
+    def run_between(
+        self, halo: tuple[Batch, Batch], batch: Batch, slots: dict[str, Column]
+    ) -> None:
+        before, after = (rows.on(batch.backend) for rows in halo)
+        wide = Batch.concat([before, replace(batch, positions=None), after])
+        self.run(replace(wide, origin=batch.origin), slots)
+        start, stop = before.num_rows, before.num_rows + batch.num_rows
+        for slot in self.writes.values():
+            slots[slot] = batch.backend.slice(slots[slot], start, stop)
 
 
 @dataclass(frozen=True)
@@ -67,23 +71,31 @@ class Program:
 
     def run(self, batch: Batch, halos: Halos | None = None) -> Batch:
         slots: dict[str, Column] = {name: batch[name] for name in self.inputs}
-        for instruction, spent in zip(self.instructions, self._spent, strict=True):
-            reads = {name: slots[slot] for name, slot in instruction.reads.items()}
-            halo = halos.get(instruction.number) if halos else None
-            batch = instruction.run(batch.with_columns(reads), halo)
-            slots.update(batch.columns)
+        for instruction, sources, spent in self._routine:
+            reads = {}
+            for name, slot in sources:
+                reads[name] = slots[slot]
+            batch = Batch(reads, batch.num_rows, batch.backend, batch.positions, batch.origin)
+            if halos and instruction.number in halos:
+                instruction.run_between(halos[instruction.number], batch, slots)
+            else:
+                batch = instruction.run(batch, slots)
             for slot in spent:
                 del slots[slot]
         return batch.with_columns({name: slots[slot] for name, slot in self.outputs.items()})
 
     @cached_property
-    def _spent(self) -> list[set[str]]:
-        """The slots that each instruction is the last to read. Freeing them keeps memory warm."""
-        needed, spent = set(self.outputs.values()), []
-        for instruction in reversed(self.instructions):
-            spent.append(set(instruction.reads.values()) - needed)
-            needed |= spent[-1]
-        return spent[::-1]
+    def _routine(self) -> list[tuple[Instruction, list[tuple[str, str]], list[str]]]:
+        """With each instruction, what it reads, and the slots that it is the last to read.
+
+        Freeing those keeps memory warm.
+        """
+        needed, routine = set(self.outputs.values()), []
+        for each in reversed(self.instructions):
+            spent = list(set(each.reads.values()) - needed)
+            routine.append((each, list(each.reads.items()), spent))
+            needed.update(spent)
+        return routine[::-1]
 
     def stages(self) -> list[Program]:
         """The program, cut before each op that needs rows from other partitions brought to it."""

@@ -35,7 +35,10 @@ def _for_keras(array: Any) -> Any:
     if keras.backend.backend() == "tensorflow":
         import tensorflow
 
-        return tensorflow.experimental.dlpack.from_dlpack(array.__dlpack__())
+        # TensorFlow wants an aligned buffer, which a slice is not, and it waits for no stream.
+        aligned = array.copy()
+        aligned.device.synchronize()
+        return tensorflow.experimental.dlpack.from_dlpack(aligned.__dlpack__())
     import torch
 
     return torch.from_dlpack(array)

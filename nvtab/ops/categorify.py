@@ -136,8 +136,13 @@ class Categorify(Op):
         return step.memo["encodings"]
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        encodings = self._encodings(step)
-        return {name: encodings[name].ids(batch) for name in step.outputs.column_names}
+        if (wanted := step.memo.get("wanted")) is None:
+            every = self._encodings(step).items()
+            wanted = step.memo["wanted"] = [pair for pair in every if pair[0] in step.outputs]
+        made = {}
+        for name, encoding in wanted:
+            made[name] = encoding.ids(batch)
+        return made
 
     def _source_of(self, step: Step, output: str) -> str | None:
         parts = self._encodings(step)[output].parts

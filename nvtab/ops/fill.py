@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend import ArrayColumn, Backend, Batch, Column
-from nvtab.backend.columns import map_values
+from nvtab.backend.columns import flat_values, map_values, shaped_like
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Op, Step
 from nvtab.ops import checks
@@ -41,7 +41,8 @@ class _Fill(Op):
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         name, backend, value = step.column.name, batch.backend, self._value(step)
-        made = {name: map_values(batch[name], lambda values: _fill(values, value, backend))}
+        column = batch.columns[name]
+        made = {name: shaped_like(column, _fill(flat_values(column), value, backend))}
         if self.add_binary_cols:
             made[f"{name}_filled"] = map_values(batch[name], lambda v: _is_null(v, backend))
         return made

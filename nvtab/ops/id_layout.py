@@ -1,12 +1,13 @@
 """Categorify's ids: from keys to ids, and back."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from nvtab.backend import ArrayColumn, Backend, Batch, Column, host_backend
+from nvtab.backend import ArrayColumn, Backend, Batch, Column, ListColumn, host_backend
 from nvtab.backend.columns import flat_values, shaped_like
 from nvtab.errors import ColumnError
 from nvtab.schema import Schema
@@ -27,23 +28,29 @@ class Encoding:
     offset: int
     dtype: pa.DataType
 
-    @property
+    @cached_property
     def first_known(self) -> int:
         return self.offset + FIRST_UNSEEN_ID + self.buckets
 
     def ids(self, batch: Batch) -> Column:
-        backend, keys = batch.backend, [flat_values(batch[part]) for part in self.parts]
+        backend, first = batch.backend, batch.columns[self.parts[0]]
+        if len(self.parts) > 1:
+            return self._ids([batch[part] for part in self.parts], backend)
+        if type(first) is ListColumn:
+            return shaped_like(first, self._ids([first.values], backend))
+        return self._ids([first], backend)
+
+    def _ids(self, keys: list[Column], backend: Backend) -> Column:
         rows = self.table.find(keys, backend)
+        unseen = backend.xp.flatnonzero(rows < 0) if self.buckets > 1 else None
         # Row -1 lands on the last unseen id, which is right when there is only one.
         ids = backend.shift(rows, self.first_known, self.dtype)
-        if self.buckets > 1:
-            unseen = backend.xp.flatnonzero(rows < 0)
+        if unseen is not None:
             hashes = backend.hash_rows([backend.take(key, unseen) for key in keys])
             ids[unseen] = hashes % self.buckets + (self.offset + FIRST_UNSEEN_ID)
-        column: Column = ArrayColumn(ids, any_valid(keys, backend), self.dtype)
-        if column.valid is not None:  # type: ignore[union-attr]
-            column = backend.fill_null(column, self.offset + NULL_ID)
-        return shaped_like(batch[self.parts[0]], column)
+        valid = any_valid(keys, backend)
+        column = ArrayColumn(ids, valid, self.dtype)
+        return column if valid is None else backend.fill_null(column, self.offset + NULL_ID)
 
     def values(self, column: Column, backend: Backend) -> dict[str, Column]:
         """Each part's values, with null for the reserved ids and for padding."""

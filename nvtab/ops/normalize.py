@@ -71,7 +71,8 @@ class _Scale(ColumnOp):
 
     def transform(self, step: Step, values: Any, backend: Backend) -> Column:
         centre, spread = self._centre_and_spread(step.stats["moments"])
-        return ArrayColumn(backend.scale(backend.floats(values), centre, spread, self.out_dtype))
+        scaled = backend.scale(backend.floats(values), centre, spread, self.out_dtype)
+        return ArrayColumn(scaled, None, self.out_dtype)
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from nvtab import dtypes
 from nvtab.backend import ArrayColumn, Backend, Column
 from nvtab.backend.columns import map_values
 from nvtab.errors import ArgumentError
@@ -45,33 +48,36 @@ class Clip(ColumnOp):
             raise ArgumentError(f"Clip needs numbers, the lesser first, but got {low!r}, {high!r}.")
         self._settle(min_value=low, max_value=high)
 
-    def _bounds(self, dtype: pa.DataType) -> tuple[pa.DataType, Any, Any]:
-        """The output type, and the bounds that values of this type can reach."""
-        low, high = self.min_value, self.max_value
-        if pa.types.is_integer(dtype):
-            least = -(2 ** (dtype.bit_width - 1)) if pa.types.is_signed_integer(dtype) else 0
-            low = None if low is None or low <= least else low
-            high = None if high is None or high >= least + 2**dtype.bit_width - 1 else high
-        elif not pa.types.is_floating(dtype):
-            return self._bounds(pa.int8() if pa.types.is_boolean(dtype) else pa.float64())
-        for bound in (low, high):
-            dtype = dtype if bound is None else type_with(dtype, bound)
-        return dtype, low, high
-
     def output_column(self, step: Step) -> ColumnSchema:
         checks.require(self, step.column, "numbers")
-        dtype = self._bounds(step.column.dtype)[0]
+        dtype = _bounds_for(self.min_value, self.max_value, step.column.dtype)[0]
         return step.column.with_values(dtype, nullable=step.column.nullable)
 
     def transform(self, step: Step, values: Any, backend: Backend) -> Column:
-        dtype, low, high = self._bounds(values.dtype)
+        dtype, low, high = _bounds_for(self.min_value, self.max_value, values.dtype)
         numbers = backend.numbers(backend.cast(values, dtype))
         clipped = numbers.values
         if low is not None:
-            clipped = backend.xp.maximum(clipped, clipped.dtype.type(low))
+            clipped = backend.xp.maximum(clipped, low)
         if high is not None:
-            clipped = backend.xp.minimum(clipped, clipped.dtype.type(high))
+            clipped = backend.xp.minimum(clipped, high)
         return ArrayColumn(clipped, numbers.valid, dtype)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _bounds_for(low: Any, high: Any, dtype: pa.DataType) -> tuple[pa.DataType, Any, Any]:
+    """Clip's output type, and those of its bounds that values of this type can reach."""
+    if pa.types.is_integer(dtype):
+        least = -(2 ** (dtype.bit_width - 1)) if pa.types.is_signed_integer(dtype) else 0
+        low = None if low is None or low <= least else low
+        high = None if high is None or high >= least + 2**dtype.bit_width - 1 else high
+    elif not pa.types.is_floating(dtype):
+        return _bounds_for(low, high, pa.int8() if pa.types.is_boolean(dtype) else pa.float64())
+    for bound in (low, high):
+        dtype = dtype if bound is None else type_with(dtype, bound)
+    storage = np.dtype(dtypes.storage(dtype)).type
+    low, high = (None if bound is None else storage(bound) for bound in (low, high))
+    return dtypes.interned(dtype), low, high
 
 
 @dataclass(frozen=True)
@@ -101,7 +107,7 @@ class LogOp(ColumnOp):
                 f"LogOp gave null for values of {step.column.name!r} that are -1 or less. "
                 "Put Clip(min_value=0) before it."
             )
-        return ArrayColumn(logs)
+        return ArrayColumn(logs, None, step.output.dtype)
 
     def _undo(
         self, step: Step, output: str, column: Column, backend: Backend

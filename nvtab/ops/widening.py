@@ -13,6 +13,7 @@ from nvtab.schema import ColumnSchema
 @lru_cache(maxsize=1024, typed=True)
 def type_with(dtype: pa.DataType, value: Any) -> pa.DataType | None:
     """The column's own type if the value fits it, else a wider one; None if they are not alike."""
+    dtype = dtypes.interned(dtype)
     is_number = isinstance(value, int | float)
     if pa.types.is_null(dtype):
         return dtypes.canonical(pa.scalar(value).type)

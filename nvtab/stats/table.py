@@ -101,7 +101,8 @@ class Table:
 
     def find(self, keys: Sequence[Column], backend: Backend) -> Array:
         """The table's row for each key, or -1. Null matches null."""
-        return self._index(backend).find(keys)
+        index = self._indexes.get(backend.name)
+        return (self._index(backend) if index is None else index).find(keys)
 
     def look_up(self, keys: Sequence[Column], backend: Backend) -> tuple[Array, "Table"]:
         """A table in memory with the values of these keys, and each key's row in it or -1."""

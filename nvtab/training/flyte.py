@@ -1,7 +1,7 @@
 """Flyte workflows from raw files to a trained model: on Flyte's own workers, or on SageMaker.
 
 Flyte fixes a task's resources when it is registered, so the shape of the training task comes from
-the variables NVTAB_FLYTE_NODES and NVTAB_FLYTE_NPROC.
+the variables NVTAB_FLYTE_NODES, NVTAB_FLYTE_NPROC and NVTAB_FLYTE_GPUS.
 """
 
 import copy
@@ -28,10 +28,10 @@ with needing("flyte", "nvtab.training.flyte"):
 __all__ = ["elastic_workflow", "preprocess", "sagemaker_workflow", "train_elastic"]
 
 _SHAPE = {
-    name: os.environ.get(name, default)
-    for name, default in [("NVTAB_FLYTE_NODES", "1"), ("NVTAB_FLYTE_NPROC", "2")]
+    f"NVTAB_FLYTE_{name}": os.environ.get(f"NVTAB_FLYTE_{name}", default)
+    for name, default in [("NODES", "1"), ("NPROC", "2"), ("GPUS", "0")]
 }
-_NODES, _PROCESSES = map(int, _SHAPE.values())
+_NODES, _PROCESSES, _GPUS = map(int, _SHAPE.values())
 
 
 class Encoded(NamedTuple):
@@ -68,6 +68,7 @@ def preprocess(
 @flytekit.task(
     task_config=Elastic(nnodes=_NODES, nproc_per_node=_PROCESSES, monitor_interval=1),
     environment=_SHAPE,
+    limits=flytekit.Resources(gpu=str(_GPUS)) if _GPUS else None,
     cache=True,
     cache_version=f"{__version__} on {_NODES * _PROCESSES}",
 )

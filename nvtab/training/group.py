@@ -4,12 +4,16 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from nvtab.training.placement import Placement
+
+# The others wait while rank 0 scores, checkpoints and uploads. NCCL's own limit is ten minutes.
+_PATIENCE = timedelta(minutes=30)
 
 
 @contextmanager
@@ -31,6 +35,7 @@ def joined(place: Placement, backend: str | None, store: Any = None) -> Iterator
         store=store,
         rank=place.rank,
         world_size=place.world_size,
+        timeout=_PATIENCE,
     )
     yield
     # After an error the others may never come, and the process is about to end anyway.

@@ -1,5 +1,6 @@
 """`train`: checks its arguments, makes the loaders, and runs or starts the ranks."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -78,7 +79,7 @@ def train(
         raise ArgumentError("factory must be a class or function that makes the model.")
     _check_savable(workflow)
 
-    data = loaded_dataset(train_data, None)
+    data = _readable(train_data, place)
     ranks: dict[str, Any] = {"global_rank": 0, "global_size": place.world_size}
     training = TorchAsyncItr(
         data, cats, conts, labels, settings.batch_size, True, seed=settings.seed, **ranks
@@ -90,6 +91,7 @@ def train(
     roles = (training.cat_names, training.cont_names, training.label_names)
     validation = None
     if valid_data is not None:
+        valid_data = _readable(valid_data, place)
         validation = TorchAsyncItr(valid_data, *roles, settings.test_batch_size, **ranks)
         _check_alike(training, validation)
     config = None if factory else _model_config(training)
@@ -113,6 +115,14 @@ def train(
         return launch.launch(task, place)
     with group.joined(place, settings.backend):
         return loop.run_rank(task, place)
+
+
+def _readable(data: Any, place: Placement) -> Dataset:
+    """Ranks that share a host read on the CPU: cuDF would put all their rows on its first GPU."""
+    dataset = copy.copy(loaded_dataset(data, None))
+    if place.processes_per_host > 1:
+        dataset._cpu = True
+    return dataset
 
 
 def _check_savable(workflow: Workflow | None) -> None:

@@ -70,7 +70,7 @@ def _open_store(place: Placement) -> tuple[Any, tuple[str, int]]:
         if place.current_host != place.master:
             return dist.TCPStore(*address, timeout=_JOINING), address
         # Left to itself, the store would listen on every interface.
-        listener = socket.create_server(address)
+        listener = socket.create_server((_own_address(address[0]), address[1]))
         address = address[0], listener.getsockname()[1]
         options = {"wait_for_workers": False, "master_listen_fd": listener.detach()}
         return dist.TCPStore(*address, is_master=True, **options), address
@@ -78,6 +78,11 @@ def _open_store(place: Placement) -> tuple[Any, tuple[str, int]]:
         raise TrainingError(
             f"The hosts cannot meet at {address[0]}:{address[1]}: {error}"
         ) from None
+
+
+def _own_address(host: str) -> str:
+    """Debian maps a host's own name to 127.0.1.1, which the other hosts cannot reach."""
+    return "" if host != socket.gethostbyname(host) == "127.0.1.1" else host
 
 
 def _watch(store: Any, place: Placement, ranks: Sequence[subprocess.Popen[bytes]]) -> Any:

@@ -74,6 +74,7 @@ class _Rank:
 
     def run(self) -> dict[str, Any]:
         task, parallel = self.task, self.model
+        self._check_hosts_agree()
         self._resume()
         if not self.is_alone:
             device_ids = [self.device.index] if self.place.gpus else None
@@ -157,6 +158,22 @@ class _Rank:
         _check_finite(loss, "on the validation data")
         kept = [batch for share in shares for batch in share[2]]
         return {"rows": rows, "loss": loss / rows, **metrics.scores(kept, self.task.loss)}
+
+    def _check_hosts_agree(self) -> None:
+        """Ranks with other rows or settings would wait for each other for ever."""
+        if len(self.place.hosts) == 1:
+            return
+        loaders = {"training data": self.task.train, "validation data": self.task.valid}
+        # Each host may hold its copy under another path, so the rows stand for the data.
+        ours = self._identity() | asdict(self.settings)
+        ours |= {k: None if v is None else list(v._fetcher.rows) for k, v in loaders.items()}
+        every: Any = [None] * self.place.world_size
+        dist.all_gather_object(every, ours)
+        if others := [name for name in ours if any(each[name] != ours[name] for each in every)]:
+            raise ArgumentError(
+                f"The hosts differ in their {' and '.join(others)}. Give each the same arguments, "
+                "and all the data in the same partitions: each rank picks its own share."
+            )
 
     def _identity(self) -> dict[str, Any]:
         settings = {k: v for k, v in asdict(self.settings).items() if k not in _FREE_SETTINGS}

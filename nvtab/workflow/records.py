@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.types as pat
 
 from nvtab import dtypes
-from nvtab.backend import ArrayColumn, Batch, Column, ListColumn, host_backend
+from nvtab.backend import ArrayColumn, Batch, Column, ListColumn, casting, host_backend
 from nvtab.errors import ColumnError, GraphError
 from nvtab.schema import ColumnSchema, Schema
 from nvtab.workflow.fit import Fit
@@ -45,6 +45,7 @@ class RecordTransform:
         self._names = transform.schema.column_names
         self._schema = Schema(c for c in transform.schema if c.name not in self._copied)
         self._program = transform.program(self._schema.column_names)
+        self._outputs = [(c.name, _plain_type(c), Schema([c])) for c in self._schema]
         for each in self._program.instructions:
             if each.op.regroups_by or any(each.op.neighbours):
                 raise GraphError(
@@ -60,11 +61,25 @@ class RecordTransform:
             raise GraphError(f"JoinExternal made {made.num_rows} rows of this one. Use transform.")
         if not made.num_rows:
             return None
-        made = made.conform(self._schema)
-        output = {n: record[n] if n in self._copied else _value(made[n]) for n in self._names}
+        output = dict.fromkeys(self._names)
+        for name in self._copied:
+            output[name] = record[name]
+        for name, dtype, wanted in self._outputs:
+            column = made.columns[name]
+            # Most columns are as their schema says, which is quicker to see than to make sure of.
+            if type(column) is ArrayColumn and column.valid is None and column.dtype is dtype:
+                value = column.values.item()
+                output[name] = value if value == value else None
+            else:
+                output[name] = _value(made.conform(wanted)[name])
         if self._keeps_others:
             output.update((name, record[name]) for name in record if name not in self._known)
         return output
+
+
+def _plain_type(column: ColumnSchema) -> pa.DataType | None:
+    """The very object that a column of these numbers has as its type."""
+    return dtypes.interned(column.dtype) if casting.both_plain_numbers(column.arrow_type) else None
 
 
 def _reader(column: ColumnSchema) -> Callable[[Any], Column]:
@@ -73,13 +88,16 @@ def _reader(column: ColumnSchema) -> Callable[[Any], Column]:
     kinds = (list, tuple, np.ndarray) if column.is_list else _KINDS.get(family, object)
     floats = dtypes.storage(dtype) if pat.is_floating(dtype) else np.dtype("float64")
     is_number, is_text = family == "numbers", pat.is_string(dtype)
+    whole = np.iinfo(dtypes.storage(dtype) if pat.is_integer(dtype) else "int64")
+    least, most, integers = whole.min, whole.max, whole.dtype
+    whole_type = dtypes.from_numpy(integers)
 
     def read(value: Any) -> Column:
         kind = type(value)
-        if kind is int and is_number and -(2**63) <= value < 2**63:
-            return ArrayColumn(np.array([value]), None, _INT64)
+        if kind is int and is_number and least <= value <= most:
+            return ArrayColumn(np.array((value,), integers), None, whole_type)
         if kind is float and is_number and abs(value) < 1e38:
-            return ArrayColumn(np.array([value], floats))
+            return ArrayColumn(np.array((value,), floats))
         if value is None or (pd.api.types.is_scalar(value) and pd.isna(value)):
             return null
         try:
@@ -92,9 +110,6 @@ def _reader(column: ColumnSchema) -> Callable[[Any], Column]:
             raise ColumnError(f"The field {column.name!r} is {value!r:.80}, but {error}") from None
 
     return read
-
-
-_INT64 = pa.int64()
 
 
 def _as_fitted(given: Column, fitted: ColumnSchema) -> Column:

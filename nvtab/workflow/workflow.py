@@ -138,7 +138,8 @@ class Workflow:
                 f"A record is a dict of field to value, not {type(record).__name__}."
             )
         known = self._fitted("transform_row")
-        fields = frozenset(filter(known.schema.__contains__, record))
+        fields = known.remembered("inputs", lambda: frozenset(known.schema.column_names))
+        fields = fields.intersection(record)
         return known.remembered(fields, lambda: RecordTransform(known, fields))(record)
 
     def inverse_transform(self, frame: Any) -> Any:

@@ -6,11 +6,13 @@ import sys
 
 def main(folder):
     from flytekit.core import local_cache
+    from flytekit.types.directory import FlyteDirectory
 
     local_cache.CACHE_LOCATION = f"{folder}/cache"
     from nvtab.training.flyte import elastic_workflow, sagemaker_workflow
 
-    inputs = {"raw_train": f"{folder}/raw_train", "raw_valid": f"{folder}/raw_valid"}
+    # Flyte would copy a bare local path to a new place each time, and so miss its cache.
+    inputs = {name: FlyteDirectory(f"{folder}/{name}") for name in ("raw_train", "raw_valid")}
     inputs |= {"cats": ["item"], "conts": ["price"], "labels": ["clicked"]}
     inputs |= {"hyperparameters": '{"epochs": 3, "batch_size": 32, "learning_rate": 0.005}'}
     models = [elastic_workflow(**inputs).path for _ in range(2)]

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import boto3
@@ -14,7 +15,8 @@ import pytest
 import torch
 from moto.server import ThreadedMotoServer
 
-from nvtab.training import model_fn
+from nvtab.errors import TrainingError
+from nvtab.training import Placement, model_fn, train
 from tests.helpers import ROOT
 from tests.training.models import raw_clicks
 
@@ -106,6 +108,18 @@ def test_two_sagemaker_hosts_train_one_model_and_share_a_failure(on_two_hosts, t
     for host in (master, other):
         failure = (host / "output/failure").read_text()
         assert "other batch_size and optimizer" in failure[:1024] and "Traceback" in failure
+
+
+def test_hosts_with_other_data_are_refused(clicks, tmp_path):
+    hosts, port = ["127.0.0.1", "localhost"], int(free_port())
+
+    def host(index):
+        place = Placement(hosts, hosts[index], network_interface="lo", port=port)
+        with pytest.raises(TrainingError, match="hosts differ in their training data"):
+            train(clicks[index], None, tmp_path / "m", placement=place)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(host, range(2)))
 
 
 def test_flyte_trains_locally_and_submits_a_sagemaker_job(tmp_path):

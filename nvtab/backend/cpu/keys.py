@@ -19,6 +19,7 @@ from nvtab.backend.keys import SingleIndex, TupleIndex, compared_type
 from nvtab.errors import ColumnError
 
 _MAX_KEYS = 2**30
+_CODE = np.dtype("int32")
 
 
 def key_index(backend: Backend, types: Sequence[pa.DataType], capacity: int) -> KeyIndex:
@@ -65,12 +66,13 @@ class _NumberIndex(_HashIndex):
     def __init__(self, backend: Backend, dtype: pa.DataType, capacity: int) -> None:
         self._compared = compared_type(dtype)
         self._storage = np.dtype(dtypes.storage(self._compared))
+        self._is_float = self._storage.kind == "f"
         super().__init__(backend, dtype, "uint64" if self._storage.itemsize == 8 else "uint32")
         self._keys = np.empty(self._grow_slots(capacity), self._slots.dtype)
 
     def _words(self, column: Any) -> np.ndarray:
         values = column.values
-        if values.dtype.kind == "f":
+        if self._is_float:
             values = values + 0.0  # -0.0 and 0.0 are one key
         word = self._slots.dtype
         return values.view(word) if values.itemsize == word.itemsize else values.astype(word)
@@ -78,7 +80,7 @@ class _NumberIndex(_HashIndex):
     def add(self, keys: Sequence[Column]) -> np.ndarray:
         column = self._backend.cast(keys[0], self._compared)
         words, valid = self._words(column), mask_or_none(self._backend.valid(column))
-        codes, done = allocate(len(words), "int32"), 0
+        codes, done = allocate(len(words), _CODE), 0
         while True:
             state = (self._slots, self._keys, self._size, self._null_code)
             rows = (words[done:], valid[done:], codes[done:])
@@ -90,11 +92,13 @@ class _NumberIndex(_HashIndex):
 
     def _find(self, column: Any) -> np.ndarray:
         lost = None
-        if column.dtype != self._compared:
+        if column.dtype is not self._compared and column.dtype != self._compared:
             column, lost = casting.comparable(self._backend, column, self._compared)
-        codes = allocate(len(column), "int32")
-        tables.find_words(self._slots, self._words(column), codes)
-        codes = self._with_nulls(codes, self._backend.valid(column))
+        words = self._words(column)
+        codes = allocate(len(words), _CODE)
+        tables.find_words(self._slots, words, codes)
+        if column.valid is not None or self._is_float:
+            codes = self._with_nulls(codes, self._backend.valid(column))
         return codes if lost is None else arrays.fill(codes, ~lost, -1)
 
     def keys(self) -> list[Column]:
@@ -126,7 +130,7 @@ class _TextIndex(_HashIndex):
         needed = used + int(offsets[-1] - offsets[0])
         if needed > len(self._heap):
             self._heap = _resized(self._heap, used, needed + used)
-        codes, done = allocate(len(words), "int32"), 0
+        codes, done = allocate(len(words), _CODE), 0
         while True:
             state = (self._slots, self._ends, self._heap, self._size, self._null_code)
             rows = (words[done:], offsets[done:], data, mask_or_none(valid)[done:], codes[done:])
@@ -144,7 +148,7 @@ class _TextIndex(_HashIndex):
 
     def _find(self, column: NativeColumn) -> np.ndarray:
         if not arrow.is_dictionary(column):
-            codes = allocate(len(column), "int32")
+            codes = allocate(len(column), _CODE)
             tables.find_texts(self._slots, self._ends, self._heap, *self._buffers(column), codes)
         elif len(column.data.dictionary) > len(column):
             return self._find(NativeColumn(arrow.plain(column), column.dtype))

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,8 @@ from numba.extending import intrinsic
 Kernel = Callable[..., Any]
 
 NO_NULLS = np.empty(0, bool)  # stands for `valid=None`, which would compile each kernel twice
-_POOLED_BYTES = 1 << 16
+_POOLED_ITEMS = 1 << 14
+_sharing = threading.Lock()
 
 
 def kernel(*written: str, reorder_sums: bool = False) -> Callable[[Kernel], Kernel]:
@@ -33,16 +35,43 @@ def kernel(*written: str, reorder_sums: bool = False) -> Callable[[Kernel], Kern
             _load_quickly(getattr(compiled, "_cache", None))
         except RuntimeError:  # there is no writable folder for the cache
             compiled = numba.njit(**options)(function)
-        is_written = [name in written for name in inspect.signature(function).parameters]
+        forms = [
+            _form_of(each, written) for each in inspect.signature(function).parameters.values()
+        ]
+
+        # A dispatcher that may not compile takes a writable array for a read-only one by itself,
+        # which is several times as quick as making the views.
+        known = numba.njit(**options)(function)
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
-            pairs = zip(arguments, is_written, strict=True)
-            return compiled(*[value if writes else _read_only(value) for value, writes in pairs])
+            if not known._can_compile:
+                try:
+                    return known(*arguments)
+                except TypeError:  # new types, or an array that is not contiguous
+                    pass
+            result = compiled(*[form(value) for form, value in zip(forms, arguments, strict=True)])
+            _share_builds(compiled, known)
+            return result
 
         return call
 
     return compile_kernel
+
+
+def _form_of(parameter: inspect.Parameter, written: tuple[str, ...]) -> Callable[[Any], Any]:
+    """A number takes its declared type, or a build for integers could later be handed a float."""
+    if parameter.annotation in (int, float, bool, np.uint64):
+        return parameter.annotation
+    return np.asarray if parameter.name in written else _read_only
+
+
+def _share_builds(compiled: Any, known: Any) -> None:
+    with _sharing:
+        for signature, build in list(compiled.overloads.items()):
+            if signature not in known.overloads:
+                known.add_overload(build)
+        known.disable_compile()
 
 
 def _load_quickly(cache: Any) -> None:
@@ -80,10 +109,9 @@ def _read_only(value: Any) -> Any:
 
 def allocate(size: int, dtype: Any) -> np.ndarray:
     """An uninitialised array. Arrow's pool reuses pages that malloc would fault in afresh."""
-    nbytes = size * np.dtype(dtype).itemsize
-    if nbytes < _POOLED_BYTES:
+    if size < _POOLED_ITEMS:
         return np.empty(size, dtype)
-    return np.frombuffer(pa.allocate_buffer(nbytes), dtype)
+    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
 
 
 def mask_or_none(valid: np.ndarray | None) -> np.ndarray:
