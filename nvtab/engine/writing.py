@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import zip_longest
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from dask.task_spec import List, Task
 
-from nvtab.backend import Batch, host_backend
+from nvtab.backend import Batch, Column, host_backend
 from nvtab.engine.collecting import parked
 from nvtab.engine.exchange import exchange, route_at_random
 from nvtab.engine.flow import Flow, Parts, even_ranges
@@ -42,7 +42,8 @@ def write(job: Job, flow: Flow, writing: Writing, arrangement: Arrangement) -> l
     if shuffle is Shuffle.FULL:
         parts = exchange(job, parts, partial(route_at_random, seed))
     if shuffle in (Shuffle.FULL, Shuffle.PER_PARTITION):
-        parts = parts.map(_permuted, each=[(seed, index) for index in range(parts.count)])
+        seeds = [(seed, index) for index in range(parts.count)]
+        parts = parts.map(_own_copy).map(_permuted, each=seeds)
     shares = _shares(parts, arrangement, job.workers.threads)
     if parts.held and max(sum(map(len, lanes)) for lanes, _ in shares) > _MIXED_PARTITIONS:
         parts = parked(job, parts, staging.fs, staging.folder)
@@ -101,11 +102,15 @@ def _shares(
 
 
 def _permuted(batch: Batch, seed: Sequence[int]) -> Batch:
-    return batch.take(batch.backend.permutation(batch.num_rows, seed))
+    backend, columns = batch.backend, cast(dict[str, Column], batch.columns)
+    order = backend.permutation(batch.num_rows, seed)
+    # Each column then lands in the memory of the one before, which is still in the cache.
+    taken = {name: backend.take(columns.pop(name), order) for name in list(columns)}
+    return Batch(taken, batch.num_rows, backend, origin=batch.origin)
 
 
 def _own_copy(batch: Batch) -> Batch:
-    """The same columns in a dict that `_mixed` may empty."""
+    """The same columns in a dict that the next step may empty."""
     return batch.with_columns(dict(batch))
 
 

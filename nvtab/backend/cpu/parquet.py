@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from nvtab import dtypes
 from nvtab.backend.columns import Column
-from nvtab.backend.cpu import arrow
+from nvtab.backend.cpu import arrow, dictionary_pages
 
 _STREAM_BUFFER = 1 << 20
 _SAMPLE_ROWS = 4096
@@ -21,18 +21,16 @@ def read_row_group(
 ) -> Iterator[dict[str, Column]]:
     details, wanted = footer.row_group(group), set(names)
     whole = details.num_rows <= max_rows
-    reader = pq.ParquetFile(
-        file,
-        metadata=footer,
-        read_dictionary=_repetitive_text(details, wanted),
-        pre_buffer=False,
-        buffer_size=0 if whole else _STREAM_BUFFER,
-        page_checksum_verification=True,
-    )
+    options = {"metadata": footer, "pre_buffer": False, "page_checksum_verification": True}
+    options["buffer_size"] = 0 if whole else _STREAM_BUFFER
+    reader = pq.ParquetFile(file, **options)
     # By position, because pyarrow would take a dot in a name for a path into a struct.
-    paths = reader.reader.column_paths
-    leaves = [index for index, path in enumerate(paths) if path[0] in wanted]
-    present = list(dict.fromkeys(paths[index][0] for index in leaves))
+    paths = {i: path for i, path in enumerate(reader.reader.column_paths) if path[0] in wanted}
+    present = list(dict.fromkeys(path[0] for path in paths.values()))
+    quick = dictionary_pages.read_columns(file, reader, details, paths) if whole else {}
+    leaves = [index for index, path in paths.items() if path[0] not in quick]
+    if repetitive := [c.path_in_schema for c in map(details.column, leaves) if _is_repetitive(c)]:
+        reader = pq.ParquetFile(file, read_dictionary=repetitive, **options)
     if not leaves:
         pieces: Any = [None] * -(-details.num_rows // max_rows)
     elif whole:
@@ -40,19 +38,16 @@ def read_row_group(
     else:
         pieces = reader.reader.iter_batches(max_rows, [group], leaves, use_threads=False)
     for piece in pieces:
-        yield {name: arrow.from_arrow(piece.column(name)) for name in present}
+        yield {n: quick[n] if n in quick else arrow.from_arrow(piece.column(n)) for n in present}
 
 
-def _repetitive_text(group: pq.RowGroupMetaData, names: set[str]) -> list[str]:
-    """The text columns whose dictionaries are small enough to be worth keeping."""
-    found = []
-    for chunk in map(group.column, range(group.num_columns)):
-        name = _LIST_ITEM.sub("", chunk.path_in_schema)
-        if name in names and chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
-            dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
-            if 0 < dictionary_bytes < chunk.num_values:
-                found.append(chunk.path_in_schema)
-    return found
+def _is_repetitive(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Whether it is text with a dictionary so small that pyarrow had better keep it."""
+    if chunk.physical_type != "BYTE_ARRAY" or not chunk.has_dictionary_page:
+        return False
+    is_struct = "." in _LIST_ITEM.sub("", chunk.path_in_schema)
+    dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
+    return not is_struct and 0 < dictionary_bytes < chunk.num_values
 
 
 class Writer:

@@ -7,12 +7,16 @@ from nvtab.backend.cpu.kernels.jit import kernel, load_like, load_prefix, prefet
 
 _TILE_ROWS = 256
 _AHEAD = 12
+_CACHED_VALUES = 1 << 20
 
 
 @kernel("out")
 def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> bool:
     """Row -1 gives zero. Returns whether every other row lay within `values`."""
     within = True
+    if len(values) <= min(len(rows), _CACHED_VALUES):  # fetching in order is the quicker way in
+        for i in range(0, len(values), 64 // values.itemsize):
+            prefetch(values, i)
     for i in range(len(rows)):
         row = uint64(np.int64(rows[i]))
         if row < uint64(len(values)):
