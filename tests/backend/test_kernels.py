@@ -13,6 +13,7 @@ from scipy import stats
 
 from nvtab.backend import ArrayColumn, Batch, host_backend
 from nvtab.backend.cpu import keys
+from nvtab.backend.cpu.kernels.jit import kernel
 from nvtab.errors import ColumnError
 from tests.helpers import documented_cross, documented_fold, documented_hash
 
@@ -288,3 +289,20 @@ def test_cast_keeps_the_value_or_fails(source, target):
         elif not (pa.types.is_floating(source) and pa.types.is_floating(target)):
             with pytest.raises(ColumnError, match="does not fit"):
                 CPU.cast(col, target)
+
+
+@pytest.mark.parametrize("late", [7, 2**16, 2**32, -1])
+@pytest.mark.parametrize("usual", [2**16, 2**32, 2**62])
+def test_gather_keeps_wide_values_that_come_after_narrow_ones(usual, late):
+    rng = np.random.default_rng(0)
+    values, rows = rng.integers(0, usual, 70_000), rng.permutation(70_000)
+    values[-1] = late
+    np.testing.assert_array_equal(CPU.gather(values, rows), values[rows])
+
+
+def test_a_kernel_first_given_integers_does_not_round_later_floats():
+    @kernel()
+    def halved(number: float) -> float:
+        return number / 2
+
+    assert [halved(3), halved(0.5)] == [1.5, 0.25]

@@ -10,6 +10,7 @@ from nvtab.backend.cpu.kernels import numeric
 from nvtab.backend.cpu.kernels import rows as row_kernels
 from nvtab.backend.cpu.kernels.jit import allocate
 
+_CACHED_WORDS = 1 << 16
 _NONE = np.empty(0, "int64")
 _REDUCTIONS = {
     "add": numeric.add_at,
@@ -31,10 +32,23 @@ def fill(values: np.ndarray, valid: np.ndarray, value: Any) -> np.ndarray:
 
 
 def gather(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    out = allocate(len(rows), values.dtype)
-    if not row_kernels.gather(_bits(values), rows, _bits(out)):
+    out, words = allocate(len(rows), values.dtype), _bits(values)
+    if values.itemsize == 8 and _CACHED_WORDS < len(words) <= len(rows):
+        words = _narrowed(words)
+    if not row_kernels.gather(words, rows, _bits(out)):
         raise IndexError(f"A row lies outside a column of {len(values)} rows.")
     return out
+
+
+def _narrowed(words: np.ndarray) -> np.ndarray:
+    """Ids seldom fill their 64 bits, and in fewer they stay in the cache while being shuffled."""
+    seen = int(np.bitwise_or.reduce(words[:256]))
+    for dtype, limit in (("uint16", 2**16), ("uint32", 2**32)):
+        if seen < limit:
+            narrow = allocate(len(words), dtype)
+            if (seen := row_kernels.narrow(words, narrow)) < limit:
+                return narrow
+    return words
 
 
 def permutation(size: int, seed: Sequence[int]) -> np.ndarray:

@@ -85,12 +85,11 @@ def _read(
     known, valid = paging.decode_codes(data, pages, levels, codes), None
     if known <= 0:
         return None
+    entries, is_text = pages[pages[:, COUNT] > 0], chunk.physical_type == "BYTE_ARRAY"
     if known < len(codes):
-        paging.spread(levels, known, codes)
+        paging.spread(levels, known, 0 if is_text else int(entries[:, COUNT].sum()), codes)
         valid = levels.view(bool)
-    entries = pages[pages[:, COUNT] > 0]
-    column = _texts if chunk.physical_type == "BYTE_ARRAY" else _numbers
-    return column(data, entries, ArrayColumn(codes, valid), dtype)
+    return (_texts if is_text else _numbers)(data, entries, ArrayColumn(codes, valid), dtype)
 
 
 def _listed(stored: np.ndarray, chunk: pq.ColumnChunkMetaData) -> np.ndarray | None:
@@ -166,7 +165,7 @@ def _numbers(
     if (storage.itemsize * entries[:, COUNT] != entries[:, SIZE]).any():
         return None
     pieces = [data[start : start + size] for start, size in entries[:, [START, SIZE]].tolist()]
-    values = arrays.gather(np.concatenate(pieces).view(storage), codes.values)
-    if codes.valid is not None and storage.kind == "f":
-        return ArrayColumn(arrays.fill(values, codes.valid, np.nan), None, dtype)
-    return ArrayColumn(values, codes.valid, dtype)
+    is_float = storage.kind == "f"
+    null = np.array([np.nan if is_float else 0], storage).view("uint8")  # the entry after the last
+    values = arrays.gather(np.concatenate([*pieces, null]).view(storage), codes.values)
+    return ArrayColumn(values, None if is_float else codes.valid, dtype)

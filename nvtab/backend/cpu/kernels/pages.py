@@ -4,6 +4,8 @@ Each kernel checks every position that it takes from the data, and reports a fai
 reading or writing out of bounds.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy import uint64
 
@@ -12,6 +14,7 @@ from nvtab.backend.cpu.kernels.jit import helper, kernel, load_word
 # The cells in a page's row. All but the first are fields of its header, by their Thrift numbers.
 START, KIND, SIZE, STORED_SIZE, CHECKSUM, COUNT, ENCODING, LEVEL_ENCODING = range(8)
 _SECOND_ENCODING, LEVEL_SIZE, _REPEAT_SIZE, IS_COMPRESSED = range(8, 12)  # of the second version
+_NULLS = _REPEAT_SIZE  # once that is known to be zero
 CELLS = 12
 ABSENT = 1 << 40
 PADDING = 8  # bytes after the last page, so that a word can be loaded from anywhere within it
@@ -19,6 +22,7 @@ PADDING = 8  # bytes after the last page, so that a word can be loaded from anyw
 DATA_PAGE, DICTIONARY_PAGE, SECOND_DATA_PAGE = 0, 2, 3
 PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY = 0, 2, 3, 8
 _TRUE, _FALSE, _INT16, _INT64, _BINARY, _STRUCT = 1, 2, 4, 6, 8, 12
+_int64: Any = np.int64  # in a kernel, `int` would leave a byte as narrow as it is
 
 
 @helper
@@ -28,7 +32,7 @@ def _varint(data: np.ndarray, at: int, stop: int) -> tuple[int, int]:
     for shift in range(0, 63, 7):
         if at >= stop:
             break
-        byte, at = np.int64(data[at]), at + 1
+        byte, at = _int64(data[at]), at + 1
         value |= (byte & 127) << shift
         if byte < 128:
             return value, at
@@ -42,14 +46,14 @@ def _header(data: np.ndarray, at: int, page: np.ndarray) -> int:
     while depth >= 0:
         if at >= len(data):
             return -1
-        step, kind, at = np.int64(data[at]) >> 4, np.int64(data[at]) & 15, at + 1
+        step, kind, at = _int64(data[at]) >> 4, _int64(data[at]) & 15, at + 1
         if kind == 0:
             depth -= 1
             continue
         if step == 0:
             return -1
         fields[depth] += step
-        value = np.int64(kind == _TRUE)
+        value = _int64(kind == _TRUE)
         if kind == _STRUCT and depth < 2:
             depth += 1
             fields[depth] = 0
@@ -83,7 +87,8 @@ def list_pages(data: np.ndarray, pages: np.ndarray) -> int:
         elif page[_REPEAT_SIZE] or not 0 <= page[LEVEL_SIZE] <= min(page[SIZE], page[STORED_SIZE]):
             break
         else:
-            page[ENCODING], page[LEVEL_ENCODING] = page[_SECOND_ENCODING], RLE
+            page[_NULLS], page[LEVEL_ENCODING] = page[ENCODING], RLE
+            page[ENCODING] = page[_SECOND_ENCODING]
         at += page[STORED_SIZE]
         if at == len(data):
             return number + 1
@@ -108,8 +113,8 @@ def _unpack(data: np.ndarray, at: int, stop: int, width: int, out: np.ndarray) -
                 out[uint64(done + i)] = (word >> (bit & uint64(7))) & mask
             at += (header >> 1) * width
         else:
-            count, size = min(header >> 1, len(out) - done), (width + 7) // 8
-            if at + size > stop:
+            count, size = header >> 1, (width + 7) // 8
+            if at + size > stop or count > len(out) - done:
                 return False
             value = load_word(data, at) & ((uint64(1) << uint64(8 * size)) - uint64(1))
             if value > mask:
@@ -118,12 +123,12 @@ def _unpack(data: np.ndarray, at: int, stop: int, width: int, out: np.ndarray) -
                 out[uint64(done + i)] = value
             at += size
         done += count
-    return True
+    return at >= stop
 
 
 @helper
 def _length_at(data: np.ndarray, at: int) -> int:
-    return np.int64(load_word(data, at) & uint64(0xFFFFFFFF))
+    return _int64(load_word(data, at) & uint64(0xFFFFFFFF))
 
 
 @kernel("pages", "valid", "codes")
@@ -148,7 +153,9 @@ def decode_codes(data: np.ndarray, pages: np.ndarray, valid: np.ndarray, codes: 
                 return -1
             count = 0
             for i in range(len(levels)):
-                count += np.int64(levels[i])
+                count += _int64(levels[i])
+        if page[KIND] == SECOND_DATA_PAGE and page[_NULLS] != page[COUNT] - count:
+            return -1
         at, out, known = end, codes[known : known + count], known + count
         page[START], page[SIZE], page[COUNT] = at, 0, 0
         if page[ENCODING] == PLAIN:
@@ -169,12 +176,13 @@ def decode_codes(data: np.ndarray, pages: np.ndarray, valid: np.ndarray, codes: 
 
 
 @kernel("codes")
-def spread(valid: np.ndarray, known: int, codes: np.ndarray) -> None:
-    """Move the first `known` codes to the valid rows. The other rows get one of them too."""
+def spread(valid: np.ndarray, known: int, null_code: int, codes: np.ndarray) -> None:
+    """Move the first `known` codes to the valid rows."""
     for step in range(len(codes)):
         row = uint64(len(codes) - 1 - step)
-        codes[row] = codes[uint64(max(known - 1, 0))]
-        known -= np.int64(valid[row])
+        is_valid, code = _int64(valid[row]), codes[uint64(max(known - 1, 0))]
+        codes[row] = null_code + is_valid * (code - null_code)  # with no branch to mispredict
+        known -= is_valid
 
 
 @kernel("offsets", "heap")

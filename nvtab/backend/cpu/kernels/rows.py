@@ -7,17 +7,16 @@ from nvtab.backend.cpu.kernels.jit import kernel, load_like, load_prefix, prefet
 
 _TILE_ROWS = 256
 _AHEAD = 12
-_CACHED_VALUES = 1 << 20
+_GATHER_AHEAD = 32
 
 
 @kernel("out")
 def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> bool:
     """Row -1 gives zero. Returns whether every other row lay within `values`."""
     within = True
-    if len(values) <= min(len(rows), _CACHED_VALUES):  # fetching in order is the quicker way in
-        for i in range(0, len(values), 64 // values.itemsize):
-            prefetch(values, i)
     for i in range(len(rows)):
+        if i + _GATHER_AHEAD < len(rows):
+            prefetch(values, np.int64(rows[uint64(i + _GATHER_AHEAD)]))
         row = uint64(np.int64(rows[i]))
         if row < uint64(len(values)):
             out[i] = values[row]
@@ -25,6 +24,16 @@ def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> bool:
             out[i] = 0
             within &= rows[i] == -1
     return within
+
+
+@kernel("out")
+def narrow(words: np.ndarray, out: np.ndarray) -> uint64:
+    """Copy the words' low bits. Returns every bit that is set in any word."""
+    seen = uint64(0)
+    for i in range(len(words)):
+        out[i] = words[i]
+        seen |= words[i]
+    return seen
 
 
 @kernel("out")

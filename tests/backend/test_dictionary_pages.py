@@ -1,0 +1,134 @@
+"""The kernels that decode parquet pages, against the data written and against pyarrow."""
+
+import io
+
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nvtab as nvt
+from nvtab.backend.cpu import arrow, dictionary_pages
+
+ROWS = 17_000
+TYPES = [pa.string(), pa.large_binary(), pa.int32(), pa.int64(), pa.float32(), pa.float64()]
+
+
+def values(dtype, distinct, null_share, run=1, seed=0):
+    rng = np.random.default_rng(seed)
+    numbers = rng.integers(0, distinct, -(-ROWS // run)).repeat(run)[:ROWS] - 3
+    missing = (rng.random(-(-ROWS // run)) < null_share).repeat(run)[:ROWS]
+    if pa.types.is_primitive(dtype):
+        return pa.array(numbers, mask=missing).cast(dtype)
+    return pa.array([f"é{n}" * (n % 5) for n in numbers], mask=missing).cast(dtype)
+
+
+def written(array, **options):
+    file, field = io.BytesIO(), pa.field("x", array.type, nullable=array.null_count > 0)
+    pq.write_table(pa.table([array], pa.schema([field])), file, **options)
+    return file.getvalue()
+
+
+def decoded(data):
+    """By the kernels alone; None if they leave it to pyarrow."""
+    file = pa.BufferReader(data)
+    reader = pq.ParquetFile(file)
+    found = dictionary_pages.read_columns(file, reader, reader.metadata.row_group(0), {0: ["x"]})
+    return arrow.to_arrow(found["x"]) if found else None
+
+
+def same(ours, theirs):
+    return ours.equals(theirs.cast(ours.type))
+
+
+@given(
+    st.sampled_from(TYPES),
+    st.sampled_from([1, 2, 255, 257, 5_000, 10**7]),
+    st.sampled_from([0, 0.1, 0.9]),
+    st.sampled_from([1, 9, 40]),
+    st.fixed_dictionaries(
+        {
+            "compression": st.sampled_from(["none", "snappy", "zstd"]),
+            "data_page_version": st.sampled_from(["1.0", "2.0"]),
+            "version": st.sampled_from(["1.0", "2.6"]),
+            "dictionary_pagesize_limit": st.sampled_from([500, 1 << 20]),
+            "data_page_size": st.sampled_from([1, 1 << 20]),
+            "write_page_checksum": st.booleans(),
+        }
+    ),
+)
+def test_every_usual_form_is_decoded_to_what_was_written(dtype, distinct, nulls, run, options):
+    array = values(dtype, distinct, nulls or 0.02 * pa.types.is_primitive(dtype), run)
+    assert same(decoded(written(array, write_batch_size=1001, **options)), array)
+
+
+@pytest.mark.parametrize("writer", ["polars", "duckdb"])
+def test_text_from_other_writers(writer, tmp_path):
+    table, path = pa.table({"x": values(pa.string(), 300, 0.2)}), tmp_path / "x.parquet"
+    if writer == "polars":
+        pl.from_arrow(table).write_parquet(path)
+    else:
+        duckdb.from_arrow(table).write_parquet(str(path))
+    assert (
+        nvt.Dataset(path).compute()["x"].replace({np.nan: None}).tolist() == table["x"].to_pylist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        (pa.uint32(), {}),
+        (pa.duration("s"), {}),
+        (pa.int16(), {}),
+        (pa.int64(), {"compression": "gzip"}),
+        (pa.int64(), {"use_dictionary": False}),
+    ],
+)
+def test_other_forms_are_left_to_pyarrow(dtype, options):
+    array = pa.compute.abs(values(pa.int64(), 50, 0.2)).cast(dtype)
+    assert decoded(written(array, **options)) is None
+
+
+@pytest.mark.parametrize("dtype", [pa.binary(), pa.int32()])
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("compression", ["none", "snappy"])
+@pytest.mark.parametrize("has_checksums", [False, True])
+def test_damage_never_reads_otherwise_than_in_pyarrow(dtype, version, compression, has_checksums):
+    array, rng = values(dtype, 90, 0.1, run=60), np.random.default_rng(0)
+    options = {"compression": compression, "data_page_version": version, "data_page_size": 1}
+    data = written(array, write_page_checksum=has_checksums, write_batch_size=6000, **options)
+    size = pq.read_metadata(io.BytesIO(data)).row_group(0).column(0).total_compressed_size
+    refused = 0
+    for at in rng.integers(4, 4 + size, 300):
+        damaged = bytearray(data)
+        damaged[at] ^= 1 << rng.integers(8)
+        if (ours := decoded(bytes(damaged))) is None:
+            refused += 1
+        elif not same(ours, array):  # damage to an unused field of a header changes nothing
+            assert not has_checksums
+            assert same(ours, pq.read_table(io.BytesIO(damaged))["x"].combine_chunks()), at
+    assert refused > 10
+
+
+def test_a_workflow_gives_the_same_from_kept_dictionaries(tmp_path):
+    columns = {
+        "id": values(pa.string(), 3_000, 0.1),
+        "count": values(pa.int32(), 3_000, 0.2, seed=1),
+    }
+    table = pa.table(columns)
+    pq.write_table(table, tmp_path / "x.parquet", dictionary_pagesize_limit=2_000)
+    features = (
+        (["id"] >> nvt.ops.Categorify(freq_threshold=2) >> nvt.ops.Rename(postfix="_id"))
+        + (["id"] >> nvt.ops.HashBucket(99) >> nvt.ops.Rename(postfix="_hash"))
+        + (["id"] >> nvt.ops.JoinGroupby(cont_cols=["count"], stats=["count", "sum"]))
+        + ["id", "count"]
+    )
+    from_file, from_memory = (
+        nvt.Workflow(features).fit_transform(nvt.Dataset(source)).compute()
+        for source in (tmp_path / "x.parquet", table)
+    )
+    assert from_file.equals(from_memory)
