@@ -1,17 +1,21 @@
 """nvtab beside its peers. Run nothing else on the machine meanwhile.
 
-python -m benchmarks.run [NAME ...] [--rows N] [--rounds N] [--data DIR]
+python -m benchmarks.run [NAME ...] [--rows N] [--rounds N] [--data DIR] [--plot FILE]
 """
 
 import argparse
+import json
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import loading, scaling
+from benchmarks import latency, loading, scaling
 from benchmarks.agreement import check_apart
-from benchmarks.harness import compare, generated, report_speedup, run_script
+from benchmarks.harness import Result, compare, generated, report_speedup, run_script
+
+_CLICK_SCRIPTS = {name: [f"{name.lower()}_clicks.py"] for name in ("nvtab", "Polars", "DuckDB")}
+_LIMIT = "Decoding and encoding alone"
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Bench:
     rounds: int
     data: Path
     outputs: Path
+    plot: Path | None
 
     def race(
         self,
@@ -27,13 +32,15 @@ class Bench:
         source: Path,
         contenders: Mapping[str, Sequence[str]],
         tolerance: float = 1e-5,
-    ) -> None:
+    ) -> dict[str, Result]:
         results = compare(title, contenders, source, self.outputs, self.rounds)
-        report_speedup(results)
-        ours, *peers = results.values()
+        rivals = {name: result for name, result in results.items() if name != _LIMIT}
+        report_speedup(rivals)
+        ours, *peers = rivals.values()
         for peer in peers:
             check_apart(ours.output, peer.output, tolerance)
         print("The outputs agree.", flush=True)
+        return results
 
     def click_log(self, ids: str, rows: int, *options: str) -> Path:
         folder = self.data / "_".join(["clicks", ids, str(rows), *options]).replace("--", "")
@@ -43,9 +50,27 @@ class Bench:
         return generated(self.data / f"events_{self.rows}", "make_events.py", "--rows", self.rows)
 
     def clicks(self) -> None:
-        scripts = {name: [f"{name.lower()}_clicks.py"] for name in ("nvtab", "Polars", "DuckDB")}
+        # nvtab goes first in each round, so its output is there for the limit to encode.
+        scripts = {**_CLICK_SCRIPTS, _LIMIT: ["codec_limit.py", str(self.outputs / "out_0")]}
+        seconds = {}
         for ids in ("int", "hex"):
-            self.race(f"Click log, {ids} ids", self.click_log(ids, self.rows), scripts)
+            title = f"Click log, {ids} ids"
+            results = self.race(title, self.click_log(ids, self.rows), scripts)
+            seconds[title] = {name: result.seconds for name, result in results.items()}
+        if self.plot:
+            run_script("plot_clicks.py", self.plot, json.dumps(seconds))
+
+    def other_data(self) -> None:
+        fewer = {
+            n: ["fewer_columns.py", s.removesuffix(".py")] for n, (s,) in _CLICK_SCRIPTS.items()
+        }
+        for kind, rows, scripts in [
+            ("movielens", self.rows * 2, fewer),
+            ("mixed", self.rows // 2, _CLICK_SCRIPTS),
+            ("uniform", self.rows // 2, _CLICK_SCRIPTS),
+        ]:
+            source = generated(self.data / f"{kind}_{rows}", "make_other_logs.py", kind, rows)
+            self.race(f"The click-log job on {rows:,} rows: {kind}", source, scripts)
 
     def encoding(self) -> None:
         ways = {f"Polars, {way}": ["polars_encoding.py", way] for way in ("streaming", "windows")}
@@ -92,10 +117,16 @@ class Bench:
     def graph(self) -> None:
         scaling.graph()
 
+    def serving(self) -> None:
+        latency.serving(self.click_log("int", self.rows), self.rows, self.outputs, self.rounds)
+
+    def start(self) -> None:
+        latency.cold_start(self.click_log("int", 1000), self.outputs)
+
 
 NAMES = [
-    *("clicks", "encoding", "sessions", "csv", "shuffle", "loaders"),
-    *("vocabularies", "growth", "workers", "graph"),
+    *("clicks", "other_data", "encoding", "sessions", "csv", "shuffle", "loaders"),
+    *("vocabularies", "growth", "workers", "graph", "serving", "start"),
 ]
 
 
@@ -105,11 +136,13 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=8_000_000)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--data", type=Path, help="keep the generated input in this folder")
+    parser.add_argument("--plot", type=Path, help="draw the result of `clicks` in this file")
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"there is no benchmark {unknown.pop()!r}")
     with tempfile.TemporaryDirectory(prefix="nvtab-bench-") as scratch:
-        bench = Bench(options.rows, options.rounds, options.data or Path(scratch), Path(scratch))
+        data = options.data or Path(scratch)
+        bench = Bench(options.rows, options.rounds, data, Path(scratch), options.plot)
         for name in options.names or NAMES:
             getattr(bench, name)()
 

@@ -35,3 +35,23 @@ def test_the_wheel_is_pure_and_holds_every_module(tmp_path):
     (wheel,) = tmp_path.glob("nvtab-*-py3-none-any.whl")
     modules = {path.relative_to(ROOT).as_posix() for path in (ROOT / "nvtab").rglob("*.py")}
     assert modules | {"nvtab/py.typed"} <= set(zipfile.ZipFile(wheel).namelist())
+
+
+def test_kernels_compile_where_no_cache_can_be_written(tmp_path):
+    shutil.copytree(
+        ROOT / "nvtab", tmp_path / "nvtab", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    # A file in a folder's place stops root too, which permissions would not.
+    for blocked in (tmp_path / "nvtab/backend/cpu/kernels/__pycache__", tmp_path / "home"):
+        blocked.touch()
+    environment = {"HOME": str(tmp_path / "home"), "PYTHONDONTWRITEBYTECODE": "1"}
+    job = (
+        "import nvtab as nvt, pandas as pd; frame = pd.DataFrame({'id': [7, 9, 9]});"
+        "ids = nvt.Workflow(['id'] >> nvt.ops.Categorify()).fit_transform(frame)['id'];"
+        "print(nvt.__file__, ids.tolist())"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", job], cwd=tmp_path, env=environment, text=True
+    )
+    assert printed.strip() == f"{tmp_path}/nvtab/__init__.py [4, 3, 3]"
+    assert not list(tmp_path.rglob("*.nbi"))

@@ -71,7 +71,6 @@ def test_default_settings_match_logistic_regression_on_movielens(tmp_path):
     x, held_out = (encoder.transform(frame[["userId", "movieId"]]) for frame in (first, second))
     linear = LogisticRegression(max_iter=500).fit(x, first["liked"])
     baseline = sk.roc_auc_score(second["liked"], linear.decision_function(held_out))
-    print(found, baseline)
     assert found["auc"] > baseline - 0.015
     assert found["auc"] == pytest.approx(sk.roc_auc_score(*predictions(model_fn(tmp_path), valid)))
     assert nvt.Workflow.load(tmp_path / "workflow").output_schema == workflow.output_schema
@@ -86,7 +85,6 @@ def test_a_convolutional_net_learns_digits_on_two_processes(tmp_path):
     found = train(
         *shares, tmp_path, settings, factory=Digits, conts="pixels", labels="digit", nproc=2
     )
-    print(found["accuracy"])
     assert found["accuracy"] > 0.95 and found["rows"] == shares[1].num_rows and "auc" not in found
 
 
