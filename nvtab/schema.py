@@ -108,7 +108,7 @@ class ColumnSchema:
             object.__setattr__(self, name, value)
 
     @classmethod
-    def from_field(cls, arrow: pa.Field) -> ColumnSchema:
+    def _from_field(cls, arrow: pa.Field) -> ColumnSchema:
         return cls(arrow.name, arrow.type, nullable=arrow.nullable)
 
     @property
@@ -134,7 +134,7 @@ class ColumnSchema:
     def with_properties(self, properties: Mapping[str, Any]) -> ColumnSchema:
         return replace(self, properties={**self.properties, **properties})
 
-    def with_type(self, dtype: pa.DataType) -> ColumnSchema:
+    def _with_type(self, dtype: pa.DataType) -> ColumnSchema:
         """The same values in another type. For lists, that may be the type of their values."""
         return replace(
             self, dtype=dtype.value_type if self.is_list and dtypes.is_list(dtype) else dtype
@@ -145,7 +145,7 @@ class ColumnSchema:
         kept = {k: v for k, v in self.properties.items() if k not in _VALUE_PROPERTIES}
         return replace(self, dtype=dtype, properties=kept, nullable=nullable)
 
-    def with_ids(self, dtype: Any, cardinality: int | None) -> ColumnSchema:
+    def _with_ids(self, dtype: Any, cardinality: int | None) -> ColumnSchema:
         """This column as ids into a table of `cardinality` rows (None until that is fitted)."""
         ids = self.with_values(dtype, nullable=False).with_tags(Tags.CATEGORICAL)
         if cardinality is None:
@@ -153,7 +153,7 @@ class ColumnSchema:
         domain = {"min": 0, "max": cardinality - 1}
         return ids.with_properties({"cardinality": cardinality, "domain": domain})
 
-    def with_lengths(self, least: int = 0, most: int | None = None) -> ColumnSchema:
+    def _with_lengths(self, least: int = 0, most: int | None = None) -> ColumnSchema:
         """A list column of these values; `most` is None when no bound is known."""
         properties = {k: v for k, v in self.properties.items() if k != "value_count"}
         if most is not None:
@@ -174,7 +174,7 @@ class Schema:
 
     @classmethod
     def from_arrow(cls, arrow: pa.Schema) -> Schema:
-        return cls(ColumnSchema.from_field(each) for each in arrow)
+        return cls(ColumnSchema._from_field(each) for each in arrow)
 
     def to_arrow(self) -> pa.Schema:
         return pa.schema(

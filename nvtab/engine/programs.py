@@ -36,7 +36,7 @@ class CastFlow(DerivedFlow):
 
 
 def retyped(schema: Schema, types: Mapping[str, pa.DataType]) -> Schema:
-    return Schema(c.with_type(types[c.name]) if c.name in types else c for c in schema)
+    return Schema(c._with_type(types[c.name]) if c.name in types else c for c in schema)
 
 
 class ProgramFlow(DerivedFlow):

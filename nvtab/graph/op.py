@@ -86,7 +86,7 @@ class Op(metaclass=_OpType):
         return [*step.inputs.column_names, *step.dependencies.column_names]
 
     @property
-    def reads_all(self) -> bool:
+    def _reads_all(self) -> bool:
         """Whether `apply` also gets every other input and dependency that the data has."""
         return False
 
@@ -110,7 +110,7 @@ class Op(metaclass=_OpType):
         return False
 
     @property
-    def named_columns(self) -> Iterable[str]:
+    def _named_columns(self) -> Iterable[str]:
         """Columns that the op's options name, so that a misspelt one is reported."""
         return ()
 

@@ -152,7 +152,7 @@ class Plan:
         return {
             name: ref
             for name, ref in planned.reads.items()
-            if name in required or (planned.op.reads_all and not self.lacks(ref))
+            if name in required or (planned.op._reads_all and not self.lacks(ref))
         }
 
     def _instruction(self, planned: PlannedStep, wanted: Collection[str]) -> Instruction:

@@ -131,7 +131,7 @@ class Resolver:
             for ref in made:
                 _add(outputs, ref, f"the output of {op.title}")
         known = {**outputs, **scope, **parent.columns}
-        for name in op.named_columns:
+        for name in op._named_columns:
             if name not in known:
                 raise missing_column(name, known, f"the input of {op.title}, whose options name it")
         scope = outputs if op.changes_rows else {**outputs, **parent.scope}

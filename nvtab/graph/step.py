@@ -42,10 +42,10 @@ class Step:
         return next(iter(self.outputs))
 
     @cached_property
-    def memo(self) -> dict[str, Any]:
+    def _memo(self) -> dict[str, Any]:
         """For what an op works out from this step alone, and would rather not work out again."""
         return {}
 
-    def schema_of(self, name: str) -> ColumnSchema:
+    def _schema_of(self, name: str) -> ColumnSchema:
         """An input or a dependency."""
         return self.inputs[name] if name in self.inputs else self.dependencies[name]

@@ -58,7 +58,7 @@ class Choices:
             dtype = pa.int64() if self.is_hex(column.name) else self.type_of(column.name)
             if dtype is not None:
                 nullable = column.nullable or self.is_hex(column.name)
-                column = replace(column.with_type(dtype), nullable=nullable)
+                column = replace(column._with_type(dtype), nullable=nullable)
             columns.append(column)
         return Schema(columns)
 

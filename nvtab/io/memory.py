@@ -48,11 +48,11 @@ def convert_column(data: Any, name: str, backend: Backend) -> tuple[Column, Colu
     except ColumnError as error:
         raise ColumnError(f"Column {name!r}: {error}") from None
     if isinstance(data, pa.Table | pa.RecordBatch):
-        declared = ColumnSchema.from_field(data.schema.field(name))
+        declared = ColumnSchema._from_field(data.schema.field(name))
         return column, replace(declared, nullable=declared.nullable or values.null_count > 0)
     dtype = values.dtype
     if isinstance(dtype, pd.ArrowDtype):
-        return column, ColumnSchema.from_field(pa.field(name, dtype.pyarrow_dtype))
+        return column, ColumnSchema._from_field(pa.field(name, dtype.pyarrow_dtype))
     # In cuDF, unlike in pandas, a column of any type may hold nulls.
     never_null = isinstance(dtype, np.dtype) and dtype.kind in "iub" and not is_device_frame(data)
     return column, ColumnSchema(name, column.dtype, nullable=not never_null)

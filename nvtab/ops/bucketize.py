@@ -55,12 +55,12 @@ class Bucketize(ColumnOp):
             self._settle(boundaries=_rising(given))
 
     @property
-    def named_columns(self) -> Iterable[str]:
+    def _named_columns(self) -> Iterable[str]:
         return checks.columns_in(self.boundaries, self.num_buckets)
 
     @property
     def _own_columns(self) -> Any:
-        return (list(self.named_columns) or None) if self.columns is None else self.columns
+        return (list(self._named_columns) or None) if self.columns is None else self.columns
 
     def statistics(self, step: Step) -> Mapping[str, Request]:
         if self.num_buckets is None:
@@ -82,7 +82,9 @@ class Bucketize(ColumnOp):
     def output_column(self, step: Step) -> ColumnSchema:
         checks.require(self, step.column, "numbers")
         boundaries = self._boundaries(step)
-        return step.column.with_ids(pa.int64(), None if boundaries is None else len(boundaries) + 2)
+        return step.column._with_ids(
+            pa.int64(), None if boundaries is None else len(boundaries) + 2
+        )
 
     def transform(self, step: Step, values: Any, backend: Backend) -> Column:
         xp, numbers, boundaries = backend.xp, backend.numbers(values), self._boundaries(step) or []

@@ -40,7 +40,7 @@ class Cast(ColumnOp):
 
     def output_column(self, step: Step) -> ColumnSchema:
         column = step.column
-        cast = column.with_type(self.dtype)
+        cast = column._with_type(self.dtype)
         if cast.is_list != column.is_list and not pa.types.is_null(column.dtype):
             raise ColumnError(f"Cast cannot make lists of {column.name!r}. For text, use Split.")
         if pa.types.is_integer(cast.dtype):
@@ -87,11 +87,11 @@ class ReduceDtypeSize(ColumnOp):
             return column
         if pa.types.is_floating(column.dtype):
             fits = max(map(abs, bounds)) <= float(np.finfo("float32").max)
-            return column.with_type(pa.float32()) if fits else column
+            return column._with_type(pa.float32()) if fits else column
         least, most = bounds[0], max(bounds[1], column.properties.get("cardinality", 0) - 1)
         for limits in _INTEGERS:
             if limits.min <= least and most <= limits.max and limits.bits < column.dtype.bit_width:
-                return column.with_type(dtypes.from_numpy(limits.dtype))
+                return column._with_type(dtypes.from_numpy(limits.dtype))
         return column
 
     def transform(self, step: Step, values: Any, backend: Backend) -> Column:

@@ -88,7 +88,7 @@ class Categorify(Op):
         return "all" if self.single_table else "group"
 
     @property
-    def named_columns(self) -> Iterable[str]:
+    def _named_columns(self) -> Iterable[str]:
         return checks.columns_in(self.freq_threshold, self.max_size, self.num_buckets, self.vocabs)
 
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
@@ -103,7 +103,7 @@ class Categorify(Op):
             self._check_keys(step, group)
             for name, parts in self._outputs(group).items():
                 column = step.inputs[name] if len(parts) == 1 else ColumnSchema(name)
-                yield column.with_ids(self.dtype, cardinality)
+                yield column._with_ids(self.dtype, cardinality)
 
     def statistics(self, step: Step) -> Mapping[str, Request]:
         return {
@@ -124,7 +124,7 @@ class Categorify(Op):
 
     def _encodings(self, step: Step) -> dict[str, Encoding]:
         """How each output is encoded. It is worked out once a step, as serving calls this often."""
-        if "encodings" not in step.memo:
+        if "encodings" not in step._memo:
             found, offset = {}, 0
             for group in step.groups:
                 table, buckets = self._table(step, group), self._buckets(group)
@@ -132,13 +132,13 @@ class Categorify(Op):
                 for name, parts in self._outputs(group).items():
                     found[name] = Encoding(parts, table, buckets, offset, self.dtype)
                 offset += FIRST_UNSEEN_ID + buckets + len(table)
-            step.memo["encodings"] = found
-        return step.memo["encodings"]
+            step._memo["encodings"] = found
+        return step._memo["encodings"]
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        if (wanted := step.memo.get("wanted")) is None:
+        if (wanted := step._memo.get("wanted")) is None:
             every = self._encodings(step).items()
-            wanted = step.memo["wanted"] = [pair for pair in every if pair[0] in step.outputs]
+            wanted = step._memo["wanted"] = [pair for pair in every if pair[0] in step.outputs]
         made = {}
         for name, encoding in wanted:
             made[name] = encoding.ids(batch)

@@ -68,7 +68,7 @@ class LambdaOp(Op):
         return self.op_name or "LambdaOp"
 
     @cached_property
-    def reads_all(self) -> bool:
+    def _reads_all(self) -> bool:
         """Whether `f` takes the frame too."""
         try:
             parameters = inspect.signature(self.f).parameters.values()
@@ -83,14 +83,14 @@ class LambdaOp(Op):
 
     @property
     def scope(self) -> Scope:
-        return "all" if self.reads_all else "column"
+        return "all" if self._reads_all else "column"
 
     @property
     def dependencies(self) -> Sequence[Any]:
         return self.dependency
 
     def _in_table(self, others: Node) -> Op:
-        needs_table = self.reads_all and not self.dependency
+        needs_table = self._reads_all and not self.dependency
         return replace(self, dependency=others) if needs_table else self
 
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
@@ -100,7 +100,7 @@ class LambdaOp(Op):
         if self.dtype is not None:
             return {}
         names = step.inputs.column_names
-        read = (*names, *step.dependencies.column_names) if self.reads_all else tuple(names)
+        read = (*names, *step.dependencies.column_names) if self._reads_all else tuple(names)
         return {"sample": user_code.OutputTypes(read, partial(self._call, step, names), names)}
 
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
@@ -123,7 +123,7 @@ class LambdaOp(Op):
         frame, made = user_code.frame_of(step, batch), {}
         for name in names:
             own = frame.copy(deep=False)  # what one call changes, the next must not see
-            arguments = (own[name], own) if self.reads_all else (own[name],)
+            arguments = (own[name], own) if self._reads_all else (own[name],)
             made[name] = user_code.column_from(
                 user_code.call(self.f, step, batch, *arguments), batch
             )

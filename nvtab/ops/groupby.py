@@ -104,7 +104,7 @@ class Groupby(Op):
         if how == "list":
             return ColumnSchema(
                 column.name, column.arrow_type, column.tags, column.properties, True
-            ).with_lengths()
+            )._with_lengths()
         if how in ("count", "nunique"):
             if how == "nunique":
                 checks.require_key(self, column)

@@ -41,16 +41,18 @@ class HashBucket(ColumnOp):
         self._settle(num_buckets=checks.per_column(self, "num_buckets", self.num_buckets, 1))
 
     @property
-    def named_columns(self) -> Iterable[str]:
+    def _named_columns(self) -> Iterable[str]:
         return checks.columns_in(self.num_buckets)
 
     @property
     def _own_columns(self) -> Any:
-        return (list(self.named_columns) or None) if self.columns is None else self.columns
+        return (list(self._named_columns) or None) if self.columns is None else self.columns
 
     def output_column(self, step: Step) -> ColumnSchema:
         checks.require_key(self, step.column, lists=True)
-        return step.column.with_ids(pa.int64(), checks.for_column(self, "num_buckets", step.column))
+        return step.column._with_ids(
+            pa.int64(), checks.for_column(self, "num_buckets", step.column)
+        )
 
     def transform(self, step: Step, values: Any, backend: Backend) -> Column:
         return _buckets(backend.hash(values), checks.for_column(self, "num_buckets", step.column))
@@ -104,7 +106,7 @@ class HashedCross(Op):
                 )
             for column in step.inputs.select_by_name(parts):
                 checks.require_key(self, column)
-            yield ColumnSchema(name).with_ids(pa.int64(), size)
+            yield ColumnSchema(name)._with_ids(pa.int64(), size)
 
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
         return [part for name in wanted for part in self._crosses(step)[name][0]]

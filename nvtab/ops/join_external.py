@@ -104,9 +104,9 @@ class JoinExternal(Op):
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
         table = self.df_ext["keys"]
         for name, key in zip(self.on, table.keys, strict=True):
-            checks.require_key(self, step.schema_of(name))
+            checks.require_key(self, step._schema_of(name))
             ours, theirs = (
-                dtypes.key_family(step.schema_of(name).dtype),
+                dtypes.key_family(step._schema_of(name).dtype),
                 dtypes.key_family(table.data[key].type),
             )
             if ours != theirs and "nulls" not in (ours, theirs):

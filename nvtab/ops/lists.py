@@ -73,9 +73,9 @@ class ListSlice(Op):
             raise ColumnError(f"ListSlice needs lists, but {column.name!r} has one value a row.")
         if not self.pad:
             if column.list_length is None:
-                return [column.with_lengths(0, self._longest)]
+                return [column._with_lengths(0, self._longest)]
             length = len(range(column.list_length)[self._slice])
-            return [column.with_lengths(length, length)]
+            return [column._with_lengths(length, length)]
         dtype = type_with(column.dtype, self.pad_value)
         if dtype is None:
             raise ColumnError(
@@ -84,7 +84,7 @@ class ListSlice(Op):
                 "that kind, or encode the column first."
             )
         padded = schema_with(column, dtype, self.pad_value)
-        return [padded.with_lengths(self._longest or 0, self._longest)]
+        return [padded._with_lengths(self._longest or 0, self._longest)]
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         backend, column = batch.backend, batch[step.column.name]
@@ -139,7 +139,7 @@ class Split(Op):
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
         checks.require_scalar(self, step.column)
         checks.require(self, step.column, "text")
-        return [step.column.with_values(pa.string()).with_lengths()]
+        return [step.column.with_values(pa.string())._with_lengths()]
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         text = batch.backend.cast(batch[step.column.name], pa.string())
@@ -167,7 +167,7 @@ class ValueCount(Op):
 
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
         lengths = step.stats.get("lengths")
-        return [step.column.with_lengths(*lengths) if lengths and lengths[1] else step.column]
+        return [step.column._with_lengths(*lengths) if lengths and lengths[1] else step.column]
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         return batch

@@ -25,7 +25,7 @@ class _RowFilter(Op):
         raise NotImplementedError
 
     @property
-    def reads_all(self) -> bool:
+    def _reads_all(self) -> bool:
         return self.columns is None
 
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
@@ -40,7 +40,7 @@ class _RowFilter(Op):
         if not batch.num_rows:
             return outputs
         rows = self._kept_rows(
-            step, batch if self.reads_all else batch.select(as_names(self.columns))
+            step, batch if self._reads_all else batch.select(as_names(self.columns))
         )
         return outputs if len(rows) == batch.num_rows else outputs.take(rows)
 

@@ -16,7 +16,7 @@ from nvtab.stats import SampleStatistic
 
 
 def frame_of(step: Step, batch: Batch) -> Any:
-    return batch.to_frame(Schema(map(step.schema_of, batch)))
+    return batch.to_frame(Schema(map(step._schema_of, batch)))
 
 
 def call(function: Callable[..., Any], step: Step, batch: Batch, *arguments: Any) -> Any:

@@ -19,7 +19,7 @@ class Request:
     columns: tuple[str, ...]
 
     uses_positions: ClassVar[bool] = False
-    is_kept: ClassVar[bool] = False  # whether `partial_fit` leaves its result as it is
+    _is_kept: ClassVar[bool] = False  # whether `partial_fit` leaves its result as it is
 
 
 class Scan(Protocol):
@@ -49,7 +49,7 @@ class Statistic(Request, ABC):
         """The state from which `finalize` gives this result, for `partial_fit`."""
         return result
 
-    def can_resume(self) -> bool:
+    def _can_resume(self) -> bool:
         own = type(self)
         return own.finalize is Statistic.finalize or own.resume is not Statistic.resume
 
@@ -79,7 +79,7 @@ class _MergingScan:
 class SampleStatistic(Request, ABC):
     """A result that the first rows settle, so that it needs no pass over the data."""
 
-    is_kept = True
+    _is_kept = True
 
     @abstractmethod
     def measure(self, sample: Batch) -> tuple[Any, bool]:

@@ -140,7 +140,7 @@ class KeyedStatistic(Statistic):
             totals[name, part] = rows.backend.numbers(flat_values(rows[title])).values
         return KeyedState(keys, totals)
 
-    def can_resume(self) -> bool:
+    def _can_resume(self) -> bool:
         return True
 
     @abstractmethod

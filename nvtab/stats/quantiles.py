@@ -38,7 +38,7 @@ class Quantiles(Statistic):
     parts: int
 
     uses_positions = True
-    is_kept = True  # quantiles cannot be merged, and ids that are cut by them must not change
+    _is_kept = True  # quantiles cannot be merged, and ids that are cut by them must not change
 
     def partial(self, batch: Batch) -> _State:
         backend, column, places = batch.backend, batch[self.columns[0]], batch.positions

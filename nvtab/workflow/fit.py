@@ -121,7 +121,7 @@ def fit_graph(
 
 
 def keeps_its_fit(planned: PlannedStep) -> bool:
-    return all(request.is_kept for request in planned.requests.values())
+    return all(request._is_kept for request in planned.requests.values())
 
 
 def _is_sampled(planned: PlannedStep) -> bool:

@@ -93,7 +93,7 @@ def _has_moved(step: PlannedStep, new: Fit) -> bool:
 
 def _check_can_resume(step: PlannedStep) -> None:
     problem = step.op._partial_fit_problem(step.step)
-    if not all(isinstance(r, Statistic) and r.can_resume() for r in step.requests.values()):
+    if not all(isinstance(r, Statistic) and r._can_resume() for r in step.requests.values()):
         problem = "its statistics cannot take more data"
     if problem:
         raise GraphError(

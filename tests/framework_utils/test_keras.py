@@ -15,10 +15,10 @@ from tests.loader.data import ratings
 
 SCHEMA = nvt.Schema(
     [
-        nvt.ColumnSchema("item").with_ids("int64", 6),
-        nvt.ColumnSchema("genres", is_list=True).with_ids("int64", 5),
+        nvt.ColumnSchema("item")._with_ids("int64", 6),
+        nvt.ColumnSchema("genres", is_list=True)._with_ids("int64", 5),
         nvt.ColumnSchema("price", "float32", {"continuous"}),
-        nvt.ColumnSchema("vector", pa.float32()).with_lengths(2, 2),
+        nvt.ColumnSchema("vector", pa.float32())._with_lengths(2, 2),
         nvt.ColumnSchema("not_loaded", "float64"),
         nvt.ColumnSchema("y", "float32", {"continuous", "target"}),
     ]

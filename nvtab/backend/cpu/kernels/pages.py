@@ -12,7 +12,7 @@ from numpy import uint64
 from nvtab.backend.cpu.kernels.jit import helper, kernel, load_word
 
 # The cells in a page's row. All but the first are fields of its header, by their Thrift numbers.
-START, KIND, SIZE, STORED_SIZE, CHECKSUM, COUNT, ENCODING, LEVEL_ENCODING = range(8)
+START, KIND, SIZE, STORED_SIZE, _CHECKSUM, COUNT, ENCODING, LEVEL_ENCODING = range(8)
 _SECOND_ENCODING, LEVEL_SIZE, _REPEAT_SIZE, IS_COMPRESSED = range(8, 12)  # of the second version
 _NULLS = _REPEAT_SIZE  # once that is known to be zero
 CELLS = 12
