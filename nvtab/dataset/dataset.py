@@ -192,7 +192,7 @@ class Dataset:
         """Each column's type, nulls, range and cardinality, from one pass over the data.
 
         >>> Dataset(pd.DataFrame({"age": [30, None, 30, 41]})).inspect()
-        4 rows, 1 columns
+        4 rows, 1 column
         column    type nulls min max distinct
            age float64     1  30  41        2
         """

@@ -63,6 +63,14 @@ def data(tmp_path):
     return nvt.Dataset(tmp_path / "rows.parquet", npartitions=24)
 
 
+@pytest.fixture
+def ctrl_c():
+    """Importing flytekit, as another test does, makes Ctrl-C exit the process."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield partial(signal.pthread_kill, threading.main_thread().ident, signal.SIGINT)
+    signal.signal(signal.SIGINT, before)
+
+
 def test_killed_workers_change_nothing_in_a_fit_a_shuffle_or_a_write(tmp_path, data, request):
     trigger, outputs = tmp_path / "trigger", {"full": nvt.io.Shuffle.FULL, "plain": None}
     calm = nvt.Workflow(through(partial(die_once, trigger))).fit(data)
@@ -82,7 +90,7 @@ def test_killed_workers_change_nothing_in_a_fit_a_shuffle_or_a_write(tmp_path, d
         assert sorted(worker.poll() or 0 for worker in cluster.workers) == [-9, -9, -9, 0]
 
 
-def test_a_late_worker_gets_work_and_losses_leave_the_old_data_and_fit(tmp_path, data):
+def test_a_late_worker_gets_work_and_losses_leave_the_old_data_and_fit(tmp_path, data, ctrl_c):
     (gate := tmp_path / "gate").mkdir()
     with Cluster(tmp_path, workers=1) as cluster, ThreadPoolExecutor() as pool:
         workflow = nvt.Workflow(through(partial(wait_at, gate)), cluster.client)
@@ -110,10 +118,9 @@ def test_a_late_worker_gets_work_and_losses_leave_the_old_data_and_fit(tmp_path,
         def overwrite():
             workflow.transform(other).to_parquet(tmp_path / "out", overwrite=True)
 
-        interrupt = partial(signal.pthread_kill, threading.main_thread().ident, signal.SIGINT)
         for call in (partial(workflow.fit, other), overwrite):
             with pytest.raises(KeyboardInterrupt):
-                broken_by(interrupt, call)
+                broken_by(ctrl_c, call)
         with pytest.raises(ClusterError, match="connection to the Dask scheduler was lost"):
             broken_by(cluster.scheduler.kill, overwrite)
         with pytest.raises(ClusterError, match="scheduler"):

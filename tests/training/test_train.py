@@ -1,5 +1,6 @@
 import json
 import shutil
+from datetime import timedelta
 from functools import partial
 from unittest import mock
 
@@ -224,5 +225,5 @@ def test_with_gpus_a_rank_takes_its_device_nccl_and_the_interface():
         assert environment["NCCL_SOCKET_IFNAME"] == "eth1"
     set_device.assert_called_once_with(1)
     dist.init_process_group.assert_called_once_with(
-        "nccl", "tcp://a:29500", store=None, rank=3, world_size=4
+        "nccl", "tcp://a:29500", store=None, rank=3, world_size=4, timeout=timedelta(minutes=30)
     )
