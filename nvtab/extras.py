@@ -1,7 +1,9 @@
-"""Importing what only an extra installs."""
+"""Packages that may be absent, or are too slow to import unless they are needed."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from nvtab.errors import MissingExtraError
 
@@ -15,3 +17,16 @@ def needing(extra: str, feature: str) -> Iterator[None]:
         raise MissingExtraError(
             f"{feature} needs {error.name}: install nvtab's extra {extra!r}."
         ) from error
+
+
+def if_imported(module: str, name: str) -> Any:
+    """A name from a module that is already in use, or else None.
+
+    A module that another thread is still importing is listed, but lacks its names.
+    """
+    return getattr(sys.modules.get(module), name, None)
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """No instance of a class can exist before its module has been imported."""
+    return isinstance(value, if_imported(module, name) or ())

@@ -1,11 +1,11 @@
 """The two backends."""
 
-import sys
 from typing import Any
 
 from nvtab.backend.base import Backend
 from nvtab.backend.cpu import CPU
 from nvtab.backend.gpu import GpuBackend
+from nvtab.extras import is_instance
 
 GPU = GpuBackend.of("nvtab.backend.gpu.rapids", "cudf")
 
@@ -24,4 +24,4 @@ def usable(backend: Backend) -> Backend:
 
 
 def is_device_frame(data: Any) -> bool:
-    return "cudf" in sys.modules and isinstance(data, sys.modules["cudf"].DataFrame)
+    return is_instance(data, "cudf", "DataFrame")

@@ -5,12 +5,15 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from nvtab.extras import if_imported
+
 QUIET_SECONDS = 2.0
 
 
 def is_watched() -> bool:
     """Whether this runs in a terminal or a notebook."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    get_shell = if_imported("IPython", "get_ipython")
+    shell = get_shell and get_shell()
     return hasattr(shell, "kernel") or (sys.stderr is not None and sys.stderr.isatty())
 
 

@@ -14,6 +14,7 @@ from nvtab.backend import Backend, Batch
 from nvtab.engine.flow import Flow, Parts
 from nvtab.engine.job import Job, unless_stopped
 from nvtab.engine.workers import Workers
+from nvtab.extras import is_instance
 from nvtab.io.choices import Choices
 from nvtab.io.memory import MemorySource
 from nvtab.io.partitions import Layout, Partition, PartitionSize, Span, follows
@@ -88,8 +89,7 @@ def _read(reading: Reading, partitions: Sequence[Partition]) -> Iterator[Batch]:
 
 
 def is_dask_frame(data: Any) -> bool:
-    frames = sys.modules.get("dask.dataframe")
-    return frames is not None and isinstance(data, frames.DataFrame)
+    return is_instance(data, "dask.dataframe", "DataFrame")
 
 
 class DaskFrameFlow(Flow):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from dask.system import CPU_COUNT
 from nvtab.backend import Backend, gpu_backend, host_backend
 from nvtab.engine.cluster import failures_explained, gpus_of
 from nvtab.errors import ArgumentError
+from nvtab.extras import if_imported
 from nvtab.io.partitions import Layout
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -108,20 +108,20 @@ def checked_client(client: Any) -> Any:
 
 def _active_client() -> Any:
     # Within a task, waiting on the same cluster could deadlock it.
-    if "distributed" not in sys.modules or current_worker() is not None:
-        return None
-    try:
-        return sys.modules["distributed"].default_client()
-    except ValueError:
-        return None
+    return _ask_distributed("default_client") if current_worker() is None else None
 
 
 def current_worker() -> Any:
     """The cluster's worker that is running this code, if one is."""
-    if "distributed" in sys.modules:
-        with contextlib.suppress(ValueError):
-            return sys.modules["distributed"].get_worker()
-    return None
+    return _ask_distributed("get_worker")
+
+
+def _ask_distributed(name: str) -> Any:
+    ask = if_imported("distributed", name)
+    try:
+        return ask and ask()
+    except ValueError:  # there is none
+        return None
 
 
 def _machine_memory() -> int:

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import sys
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -14,6 +13,7 @@ from nvtab.dataset import Dataset
 from nvtab.engine.fetching import Fetcher
 from nvtab.engine.workers import local_threads
 from nvtab.errors import ArgumentError, DataError, NotFittedError
+from nvtab.extras import if_imported
 from nvtab.io.sizes import as_count
 from nvtab.legacy import accept_only_old_arguments
 from nvtab.loader import background
@@ -204,7 +204,7 @@ def _given_ranks(rank: int | None, size: int | None) -> tuple[int, int] | None:
 
 
 def _torch_ranks() -> tuple[int, int]:
-    group = sys.modules.get("torch.distributed")
+    group = if_imported("torch", "distributed")
     if group is not None and group.is_available() and group.is_initialized():
         return group.get_rank(), group.get_world_size()
     return 0, 1

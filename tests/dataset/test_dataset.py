@@ -1,3 +1,6 @@
+import sys
+import types
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -126,3 +129,11 @@ def test_later_edits_of_a_frame_do_not_reach_the_dataset():
 def test_bad_arguments_are_refused(call):
     with pytest.raises(ArgumentError):
         call()
+
+
+@pytest.mark.parametrize("name", ["dask.dataframe", "distributed", "cudf", "IPython"])
+def test_a_package_that_another_thread_is_still_importing_is_not_used(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
+    data = nvt.Dataset(pd.DataFrame({"a": [5, 7, 7]}), npartitions=2)
+    workflow = nvt.Workflow(["a"] >> nvt.ops.Categorify())
+    assert workflow.fit_transform(data).compute()["a"].tolist() == [4, 3, 3]
