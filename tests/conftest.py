@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import dask
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -15,6 +16,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _workers_do_not_profile_themselves():
+    """Dask's profiler polls sys._current_frames(), which can deadlock CPython 3.11."""
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        dask.config.set({"distributed.worker.profile.enabled": False}),
+    ):
+        patch.setenv("DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED", "False")
+        yield
 
 
 @pytest.fixture(autouse=True)
