@@ -183,8 +183,9 @@ class TargetEncoding(Op):
                 counts += weight
                 divisors[counted] = counts, weight
             (divisor, weight), means = divisors[counted], summed(f"sum_{target}")
-            priors = backend.xp.asarray(self._priors(step, totals, target))
-            means += weight * (priors[-1] if folds is None else backend.gather(priors, folds))
+            priors = backend.xp.asarray(self._priors(step, totals, target)) * (self.p_smooth or 1)
+            prior = priors[-1] if folds is None else backend.gather(priors, folds)
+            means += prior if self.p_smooth else weight * prior
             means /= divisor
             yield name, ArrayColumn(means.astype(dtypes.storage(self.out_dtype), copy=False))
 

@@ -10,7 +10,7 @@ from nvtab.backend.base import Backend
 from nvtab.backend.columns import ArrayColumn, Column, ListColumn, NativeColumn
 from nvtab.backend.cpu import arrow
 from nvtab.backend.cpu.kernels import digits, text_rows
-from nvtab.backend.cpu.kernels.jit import allocate
+from nvtab.backend.cpu.kernels.jit import allocate, mask_or_none
 from nvtab.errors import ColumnError
 
 
@@ -40,6 +40,13 @@ def parse_hex(column: Any) -> Column:
         raise ColumnError(f"{text[bad].as_py()!r} is not a hexadecimal id of up to 16 digits.")
     filled = offsets[1:] > offsets[:-1]
     return ArrayColumn(out, None if filled.all() else filled)
+
+
+def short_integers(text: pa.Array) -> pa.Array | None:
+    """The values as int64, several times as fast as a cast; or None unless all are plain."""
+    out, valid = allocate(len(text), "int64"), arrow.validity(text)
+    is_plain = digits.parse_short_integers(*arrow.text_buffers(text), mask_or_none(valid), out)
+    return arrow.to_arrow(ArrayColumn(out, valid)) if is_plain else None
 
 
 def first_padded(text: pa.Array) -> int:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.types as pat
 
 from nvtab import dtypes
-from nvtab.backend.cpu.text import first_padded
+from nvtab.backend.cpu.text import first_padded, short_integers
 
 # Null among numbers and times. Among text they are words like any other.
 NULL_WORDS = (
@@ -108,6 +108,8 @@ def _numbers(cells: pa.Array, spelling: Spelling) -> pa.Array:
 
 
 def _plain_numbers(text: pa.Array, spelling: Spelling) -> pa.Array:
+    if pat.is_signed_integer(spelling.dtype) and (short := short_integers(text)) is not None:
+        return short.cast(spelling.dtype)
     if spelling.is_inferred and first_padded(text) >= 0:
         raise ValueError("a leading zero")
     numbers = text.cast(spelling.dtype)

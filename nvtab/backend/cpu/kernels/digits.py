@@ -3,13 +3,15 @@
 import numpy as np
 from numpy import uint64
 
-from nvtab.backend.cpu.kernels.jit import kernel
+from nvtab.backend.cpu.kernels.jit import helper, kernel, load_prefix
 
 _NOT_HEX = 16
 HEX_DIGITS = np.array(
     [int(chr(c), 16) if chr(c) in "0123456789abcdefABCDEF" else _NOT_HEX for c in range(256)],
     "uint8",
 )
+_ONES = 0x0101010101010101
+_ZEROS, _TOPS, _ABOVE_NINE = (uint64(byte * _ONES) for byte in (ord("0"), 0x80, 0x76))
 
 
 @kernel("out")
@@ -28,6 +30,40 @@ def parse_hex(offsets: np.ndarray, data: np.ndarray, digits: np.ndarray, out: np
             return i
         out[i] = value
     return -1
+
+
+@helper
+def _eight_digits(digits: uint64) -> uint64:
+    """The number whose digits are a word's bytes, the lowest byte leading."""
+    pairs = (digits * uint64(10) + (digits >> uint64(8))) & uint64(0x00FF00FF00FF00FF)
+    fours = (pairs * uint64(100) + (pairs >> uint64(16))) & uint64(0x0000FFFF0000FFFF)
+    return (fours * uint64(10_000) + (fours >> uint64(32))) & uint64(0xFFFFFFFF)
+
+
+@kernel("out")
+def parse_short_integers(
+    offsets: np.ndarray, data: np.ndarray, valid: np.ndarray, out: np.ndarray
+) -> bool:
+    """Returns whether all values are plain and fit eight bytes.
+
+    Plain is digits with no leading zero, after an optional minus. Lengths and signs vary at random
+    in a column of counts, so neither takes a branch.
+    """
+    for i in range(len(out)):
+        known = np.int64(valid[i]) if len(valid) else 1
+        start, length = offsets[i], (offsets[i + 1] - offsets[i]) * known
+        if length > 8:
+            return False
+        word = load_prefix(data, start, length)
+        minus = np.int64(word & uint64(0xFF) == ord("-"))
+        count, digits = length - minus, (word >> uint64(8 * minus)) ^ _ZEROS
+        is_padded = (count > 1) & (digits & uint64(0xFF) == 0)
+        # Two shifts, as one by all 64 bits is undefined.
+        digits = digits << uint64(32 - 4 * count) << uint64(32 - 4 * count)
+        if is_padded | (count < known) | ((digits | (digits + _ABOVE_NINE)) & _TOPS != 0):
+            return False
+        out[i] = np.int64(_eight_digits(digits)) * (1 - 2 * minus)
+    return True
 
 
 @kernel()
