@@ -17,8 +17,8 @@ def test_inspect_agrees_with_pandas_on_real_ratings(any_client):
         found = report[name]
         assert (found.nulls, found.min, found.max) == (
             column.isna().sum(),
-            column.min(),
-            column.max(),
+            column.dropna().min(),
+            column.dropna().max(),
         )
         error = 0 if found.cardinality_is_exact else 0.05
         assert found.cardinality == pytest.approx(column.nunique(), rel=error)

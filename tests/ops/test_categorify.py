@@ -64,7 +64,8 @@ def test_lists_are_encoded_value_by_value():
 def test_ids_equal_pandas(npartitions, as_text):
     rng = np.random.default_rng(0)
     cells = pd.Series(rng.zipf(1.3, 3000) % 500 - 99, dtype="Int64").mask(rng.random(3000) < 0.1)
-    cells = cells.map(lambda n: "é" * (n % 13) + str(n), na_action="ignore") if as_text else cells
+    if as_text:
+        cells = cells.astype(object).map(lambda n: "é" * (n % 13) + str(n), na_action="ignore")
     out = run(["a"] >> Categorify(3, max_size=60), cells.to_frame("a"), npartitions)
     assert out["a"].tolist() == pandas_ids(cells, cells, threshold=3, keep=57)
 
