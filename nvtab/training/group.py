@@ -10,6 +10,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+# Imported later, as torch's optimizers do, this keeps the live group as a default argument. Gloo's
+# threads then outlive destroy_process_group, and abort the process if they wake while it exits.
+import torch.distributed.nn
+
 from nvtab.training.placement import Placement
 
 # The others wait while rank 0 scores, checkpoints and uploads. NCCL's own limit is ten minutes.

@@ -24,7 +24,7 @@ def main(folder, rank):
             torch.nn.functional.mse_loss(parallel(pairs)[:, 0], halves).backward()
             optimizer.step()
             epochs[-1].append(rows[:, 0].tolist())
-    print(json.dumps({"epochs": epochs, "weights": model[1].weight.tolist()}))
+    print(json.dumps({"epochs": epochs, "weights": model[1].weight.tolist()}), flush=True)
     torch.distributed.destroy_process_group()
 
 

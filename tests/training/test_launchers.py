@@ -46,6 +46,40 @@ def test_the_command_runs_under_torchrun(clicks, tmp_path):
     assert json.loads((tmp_path / "m/metrics.json").read_text())["rows"] == 333
 
 
+LISTS_THREADS = """
+import contextlib, sys, time
+from pathlib import Path
+from nvtab.training import Hyperparameters, train
+import torch
+
+def gloo_threads():
+    names = []
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # it has just ended
+            names.append((task / "comm").read_text())
+    return [name for name in names if "gloo" in name]
+
+def loss(output, labels):
+    assert gloo_threads()
+    return torch.nn.functional.mse_loss(output, labels)
+
+train(sys.argv[1], None, sys.argv[2], Hyperparameters(epochs=1), loss=loss)
+deadline = time.monotonic() + 5  # a joined thread stays listed for a moment
+while gloo_threads() and time.monotonic() < deadline:
+    time.sleep(0.05)
+assert not gloo_threads(), "one that wakes while Python exits aborts the process"
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the names of threads from /proc")
+def test_no_gloo_thread_outlives_training(clicks, tmp_path):
+    (tmp_path / "rank.py").write_text(LISTS_THREADS)
+    launcher = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
+    command = [BIN / "torchrun", *launcher.split(), tmp_path / "rank.py", clicks[0], tmp_path / "m"]
+    done = subprocess.run(command, env={**os.environ, **OFFLINE}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.fixture
 def on_two_hosts(clicks, tmp_path):
     """Runs the real toolkit once for each host, and gives their exit statuses."""
