@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -45,8 +46,16 @@ def prefetched(items: Generator[T], depth: int) -> Generator[T]:
         except BaseException as error:
             ready.put((_END, error))
 
+    def end() -> None:
+        stop.set()
+        room.release()
+        if not _runs_on("nvtab-loader"):
+            thread.join()
+
     thread = threading.Thread(target=produce, name="nvtab-loader", daemon=True)
     thread.start()
+    # Also at exit: a thread that returns from torch while Python shuts down aborts the process.
+    end_once = weakref.finalize(thread, end)
     try:
         while True:
             item, error = ready.get()
@@ -57,10 +66,7 @@ def prefetched(items: Generator[T], depth: int) -> Generator[T]:
             room.release()
             yield item
     finally:
-        stop.set()
-        room.release()
-        if not _runs_on("nvtab-loader") and threading.main_thread().is_alive():
-            thread.join()
+        end_once()
 
 
 def _runs_on(prefix: str) -> bool:

@@ -125,6 +125,34 @@ def test_batches_land_on_the_device_asked_for():
     assert {tensor.device.type for tensor in features.values()} == {"meta"}
 
 
+LEAVES_MID_EPOCH = """
+import threading
+import pandas as pd
+import torch
+from nvtab.loader.torch import Loader
+
+busy = threading.Event()
+
+class Slow(Loader):
+    def _tensor(self, array):
+        if array[0]:
+            busy.set()
+            for _ in range(100):
+                torch.ones(100_000).sort()  # gives up the GIL, as pin_memory does
+        return super()._tensor(array)
+
+batches = iter(Slow(pd.DataFrame({"row": range(100)}), 1))
+next(batches)
+busy.wait()
+"""
+
+
+def test_a_script_may_end_while_a_batch_is_being_made():
+    command = [sys.executable, "-c", LEAVES_MID_EPOCH]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_two_gloo_processes_train_on_uneven_files(tmp_path):
     uneven_files(tmp_path, [90, 100, 110, 117])  # a plain split would leave a last batch of none
     command = [sys.executable, ROOT / "tests/loader/ddp_rank.py", tmp_path]
