@@ -6,7 +6,8 @@ from typing import Any
 
 from nvtab.errors import NvtabError, SavedWorkflowError
 from nvtab.graph import Node
-from nvtab.graph.nodes import walk
+from nvtab.graph.nodes import Apply, walk
+from nvtab.ops import Categorify
 from nvtab.schema import Schema, schema_from_json, schema_to_json
 from nvtab.workflow.decoding import Decoder
 from nvtab.workflow.encoding import Encoder
@@ -116,7 +117,21 @@ def load_fit(store: Store, definition: Definition) -> Fit:
             "Build it as it was then, or use Workflow.load."
         )
     decoder = Decoder(store, encoder.code, allow_pickle=False)
-    return _decode_fit(body, graph, list(encoder.node_numbers), decoder)
+    nodes = list(encoder.node_numbers)
+    for node, saved in zip(nodes, theirs, strict=True):
+        if isinstance(node, Apply) and isinstance(node.op, Categorify):
+            _check_vocabs(node.op, decoder.decode(saved["op"]["fields"]["vocabs"]), store)
+    return _decode_fit(body, graph, nodes, decoder)
+
+
+def _check_vocabs(op: Categorify, saved: Mapping[str, Any], store: Store) -> None:
+    """Statistics further down are keyed by ids, which must stand for the same values."""
+    for name, table in (op.vocabs or {}).items():
+        if not table.data.equals(saved[name].data):
+            raise SavedWorkflowError(
+                f"The statistics in {store} were fitted with other vocabs for {name!r}. "
+                "Give the same values in the same order, or use Workflow.load."
+            )
 
 
 def _outline(saved: Any) -> Any:

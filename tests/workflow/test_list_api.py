@@ -194,6 +194,23 @@ def test_stats_load_only_into_a_workflow_of_the_same_ops(tmp_path):
         build(ops.Normalize()).save_stats(tmp_path)
 
 
+@pytest.mark.parametrize("values", [["a", "b"], [7, 2**40], [0.5, 1.5], [True, False]])
+def test_stats_load_only_where_given_vocabularies_give_the_same_ids(values, tmp_path):
+    data = pd.DataFrame({"c": values, "y": [0.0, 10.0]})
+
+    def build(known):
+        ids = ["c"] >> ops.Categorify(vocabs={"c": known})
+        return nvt.Workflow(ids >> ops.TargetEncoding("y", kfold=1, p_smooth=0))
+
+    build(values).fit(data).save_stats(tmp_path)
+    again = build(list(values))
+    again.load_stats(tmp_path)
+    assert again.transform(data[["c"]])["TE_c_y"].tolist() == [0, 10]
+    for other in (values[::-1], values[:1]):
+        with pytest.raises(SavedWorkflowError, match="other vocabs for 'c'"):
+            build(other).load_stats(tmp_path)
+
+
 def test_apply_keeps_the_fit_unless_it_records_stats(tmp_path):
     workflow = built(ops.Normalize())
     with pytest.raises(NotFittedError):
