@@ -183,6 +183,7 @@ class TargetEncoding(Op):
                 counts += weight
                 divisors[counted] = counts, weight
             (divisor, weight), means = divisors[counted], summed(f"sum_{target}")
+            # A weight that all rows share scales the few priors, which spares a pass over the rows.
             priors = backend.xp.asarray(self._priors(step, totals, target)) * (self.p_smooth or 1)
             prior = priors[-1] if folds is None else backend.gather(priors, folds)
             means += prior if self.p_smooth else weight * prior

@@ -37,10 +37,14 @@ def free_port():
         return str(listener.getsockname()[1])
 
 
+def torchrun(*arguments):
+    launcher = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
+    return [BIN / "torchrun", *launcher.split(), *arguments]
+
+
 def test_the_command_runs_under_torchrun(clicks, tmp_path):
-    launcher = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()} -m nvtab"
     options = f"train --train {clicks[0]} --valid {clicks[1]} --model-dir {tmp_path}/m --epochs 1"
-    command = [BIN / "torchrun", *launcher.split(), *options.split(), "--batch-size", "100"]
+    command = torchrun("-m", "nvtab", *options.split(), "--batch-size", "100")
     printed = subprocess.check_output(command, env={**os.environ, **OFFLINE}, text=True)
     assert printed.count("epoch 1, step 6 of 6") == 1
     assert json.loads((tmp_path / "m/metrics.json").read_text())["rows"] == 333
@@ -74,8 +78,7 @@ assert not gloo_threads(), "one that wakes while Python exits aborts the process
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the names of threads from /proc")
 def test_no_gloo_thread_outlives_training(clicks, tmp_path):
     (tmp_path / "rank.py").write_text(LISTS_THREADS)
-    launcher = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
-    command = [BIN / "torchrun", *launcher.split(), tmp_path / "rank.py", clicks[0], tmp_path / "m"]
+    command = torchrun(tmp_path / "rank.py", clicks[0], tmp_path / "m")
     done = subprocess.run(command, env={**os.environ, **OFFLINE}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

@@ -3,15 +3,14 @@
 import numpy as np
 from numpy import uint64
 
-from nvtab.backend.cpu.kernels.jit import helper, kernel, load_prefix
+from nvtab.backend.cpu.kernels.jit import ONES, TOPS, helper, kernel, load_prefix
 
 _NOT_HEX = 16
 HEX_DIGITS = np.array(
     [int(chr(c), 16) if chr(c) in "0123456789abcdefABCDEF" else _NOT_HEX for c in range(256)],
     "uint8",
 )
-_ONES = 0x0101010101010101
-_ZEROS, _TOPS, _ABOVE_NINE = (uint64(byte * _ONES) for byte in (ord("0"), 0x80, 0x76))
+_ZEROS, _ABOVE_NINE = ONES * uint64(ord("0")), ONES * uint64(0x76)
 
 
 @kernel("out")
@@ -60,7 +59,7 @@ def parse_short_integers(
         is_padded = (count > 1) & (digits & uint64(0xFF) == 0)
         # Two shifts, as one by all 64 bits is undefined.
         digits = digits << uint64(32 - 4 * count) << uint64(32 - 4 * count)
-        if is_padded | (count < known) | ((digits | (digits + _ABOVE_NINE)) & _TOPS != 0):
+        if is_padded | (count < known) | ((digits | (digits + _ABOVE_NINE)) & TOPS != 0):
             return False
         out[i] = np.int64(_eight_digits(digits)) * (1 - 2 * minus)
     return True

@@ -17,6 +17,8 @@ from numba.extending import intrinsic
 Kernel = Callable[..., Any]
 
 NO_NULLS = np.empty(0, bool)  # stands for `valid=None`, which would compile each kernel twice
+# The lowest and the highest bit of each byte of a word.
+ONES, TOPS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _POOLED_ITEMS = 1 << 14
 _sharing = threading.Lock()
 

@@ -3,17 +3,16 @@
 import numpy as np
 from numpy import uint64
 
-from nvtab.backend.cpu.kernels.jit import helper, kernel, load_word
+from nvtab.backend.cpu.kernels.jit import ONES, TOPS, helper, kernel, load_word
 
 FEED, RETURN, SPACE, TAB = 10, 13, 32, 9
-_ONES, _TOPS = uint64(0x0101010101010101), uint64(0x8080808080808080)
 
 
 @helper
 def _holds(word: uint64, byte: int) -> uint64:
     """Not zero if any of the word's bytes is this one."""
-    differences = word ^ (_ONES * uint64(byte))
-    return (differences - _ONES) & ~differences & _TOPS
+    differences = word ^ (ONES * uint64(byte))
+    return (differences - ONES) & ~differences & TOPS
 
 
 @helper
