@@ -1,6 +1,8 @@
 """The folder tests/fixtures/workflow_v1 must load in every later release. Never save over it."""
 
 import json
+import math
+import sys
 
 import pandas as pd
 import pytest
@@ -40,3 +42,22 @@ def test_saved_workflow_gives_its_recorded_output(name, rows):
 def test_a_saved_sharded_vocabulary_keeps_its_ids():
     found = nvt.Workflow.load(FOLDER / "sharded").transform(pd.DataFrame({"id": range(202)}))
     assert found["id"].tolist() == [2, *range(3, 203), 2]
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="it holds Python 3.11's bytecode")
+def test_pickled_ops_statistics_and_lambdas_still_run():
+    workflow = nvt.Workflow.load(FIXTURES / "pickled_v1/workflow", allow_pickle=True)
+    data = pd.DataFrame({name: [3.0, 5.0] for name in "abcd"})
+    # It was fitted on 1, 3 and 4 in each column.
+    expected = {
+        "a": [(3 - 1) / 8, (5 - 1) / 8],
+        "b": [-math.log(4), -math.log(6)],
+        "c": [3 - 8 / 3, 5 - 8 / 3],
+        "d": [30, 50],
+        "row": [0, 1],
+    }
+    for out in (workflow.transform(data), workflow.transform(nvt.Dataset(data)).compute()):
+        assert list(out) == list(expected)
+        for column, cells in expected.items():
+            assert_close(out[column], cells)
+    assert workflow.fit(data).transform_row(data.iloc[1].to_dict())["a"] == (5 - 3) / 8
