@@ -5,6 +5,7 @@ channels:
   - conda-forge
 dependencies:
   - python=3.11
+  - charset-normalizer
   - cuda-version=12.*
   - cudf=26.10
   - dask-cuda=26.10

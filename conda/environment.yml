@@ -5,6 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
+  - charset-normalizer>=3.4
   - cloudpickle>=3
   - dask-core>=2026.7.1
   - distributed>=2026.7.1

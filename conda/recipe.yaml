@@ -25,6 +25,7 @@ requirements:
     - setuptools >=77
   run:
     - python >=3.11
+    - charset-normalizer >=3.4
     - cloudpickle >=3
     - dask-core >=2026.7.1
     - fsspec >=2025.1

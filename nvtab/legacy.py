@@ -38,11 +38,12 @@ _REFUSED = {
 
 def without_old_arguments(owner: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Drop the old arguments that need do nothing, and refuse those that would change results."""
-    for name in arguments.keys() & _REFUSED.keys():
-        raise ArgumentError(f"{owner} does not take {name}=: {_REFUSED[name]}.")
+    for name in arguments:
+        if name in _REFUSED:
+            raise ArgumentError(f"{owner} does not take {name}=: {_REFUSED[name]}.")
     return {name: value for name, value in arguments.items() if name not in _NEEDLESS}
 
 
 def accept_only_old_arguments(owner: str, arguments: Mapping[str, Any]) -> None:
-    for name in without_old_arguments(owner, arguments):
-        raise ArgumentError(f"{owner} got an unexpected argument {name!r}.")
+    if unknown := list(without_old_arguments(owner, arguments)):
+        raise ArgumentError(f"{owner} got an unexpected argument {unknown[0]!r}.")

@@ -227,6 +227,11 @@ class Schema:
         return schema_to_html(self, f"Schema of {len(self)} columns")
 
 
+def retyped(schema: Schema, types: Mapping[str, pa.DataType]) -> Schema:
+    """Return the schema with some columns in other types."""
+    return Schema(c._with_type(types[c.name]) if c.name in types else c for c in schema)
+
+
 def schema_to_html(schema: Schema, caption: str) -> str:
     def described(column: ColumnSchema) -> list[object]:
         size, length = column.properties.get("cardinality"), column.list_length

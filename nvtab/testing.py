@@ -12,19 +12,22 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from nvtab.backend import Batch
+from nvtab.backend import Batch, host_backend
 from nvtab.dataset import Dataset
-from nvtab.engine.flow import with_positions
+from nvtab.engine import with_positions
 from nvtab.errors import NvtabWarning
-from nvtab.graph.nodes import as_node, as_op
-from nvtab.io.choices import Choices
-from nvtab.io.memory import MemorySource
+from nvtab.graph.nodes import Node, as_node, as_op
+from nvtab.graph.pipeline import Pipeline
+from nvtab.io.formats.memory import MemorySource
+from nvtab.io.options import ReadOptions
+from nvtab.schema import as_names
 from nvtab.workflow import Workflow
-from nvtab.workflow.encoding import Encoder
+from nvtab.workflow.saved.encoder import Encoder
 
 __all__ = ["check_op"]
 
 _ROWS_TRIED_ALONE = 20
+_ROW_NUMBER = "the row's number"
 
 
 def check_op(op: Any, data: pd.DataFrame | pa.Table, columns: Any = None) -> None:
@@ -34,11 +37,13 @@ def check_op(op: Any, data: pd.DataFrame | pa.Table, columns: Any = None) -> Non
     - Its inputs are unchanged.
     - Empty and all-null partitions work, in a fit too.
     - One partition gives the same as many.
+    - Beside another branch, each row keeps its own values, unless the op changes rows.
     - A row alone, as a table or through `transform_row`, gives what it gives in a batch.
     - Saving and loading change nothing.
 
-    An op is exempt from the check of a row alone if it declares `regroups_by` or `neighbours`, and
-    with `regroups_by` its rows may come in any order.
+    An op that declares `regroups_by` or `neighbours` is exempt from the check of a row alone.
+    With `regroups_by`, a key's rows alone must give what they give among the others; and if the
+    op also changes rows, those may come in any order.
 
     Args:
         op: An op, an Operator or a function.
@@ -47,11 +52,11 @@ def check_op(op: Any, data: pd.DataFrame | pa.Table, columns: Any = None) -> Non
 
     >>> check_op(ops.Normalize(), pd.DataFrame({"x": [1.0, None, 2.5, 7.0]}))
     """
-    op, source = as_op(op), MemorySource(data, Choices())
+    op, source = as_op(op), MemorySource(data, ReadOptions())
     schema = source.schema.to_arrow()
     table = source.batch.to_arrow().cast(pa.schema(field.with_nullable(True) for field in schema))
     node = as_node(table.column_names if columns is None else columns) >> op
-    in_order = not op.regroups_by
+    in_order = not (op.regroups_by and op.changes_rows)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", NvtabWarning)
         with _check("it fits and transforms"):
@@ -63,7 +68,13 @@ def check_op(op: Any, data: pd.DataFrame | pa.Table, columns: Any = None) -> Non
             for count in (2, 7):
                 many = Workflow(node).fit_transform(Dataset(table, npartitions=count))
                 _assert_same(_gathered(many), whole, in_order)
-        if in_order and not any(op.neighbours):
+        if not op.changes_rows:
+            with _check("rows keep their order beside another branch"):
+                _check_beside(node, table, whole)
+        if op.regroups_by:
+            with _check("a key's rows alone give what they give in a batch"):
+                _check_keys_alone(workflow, table, as_names(op.regroups_by), unseen, in_order)
+        elif not any(op.neighbours):
             with _check("a row alone gives what it gives in a batch"):
                 edges = [*range(min(len(table), _ROWS_TRIED_ALONE)), len(table)]
                 pieces = (table[start:stop] for start, stop in pairwise(edges))
@@ -98,7 +109,8 @@ def _check_apply(workflow: Workflow, source: Batch) -> None:
     """Run the op bare, before the engine casts its outputs, on buffers that it could write to."""
     assert workflow._fit is not None and workflow.output_schema is not None
     plan, batch = workflow._fit.plan(), pickle.loads(pickle.dumps(source, protocol=4))
-    made = plan.program(plan.outputs, plan.rows).run(with_positions(batch, 0))
+    program = Pipeline.of(plan, plan.outputs, plan.row_set).whole.program()
+    made = program.run(with_positions(batch, 0))
     with _check("its inputs are unchanged"):
         _assert_same(batch.to_arrow(), source.to_arrow(), in_order=True)
     with _check("the declared schema is the real one"):
@@ -115,6 +127,27 @@ def _check_apply(workflow: Workflow, source: Batch) -> None:
                     f"{column.name!r} leaves its domain"
                 )
         made.conform(workflow.output_schema)
+
+
+def _check_beside(node: Node, table: pa.Table, whole: pa.Table) -> None:
+    numbers = pa.array(range(len(table)), pa.int64())
+    numbered = Dataset(table.append_column(_ROW_NUMBER, numbers), npartitions=3)
+    found = _gathered(Workflow(node + _ROW_NUMBER).fit_transform(numbered))
+    _assert_same(found, whole.append_column(_ROW_NUMBER, numbers), in_order=True)
+
+
+def _check_keys_alone(
+    workflow: Workflow, table: pa.Table, keys: Sequence[str], together: pa.Table, in_order: bool
+) -> None:
+    """Transform the keys' rows in a few separate tables, which must add up to the whole."""
+    batch = Batch.from_arrow(table.select(keys), host_backend())
+    index = batch.backend.key_index([column.dtype for column in batch.values()])
+    shares = np.minimum(index.add(list(batch.values())), _ROWS_TRIED_ALONE)
+    rows = [np.flatnonzero(shares == share) for share in np.unique(shares)]
+    alone = [workflow.transform(table.take(each), out_of_fold=False) for each in rows]
+    if alone:
+        expected = together.take(np.concatenate(rows)) if in_order else together
+        _assert_same(pa.concat_tables(alone), expected, in_order)
 
 
 def _check_records(workflow: Workflow, rows: pa.Table, alone: Sequence[pa.Table]) -> None:
@@ -140,7 +173,7 @@ def _reloaded(workflow: Workflow) -> Workflow:
 
 
 def _flattened(array: pa.Array) -> list[pa.Array]:
-    """The lengths at each level of lists, and then the values."""
+    """Return the lengths at each level of lists, and then the values."""
     if not pa.types.is_list(array.type):
         return [array]
     return [array.value_lengths(), *_flattened(array.flatten())]

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from nvtab.backend import choice
 from nvtab.backend.gpu import GpuBackend
-from nvtab.engine.workers import Workers
+from nvtab.engine import Workers
 
 settings.register_profile(
     "seeded",

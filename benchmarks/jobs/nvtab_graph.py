@@ -52,8 +52,8 @@ def graphs(partitions: int, folder: str) -> tuple[int, float, int, float]:
 
     data = nvt.Dataset(f"{folder}/0.parquet")
     source = data._flow.source
-    source._units = [
-        replace(source._units[0], rows=400_000, nbytes=64_000_000) for _ in range(partitions)
+    source._fragments = [
+        replace(source._fragments[0], rows=400_000, nbytes=64_000_000) for _ in range(partitions)
     ]
     assert (data.npartitions, data.num_rows) == (partitions, 400_000 * partitions)
     write = {"record_stats": False, "shuffle": "PER_WORKER", "output_path": f"{folder}/out"}

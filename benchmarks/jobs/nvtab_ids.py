@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from distributed import Client
 
 import nvtab as nvt
-from nvtab.engine import spilling, workers
+from nvtab.engine import memory_budget, resources
 from nvtab.stats.table import tables_in
 
 
@@ -50,7 +50,7 @@ if __name__ == "__main__":
     with contextlib.ExitStack() as stack:
         limit, client = sys.argv[3], None
         if limit == "none":  # so that nothing spills, whatever this machine has
-            spilling._MOST_TASK_BYTES, workers._machine_memory = 2**50, lambda: 2**50
+            memory_budget._MOST_TASK_BYTES, resources.machine_memory = 2**50, lambda: 2**50
         else:
             local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
             sizes = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": limit}

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from nvtab import __version__, ops
 from nvtab.backend import gpu_backend
 from nvtab.dataset import Dataset
-from nvtab.engine.workers import Workers
+from nvtab.engine import Workers
 from nvtab.errors import NvtabWarning
 from nvtab.io import Shuffle
 from nvtab.testing import _assert_same

@@ -5,27 +5,40 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from numbers import Real
 from typing import Any
 
+from nvtab.arithmetic import ceil_div
 from nvtab.backend import Batch
 from nvtab.dataset import inspection, output, validation
 from nvtab.dataset.reports import Inspection, Validation
-from nvtab.engine import collecting
-from nvtab.engine.flow import Flow
-from nvtab.engine.job import Job
-from nvtab.engine.reshaping import GroupedByKeys, RandomShare, Repartitioned
-from nvtab.engine.sources import DaskFrameFlow, SourceFlow, is_dask_frame
-from nvtab.engine.workers import Workers, checked_client
+from nvtab.engine import (
+    DaskFrameFlow,
+    Flow,
+    GroupedByKeys,
+    RandomShare,
+    Repartitioned,
+    SourceFlow,
+    Workers,
+    checked_client,
+    compute,
+    head,
+    is_dask_frame,
+    iterate,
+    row_bytes,
+    to_dask_frame,
+)
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.io import Shuffle
-from nvtab.io.choices import Choices
-from nvtab.io.hugectr import Roles
-from nvtab.io.opening import open_source, refuse_options
-from nvtab.io.parquet import ParquetSource
+from nvtab.io.formats.hugectr import Roles
+from nvtab.io.formats.parquet.source import ParquetSource
+from nvtab.io.opening import open_source
+from nvtab.io.options import ReadOptions
 from nvtab.io.partitions import PartitionSize
 from nvtab.io.sizes import as_bytes, as_count, as_seed
+from nvtab.io.source import refuse_options
 from nvtab.legacy import accept_only_old_arguments, without_old_arguments
 from nvtab.schema import Names, Schema, as_names, schema_to_html
 
@@ -73,37 +86,35 @@ class Dataset:
     ) -> None:
         options = without_old_arguments("Dataset", reader_options)
         size = PartitionSize.parse(part_size, part_mem_fraction, npartitions)
-        choices = Choices.parse(columns, dtypes, filters)
+        read_options = ReadOptions.parse(columns, dtypes, filters)
         self._client, self._cpu = checked_client(client), cpu if cpu is None else bool(cpu)
+        self._scratch: str | None = None  # a workflow's, if one has made this Dataset
         if self._cpu is False:
             self._workers()  # which fails if they have no GPU
         self._flow: Flow
         if is_dask_frame(source):
             refuse_options(options, "a Dask frame")
-            flow = DaskFrameFlow(source, choices, client)
+            flow = DaskFrameFlow(source, read_options, client)
             self._flow = flow if size == PartitionSize() else Repartitioned(flow, size)
         else:
-            opened = open_source(source, engine, choices, storage_options, options)
-            self._flow = SourceFlow(opened, choices, size)
+            opened = open_source(source, engine, read_options, storage_options, options)
+            self._flow = SourceFlow(opened, size)
 
     def _with(self, flow: Flow) -> Dataset:
-        """Other rows, for the same workers."""
+        """Return other rows, for the same workers."""
         dataset = copy.copy(self)
         dataset._flow = flow
         return dataset
 
     def _workers(self) -> Workers:
-        return Workers.present(self._client, self._cpu)
-
-    def _job(self) -> Job:
-        return Job(self._workers())
+        return replace(Workers.present(self._client, self._cpu), scratch_url=self._scratch)
 
     def _chosen(self, columns: Names | None) -> Schema:
         return self.schema if columns is None else self.schema.select_by_name(columns)
 
     def __repr__(self) -> str:
         files = self._flow.files
-        where = f" from {files[0]}{' and more' * (len(files) > 1)}" if files else ""
+        where = f" from {files[0]}{' and more' if len(files) > 1 else ''}" if files else ""
         return f"<Dataset of {len(self.schema)} columns{where}>"
 
     def _repr_html_(self) -> str:
@@ -124,41 +135,36 @@ class Dataset:
         return self._flow.partition_count(self._workers())
 
     def head(self, n: int = 5) -> Any:
-        """The first rows, as a frame."""
-        with self._job() as job:
-            parts = self._flow.open(job, self.schema.column_names)
-            return collecting.head(job, parts, as_count("n", n, 0)).to_frame(self.schema)
+        """Return the first rows, as a frame."""
+        return head(self._flow, as_count("n", n, 0), self._workers()).to_frame(self.schema)
 
     def compute(self) -> Any:
-        """All rows, as one frame."""
+        """Return all rows, as one frame."""
         batch, schema = self._read_whole(None)
         return batch.to_frame(schema)
 
     def _read_whole(self, names: Sequence[str] | None) -> tuple[Batch, Schema]:
         schema = self._chosen(names)
-        with self._job() as job:
-            return collecting.gather(job, self._flow.open(job, schema.column_names)), schema
+        return compute(self._flow, schema.column_names, self._workers()), schema
 
     def to_iter(self, columns: Names | None = None) -> Iterator[Any]:
-        """A frame for each partition, in order."""
+        """Return a frame for each partition, in order."""
         schema = self._chosen(columns)
-        with self._job() as job:
-            for batch in collecting.iterate(job, self._flow.open(job, schema.column_names)):
-                yield batch.to_frame(schema)
+        for batch in iterate(self._flow, schema.column_names, self._workers()):
+            yield batch.to_frame(schema)
 
     def to_ddf(self, columns: Names | None = None) -> Any:
-        """A Dask frame. Only the columns named here are read."""
-        schema, job = self._chosen(columns), Job(self._workers(), is_lazy=True)
-        parts = self._flow.open(job, schema.column_names)
-        return collecting.to_dask_frame(job, parts, schema)
+        """Return a Dask frame. Only the columns named here are read."""
+        return to_dask_frame(self._flow, self._chosen(columns), self._workers())
 
     def repartition(
         self, npartitions: int | None = None, *, part_size: int | str | None = None
     ) -> Dataset:
-        """The same rows in the same order, in so many partitions or in partitions of this size."""
+        """Return the same rows in the same order, in so many partitions or in ones of this size."""
         size, flow = PartitionSize.parse(part_size, None, npartitions), self._flow
-        resized = flow.resized(size) if isinstance(flow, SourceFlow) else Repartitioned(flow, size)
-        return self._with(resized)
+        if isinstance(flow, SourceFlow):
+            return self._with(SourceFlow(flow.source, size))
+        return self._with(Repartitioned(flow, size))
 
     def shuffle_by_keys(self, keys: Names, *, npartitions: int | None = None) -> Dataset:
         """Bring each key's rows into one partition. Within a partition, rows keep their order."""
@@ -189,15 +195,14 @@ class Dataset:
         return [self._with(share) for share in shares]
 
     def inspect(self) -> Inspection:
-        """Each column's type, nulls, range and cardinality, from one pass over the data.
+        """Return each column's type, nulls, range and cardinality, from one pass over the data.
 
         >>> Dataset(pd.DataFrame({"age": [30, None, 30, 41]})).inspect()
         4 rows, 1 column
         column    type nulls min max distinct
            age float64     1  30  41        2
         """
-        with self._job() as job:
-            return inspection.inspect(job, self._flow)
+        return inspection.inspect(self._flow, self._workers())
 
     def validate_dataset(self, *, add_metadata: bool = False) -> Validation:
         """Which parquet files differ and how, and each row group's size, from the footers alone.
@@ -223,10 +228,10 @@ class Dataset:
         storage_options: Mapping[str, Any] | None = None,
     ) -> Dataset:
         """Write the rows in order as parquet of even sizes, which are measured in memory."""
-        nbytes = collecting.row_bytes(self._flow, self._workers()) * self.num_rows
+        nbytes = row_bytes(self._flow, self._workers()) * self.num_rows
         files = max(round(nbytes / as_bytes("file_size", file_size)), 1)
         # A file holds whole partitions, so each needs as many, of one length.
-        even = self if files == 1 else self.repartition(-(-self.npartitions // files) * files)
+        even = self if files == 1 else self.repartition(ceil_div(self.npartitions, files) * files)
         return even.to_parquet(
             output_path,
             output_files=files,
@@ -273,13 +278,14 @@ class Dataset:
         accept_only_old_arguments("to_parquet", old_arguments)
         given_roles = any(names is not None for names in (cats, conts, labels))
         roles = Roles(as_names(cats), as_names(conts), as_names(labels)) if given_roles else None
-        form = output.parquet_form(
+        parquet = output.parquet_output(
             self.schema, dtypes, partition_on, row_group_size, compression, roles
         )
-        with self._job() as job:
-            arrangement = output.arrangement(job, shuffle, seed, output_files, out_files_per_proc)
-            target = output.Target(output_path, overwrite, storage_options)
-            target.write(job, self._flow, form, form.schema, form.partition_on, arrangement)
+        workers, target = self._workers(), output.Target(output_path, overwrite, storage_options)
+        arrangement = output.arrangement(workers, shuffle, seed, output_files, out_files_per_proc)
+        target.write(
+            self._flow, parquet, parquet.schema, parquet.partition_on, arrangement, workers
+        )
         return Dataset(
             output_path,
             "parquet",
@@ -307,8 +313,8 @@ class Dataset:
         """Write these columns for HugeCTR: as parquet, or in its binary form. See `to_parquet`."""
         accept_only_old_arguments("to_hugectr", old_arguments)
         roles = Roles(as_names(cats), as_names(conts), as_names(labels))
-        form, schema = output.hugectr_form(self.schema, roles, binary)
-        with self._job() as job:
-            arrangement = output.arrangement(job, shuffle, seed, output_files, out_files_per_proc)
-            target = output.Target(output_path, overwrite, storage_options)
-            target.write(job, output.hugectr_flow(self._flow, roles), form, schema, (), arrangement)
+        hugectr, schema = output.hugectr_output(self.schema, roles, binary)
+        workers, target = self._workers(), output.Target(output_path, overwrite, storage_options)
+        arrangement = output.arrangement(workers, shuffle, seed, output_files, out_files_per_proc)
+        flow = output.hugectr_flow(self._flow, roles)
+        target.write(flow, hugectr, schema, (), arrangement, workers)

@@ -4,25 +4,21 @@ from typing import Any
 
 from nvtab import dtypes
 from nvtab.dataset.reports import ColumnReport, Inspection
-from nvtab.engine.flow import Flow
-from nvtab.engine.job import Job
-from nvtab.engine.measuring import measure
-from nvtab.graph.nodes import Select
-from nvtab.graph.plan import Measurement, Plan
+from nvtab.engine import Flow, Workers, measure
+from nvtab.graph.passes import Measurement
+from nvtab.graph.plan import Plan
 from nvtab.stats.distinct import DistinctCount
 from nvtab.stats.histogram import Histogram
 from nvtab.stats.profile import Profile
 
 
-def inspect(job: Job, flow: Flow) -> Inspection:
-    plan = Plan(Select(None), flow.schema, {}, lambda message: None)
-    asked = [(Profile, column.name) for column in flow.schema]
+def inspect(flow: Flow, workers: Workers) -> Inspection:
+    plan = Plan.of_columns(flow.schema)
+    asked: list[tuple[Any, str]] = [(Profile, column.name) for column in flow.schema]
     countable = [column.name for column in flow.schema if dtypes.is_key(column.dtype)]
-    asked += [(kind, name) for kind in (DistinctCount, Histogram) for name in countable]  # type: ignore[misc]
-    measurements = [
-        Measurement(kind((n,)), {n: plan.source[n]}, None, "inspect") for kind, n in asked
-    ]
-    found: dict[Any, Any] = dict(zip(asked, measure(job, flow, plan, measurements), strict=True))
+    asked += [(kind, name) for kind in (DistinctCount, Histogram) for name in countable]
+    measurements = [Measurement.of_inputs(plan, kind((name,)), "inspect") for kind, name in asked]
+    found = dict(zip(asked, measure(plan, measurements, flow, workers), strict=True))
     columns, rows = [], None
     for column in flow.schema:
         profile, distinct = found[Profile, column.name], found.get((DistinctCount, column.name), {})
@@ -39,4 +35,4 @@ def inspect(job: Job, flow: Flow) -> Inspection:
                 [list(bar) for bar in found.get((Histogram, column.name), [])],
             )
         )
-    return Inspection(sum(flow.row_counts(job.workers)) if rows is None else rows, columns)
+    return Inspection(sum(flow.row_counts(workers)) if rows is None else rows, columns)

@@ -7,19 +7,19 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.engine import writing
-from nvtab.engine.flow import Flow
-from nvtab.engine.job import Job
-from nvtab.engine.programs import CastFlow, retyped
+from nvtab.engine import Arrangement, Flow, TransformedFlow, Workers, write_files
 from nvtab.errors import ArgumentError, ColumnError
+from nvtab.graph.plan import Plan
 from nvtab.io.files import locate
-from nvtab.io.hugectr import Binary, ParquetWithRoles, Roles
+from nvtab.io.formats.hugectr import BinaryOutput, ParquetWithRoles, Roles
+from nvtab.io.formats.parquet.output import ParquetOutput
+from nvtab.io.output import Output
 from nvtab.io.shuffle import as_shuffle
 from nvtab.io.sizes import as_bytes, as_count, as_seed
 from nvtab.io.source import check_shape
 from nvtab.io.staging import staged
-from nvtab.io.writing import Format, Parquet, Writing
-from nvtab.schema import Names, Schema, as_names
+from nvtab.io.writer import PartitionWriter
+from nvtab.schema import Names, Schema, as_names, retyped
 
 _CODECS = ("auto", "none", "snappy", "gzip", "brotli", "lz4", "zstd")
 
@@ -32,12 +32,12 @@ class Target:
 
     def write(
         self,
-        job: Job,
         flow: Flow,
-        form: Format,
+        output: Output,
         schema: Schema,
         partition_on: Sequence[str],
-        arrangement: writing.Arrangement,
+        arrangement: Arrangement,
+        workers: Workers,
     ) -> None:
         if len(schema) == len(partition_on):
             raise ColumnError("There are no columns to write to the files.")
@@ -45,30 +45,33 @@ class Target:
         fs, path = locate(self.url, self.storage_options)
         with staged(fs, path, self.overwrite, flow.files) as staging:
             keep_empty = arrangement.file_count is not None
-            writing.write(
-                job, flow, Writing(staging, form, schema, partition_on, keep_empty), arrangement
-            )
+            writer = PartitionWriter(staging, output, schema, partition_on, keep_empty)
+            write_files(flow, writer, arrangement, workers)
 
 
 def arrangement(
-    job: Job, shuffle: Any, seed: int, output_files: int | None, files_per_process: int | None
-) -> writing.Arrangement:
+    workers: Workers,
+    shuffle: Any,
+    seed: int,
+    output_files: int | None,
+    files_per_process: int | None,
+) -> Arrangement:
     if output_files is not None and files_per_process is not None:
         raise ArgumentError("Give only one of output_files and out_files_per_proc.")
     count = None if output_files is None else as_count("output_files", output_files)
     if files_per_process is not None:
-        count = as_count("out_files_per_proc", files_per_process) * job.workers.processes
-    return writing.Arrangement(as_shuffle(shuffle), as_seed(seed), count)
+        count = as_count("out_files_per_proc", files_per_process) * workers.processes
+    return Arrangement(as_shuffle(shuffle), as_seed(seed), count)
 
 
-def parquet_form(
+def parquet_output(
     schema: Schema,
     types: Mapping[str, Any] | None,
     partition_on: Names | None,
     row_group_size: int | str | None,
     compression: str | None,
     roles: Roles | None,
-) -> Parquet:
+) -> ParquetOutput:
     if not isinstance(types, Mapping | None):
         raise ArgumentError(f"dtypes must be a dict of column name to type, but is {types!r}.")
     schema.select_by_name(types or {})
@@ -84,28 +87,29 @@ def parquet_form(
         raise ArgumentError(
             f"compression must be None or one of {_CODECS}, but is {compression!r}."
         )
-    form = Parquet(schema, as_names(partition_on), codec)
+    output = ParquetOutput(schema, as_names(partition_on), codec)
     if isinstance(row_group_size, str):
-        form = replace(form, group_bytes=as_bytes("row_group_size", row_group_size))
+        output = replace(output, group_bytes=as_bytes("row_group_size", row_group_size))
     elif row_group_size is not None:
-        form = replace(form, group_rows=as_count("row_group_size", row_group_size))
+        output = replace(output, group_rows=as_count("row_group_size", row_group_size))
     if roles is None:
-        return form
-    if set(form.partition_on) & {*roles.cats, *roles.conts, *roles.labels}:
+        return output
+    if set(output.partition_on) & {*roles.cats, *roles.conts, *roles.labels}:
         raise ArgumentError(
             "HugeCTR reads its columns from the files, so none can be in partition_on."
         )
-    return ParquetWithRoles(**{**vars(form), "schema": roles.tagged(schema)}, roles=roles)
+    return ParquetWithRoles(**{**vars(output), "schema": roles.tagged(schema)}, roles=roles)
 
 
 def hugectr_flow(flow: Flow, roles: Roles) -> Flow:
     """HugeCTR's numbers are float32, so large counts must round, and only floats may."""
-    return CastFlow(flow, dict.fromkeys([*roles.labels, *roles.conts], pa.float64()))
+    schema = retyped(flow.schema, dict.fromkeys([*roles.labels, *roles.conts], pa.float64()))
+    return TransformedFlow(flow, Plan.of_columns(flow.schema), schema)
 
 
-def hugectr_form(source: Schema, roles: Roles, binary: bool) -> tuple[Format, Schema]:
+def hugectr_output(source: Schema, roles: Roles, binary: bool) -> tuple[Output, Schema]:
     if binary:
-        return Binary(roles), Binary(roles).schema(source)
+        return BinaryOutput(roles), BinaryOutput(roles).schema(source)
     schema = source.select_by_name([*roles.labels, *roles.conts, *roles.cats])
     # HugeCTR's parquet reader takes no other types.
     types = {
@@ -117,5 +121,5 @@ def hugectr_form(source: Schema, roles: Roles, binary: bool) -> tuple[Format, Sc
             raise ColumnError(
                 f"HugeCTR needs numbers, but {column.name!r} is not. Encode it first."
             )
-    form = parquet_form(schema, types, None, None, "auto", roles)
-    return form, form.schema
+    output = parquet_output(schema, types, None, None, "auto", roles)
+    return output, output.schema

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from nvtab import dtypes
 from nvtab.dataset.reports import FileReport, Validation
 from nvtab.errors import DataError, NvtabWarning
-from nvtab.io import footers, hive
+from nvtab.io import hive
 from nvtab.io.files import File, for_each_file, put_file
-from nvtab.io.parquet import memory_size
+from nvtab.io.formats.parquet import footers
+from nvtab.io.formats.parquet.output import summary
+from nvtab.io.formats.parquet.source import memory_size
 from nvtab.io.source import unify_schemas
-from nvtab.io.writing import summary
 from nvtab.schema import ColumnSchema, Schema
 
 
@@ -19,10 +20,7 @@ def validate(files: Sequence[File], add_metadata: bool) -> Validation:
     found = for_each_file(_footer_or_error, files)
     errors = [each for each in found if isinstance(each, str)]
     whole = [each for each in found if isinstance(each, footers.Footer)]
-    keys = hive.key_schema(files)
-    schemas = [
-        (f.file, footers.schema_of(f, keys.select_by_name(hive.keys_of(f.file)))) for f in whole
-    ]
+    schemas = hive.with_keys([(each.file, footers.schema_of(each)) for each in whole], Schema)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", NvtabWarning)  # the report says it
@@ -54,7 +52,7 @@ def validate(files: Sequence[File], add_metadata: bool) -> Validation:
 def _footer_or_error(file: File) -> footers.Footer | str:
     try:
         footer = footers.footer_of(file, footers.read_metadata(file))
-        footers.schema_of(footer, Schema())
+        footers.schema_of(footer)
     except DataError as error:
         return str(error)
     return footer
@@ -88,7 +86,7 @@ def _metadata_state(files: Sequence[File], real: Sequence[footers.Footer]) -> st
 
 
 def _add_metadata(files: Sequence[File]) -> str | None:
-    """Returns what stands in the way, if anything."""
+    """Return what stands in the way, if anything."""
     if not all(file.folder_was_given and file.root == files[0].root for file in files):
         return "it describes a whole folder, and the Dataset was not made from one"
     read = for_each_file(footers.read_metadata, files)

@@ -1,1 +1,42 @@
-"""Turns plans into Dask tasks and runs them. No other package builds a Dask graph."""
+"""Runs schedules as Dask tasks. This module is the only way in, and it hands out no job.
+
+Callers describe rows as a `Flow`, take a snapshot of the `Workers`, and pass both to a function.
+"""
+
+from nvtab.engine.collect import compute, head, iterate, row_bytes, to_dask_frame
+from nvtab.engine.flow import Flow, with_positions
+from nvtab.engine.passes import measure, run_passes
+from nvtab.engine.random_access import RandomAccess
+from nvtab.engine.reshaped import GroupedByKeys, RandomShare, Repartitioned
+from nvtab.engine.resources import local_threads
+from nvtab.engine.sources import DaskFrameFlow, SourceFlow, is_dask_frame
+from nvtab.engine.task_warnings import TaskWarnings
+from nvtab.engine.transformed import TransformedFlow
+from nvtab.engine.workers import Workers, checked_client
+from nvtab.engine.write import Arrangement, write_files
+
+__all__ = [
+    "Arrangement",
+    "DaskFrameFlow",
+    "Flow",
+    "GroupedByKeys",
+    "RandomAccess",
+    "RandomShare",
+    "Repartitioned",
+    "SourceFlow",
+    "TaskWarnings",
+    "TransformedFlow",
+    "Workers",
+    "checked_client",
+    "compute",
+    "head",
+    "is_dask_frame",
+    "iterate",
+    "local_threads",
+    "measure",
+    "row_bytes",
+    "run_passes",
+    "to_dask_frame",
+    "with_positions",
+    "write_files",
+]

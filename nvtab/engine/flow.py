@@ -1,159 +1,151 @@
-"""A lazy table, and its partitions as they stand in one job's graph."""
+"""A lazy table, which can add the tasks for any of its columns to a job."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, pairwise
+from operator import attrgetter
 
-from dask.task_spec import List, Task, TaskRef
-
-from nvtab.backend import Backend, Batch
-from nvtab.engine.job import Job, unless_stopped
+from nvtab.backend import Batch
+from nvtab.engine.job import Job
+from nvtab.engine.partitions import Partitions
+from nvtab.engine.tasks import TaskRef
 from nvtab.engine.workers import Workers
+from nvtab.graph.schedule import Known
 from nvtab.io.files import File
-from nvtab.io.partitions import Layout
-from nvtab.schema import Schema
+from nvtab.io.partitions import Capacity
+from nvtab.schema import ColumnSchema, Schema
 
-
-@dataclass(frozen=True)
-class Parts:
-    """At least one partition.
-
-    `stream(indices)` is an expression that yields those partitions one at a time within whichever
-    task takes it as an argument. So reading, transforming and writing fuse into one task.
-    """
-
-    stream: Callable[[Sequence[int]], Task]
-    backend: Backend
-    follows: Sequence[bool]  # for each: whether it is far cheaper to read after the one before
-    nbytes: int  # an estimate for all of them
-    rows: Sequence[int] | None = None
-    held: bool = False  # they are other tasks' results, so a run of them all sits in memory
-
-    @property
-    def count(self) -> int:
-        return len(self.follows)
-
-    @staticmethod
-    def of_results(refs: Sequence[TaskRef], nbytes: int, backend: Backend) -> Parts:
-        def stream(indices: Sequence[int]) -> Task:
-            return Task(None, iter, List(*(refs[i] for i in indices)))
-
-        return Parts(stream, backend, [False] * len(refs), nbytes, held=True)
-
-    def map(
-        self,
-        function: Callable[..., Batch],
-        *shared: Any,
-        each: Sequence[Any] | None = None,
-        same_rows: bool = True,
-    ) -> Parts:
-        """Call `function(batch, *shared)` on every partition, with its item of `each` last."""
-
-        def stream(indices: Sequence[int]) -> Task:
-            own = None if each is None else [each[i] for i in indices]
-            return Task(None, _mapped, function, self.stream(indices), own, *shared)
-
-        return replace(self, stream=stream, rows=self.rows if same_rows else None)
-
-    def runs(self, spread: int) -> list[range]:
-        """Single partitions, but those that follow one another stay in about `spread` runs."""
-        longest, starts = -(-self.count // spread), [0]
-        for index in range(1, self.count):
-            if not self.follows[index] or index - starts[-1] >= longest:
-                starts.append(index)
-        return list(map(range, starts, [*starts[1:], self.count]))
-
-
-def _mapped(
-    function: Callable[..., Batch], batches: Iterable[Any], own: Sequence[Any] | None, *shared: Any
-) -> Iterator[Batch]:
-    # Unlike a generator's frame, `map` keeps no input alive while the output is in use.
-    if own is None:
-        return map(lambda batch: function(batch, *shared), unless_stopped(batches))  # noqa: C417
-    return map(lambda batch, item: function(batch, *shared, item), unless_stopped(batches), own)
-
-
-def even_ranges(count: int, pieces: int) -> list[range]:
-    return [range(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
-
-
-def for_each_part(
-    job: Job,
-    label: str,
-    parts: Parts,
-    function: Callable[..., Any],
-    *shared: Any,
-    each: Sequence[Any] | None = None,
-) -> list[Any]:
-    """Run `Parts.map` now, and gather the results."""
-    results = parts.map(function, *shared, each=each)
-    runs = [
-        job.add(label.lower(), list, results.stream(r)) for r in parts.runs(job.workers.threads)
-    ]
-    return [result for run in job.run(label, runs) for result in run]
+_RowCounts = dict[Capacity, Sequence[int]]
 
 
 class Flow(ABC):
-    """Knows its schema, and can put any of its columns into a job."""
+    """The rows behind a Dataset.
 
-    def __init__(self, files: Sequence[File], columnar: bool) -> None:
+    `survey` may read data, to find how it is cut into partitions. After that, `open` only adds
+    tasks to a job. What the flow learns of its partitions, it keeps.
+    """
+
+    def __init__(self, files: Sequence[File], columnar: bool, has_lengths: bool) -> None:
         self.files = files
         self.columnar = columnar  # whether making fewer columns costs less
-        self._row_counts: dict[Layout, Sequence[int]] = {}
+        self.has_lengths = has_lengths  # whether `open` tells each partition's length
+        self._row_counts: _RowCounts = {}
+        self._row_counts_by_schema: dict[tuple[ColumnSchema, ...], _RowCounts] = {}
 
     @property
     @abstractmethod
     def schema(self) -> Schema: ...
 
     @abstractmethod
-    def open(self, job: Job, names: Sequence[str]) -> Parts:
-        """The same rows in the same partitions, whichever columns are named."""
+    def needs_survey(self, capacity: Capacity) -> bool:
+        """Return whether `survey` has yet to make a pass over the data."""
 
-    def expecting(self, names: Collection[str], fitted: Schema) -> Flow:
-        """The flow as a workflow reads it, where the data leaves names or types open."""
-        return self
+    @abstractmethod
+    def survey(self, workers: Workers) -> None: ...
+
+    @abstractmethod
+    def open(self, job: Job, names: Sequence[str]) -> Partitions:
+        """Return the same rows in the same partitions, whichever columns are named."""
+
+    @property
+    def has_fingerprint(self) -> bool:
+        """Whether `fingerprint` gives one."""
+        return False
 
     def fingerprint(self) -> str | None:
-        """A digest of the content, if one can be had without reading it all."""
+        """Return a digest of the content, if one can be had without reading it all."""
         return None
 
-    def partition_count(self, workers: Workers) -> int:
+    def expecting(self, names: Collection[str], fitted: Schema) -> Flow:
+        """Return the flow with a workflow's names and types, where the data leaves them open."""
+        flow = self._expecting(names, fitted)
+        if flow is not self:  # what a fit has counted, a transform need not count again
+            flow._row_counts = self._row_counts_by_schema.setdefault(tuple(flow.schema), {})
+        return flow
+
+    def _expecting(self, names: Collection[str], fitted: Schema) -> Flow:
+        return self
+
+    def known(self, workers: Workers) -> Known:
+        """Return what a schedule may take for granted about this data."""
+        capacity = workers.capacity
+        has_partitions, has_lengths = not self.needs_survey(capacity), self.knows_lengths(capacity)
+        return Known(self.columnar, has_partitions, has_lengths, self.has_fingerprint)
+
+    def knows_lengths(self, capacity: Capacity) -> bool:
+        """Return whether `row_counts` can do without a pass over the data."""
+        return self.has_lengths or capacity in self._row_counts
+
+    @contextmanager
+    def job(self, workers: Workers) -> Iterator[Job]:
+        """Survey the flow, and yield a new job in which to open it."""
+        self.survey(workers)
         with Job(workers) as job:
+            yield job
+
+    def partition_count(self, workers: Workers) -> int:
+        with self.job(workers) as job:
             return self.open(job, []).count
 
     def row_counts(self, workers: Workers) -> Sequence[int]:
-        layout = workers.layout
-        if layout not in self._row_counts:
-            with Job(workers) as job:
-                parts = self.open(job, [])
-                counts = parts.rows or for_each_part(job, "Counting", parts, _num_rows)
-            self._row_counts[layout] = counts
-        return self._row_counts[layout]
+        if workers.capacity not in self._row_counts:
+            with self.job(workers) as job:
+                partitions = self.open(job, [])
+                counts = partitions.rows or _lengths(partitions).computed(job, "Counting")
+            self._row_counts[workers.capacity] = counts
+        return self._row_counts[workers.capacity]
 
-    def open_numbered(self, job: Job, names: Sequence[str]) -> Parts:
-        """With each row's position."""
-        starts = list(accumulate(self.row_counts(job.workers), initial=0))
-        return self.open(job, names).map(with_positions, each=starts)
+    def open_numbered(self, job: Job, names: Sequence[str]) -> Partitions:
+        """Do as `open`, and give each row its position."""
+        partitions = self.open(job, names)
+        if counts := partitions.rows or self._row_counts.get(job.workers.capacity):
+            return partitions.map(with_positions, each=_starts(counts))
+        starts = job.once((self, "starts"), partial(self._add_count, job))
+        return partitions.map(_with_positions_among, starts, each=range(partitions.count))
+
+    def _add_count(self, job: Job) -> TaskRef:
+        def remember(starts: Sequence[int]) -> None:
+            self._row_counts[job.workers.capacity] = [b - a for a, b in pairwise(starts)]
+
+        counts = _lengths(self.open(job, [])).gathered(job, "count")
+        return job.run_first("Counting", job.add("count-starts", _starts, counts), remember)
 
 
 class DerivedFlow(Flow):
-    def __init__(self, parent: Flow) -> None:
-        super().__init__(parent.files, parent.columnar)
+    """A flow that is made from another. By default it has the same columns."""
+
+    def __init__(self, parent: Flow, columnar: bool, has_lengths: bool) -> None:
+        super().__init__(parent.files, columnar, has_lengths)
         self.parent = parent
 
     @property
     def schema(self) -> Schema:
         return self.parent.schema
 
+    def needs_survey(self, capacity: Capacity) -> bool:
+        return self.parent.needs_survey(capacity)
 
-def _num_rows(batch: Batch) -> int:
-    return batch.num_rows
+    def survey(self, workers: Workers) -> None:
+        self.parent.survey(workers)
 
 
 def with_positions(batch: Batch, start: int) -> Batch:
     positions = batch.backend.xp.arange(start, start + batch.num_rows, dtype="int64")
     return replace(batch, positions=positions)
+
+
+def _with_positions_among(batch: Batch, starts: Sequence[int], index: int) -> Batch:
+    return with_positions(batch, starts[index])
+
+
+def _lengths(partitions: Partitions) -> Partitions:
+    return partitions.map(attrgetter("num_rows"))
+
+
+def _starts(counts: Sequence[int]) -> list[int]:
+    return list(accumulate(counts, initial=0))

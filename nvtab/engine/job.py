@@ -1,242 +1,136 @@
-"""One Dask graph: built task by task, then run on threads or on a cluster."""
+"""One Dask graph, which is built task by task and then run by an executor."""
 
 from __future__ import annotations
 
 import contextlib
-import pickle
-import threading
 import uuid
-from collections import Counter, UserDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
-import dask.threaded
-from dask._task_spec import convert_legacy_graph
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.task_spec import DataNode, Task, TaskRef
-
-from nvtab.backend import Batch
-from nvtab.engine import cluster, progress
-from nvtab.engine.notices import Notices
-from nvtab.engine.shipping import Shipper
+from nvtab.engine import resources
+from nvtab.engine.task_warnings import TaskWarnings
+from nvtab.engine.tasks import Graph, Standalone, Task, TaskRef, as_dask_frame, needed_tasks
 from nvtab.engine.workers import Workers
 from nvtab.io.scratch import Scratch
 
-_this_thread = threading.local()
+T = TypeVar("T")
 
 
-class _OpaqueTasks(UserDict[Any, Any]):
-    """Dask names a frame by a hash of its tasks, which would pickle all the data in them."""
-
-    def __init__(self, tasks: dict[Any, Any], needed: Sequence[Any] = ()) -> None:
-        super().__init__(tasks)
-        self._token = uuid.uuid4().hex
-        self._needed = needed  # fitted tables keep their files only while something holds them
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_needed": ()}
-
-    def __dask_tokenize__(self) -> str:
-        return self._token
+@dataclass(frozen=True)
+class _EarlierPass:
+    label: str
+    result: TaskRef
+    on_done: Callable[[Any], None] | None
 
 
 class Job(contextlib.AbstractContextManager["Job"]):
-    """Leaving it removes its temporary files. A lazy job is one that the user will run."""
+    """Adding tasks runs nothing. Leaving the job removes its temporary files.
 
-    def __init__(self, workers: Workers, is_lazy: bool = False, scratch_url: Any = None) -> None:
+    A lazy job becomes a Dask frame that the user will run, so it can have no such files.
+    """
+
+    def __init__(self, workers: Workers, is_lazy: bool = False) -> None:
         self.workers = workers
+        self.executor = workers.executor
         self.is_lazy = is_lazy
-        self.scratch_url = scratch_url
-        self.tasks: dict[Any, Any] = {}
-        self.notices: set[Notices] = set()
-        self._token = uuid.uuid4().hex
+        self.token = uuid.uuid4().hex
+        self.tasks: Graph = {}
+        self.shared: dict[Any, Any] = {}  # the values that `share` was given, by their keys
+        self.warnings: set[TaskWarnings] = set()
+        self.local_scratch = Scratch(None, resources.temporary_directory())
+        # Whether two passes in one graph each read the source, and share no task's result.
+        self.reads_afresh = True
         self._numbers: Counter[str] = Counter()
-        self._local = Scratch(None, dask.config.get("temporary_directory", None))
-        self._shipper = Shipper()
-        self._shared_values: list[Any] = []
-        self._shared_refs: list[TaskRef] = []
-        self._checked: set[str] = set()
+        self._earlier: list[_EarlierPass] = []
+        self._made: dict[Hashable, Any] = {}
 
     def __exit__(self, *error: object) -> None:
-        self._local.remove()
+        self.local_scratch.remove()
         if "scratch" in vars(self):
             self.scratch.remove()
 
-    def another(self) -> Job:
-        """A job on the same workers, for something that this one must know before it can run."""
-        return Job(self.workers, scratch_url=self.scratch_url)
-
-    def local_scratch(self) -> str:
-        return self._local.place[1]
-
     def new_scratch(self) -> Scratch:
-        return Scratch(self.scratch_url, dask.config.get("temporary_directory", None))
+        return Scratch(self.workers.scratch_url, resources.temporary_directory())
 
     @cached_property
     def scratch(self) -> Scratch:
         """For files that tasks pass on. One that the user chose must be seen by every worker."""
         scratch = self.new_scratch()
-        if self.scratch_url is not None and self.workers.client is not None:
-            self.require_visible(scratch.place[0], scratch.marker, "the scratch folder")
+        if self.workers.scratch_url is not None:
+            self.executor.require_visible("the scratch folder", scratch.probe)
         return scratch
 
-    @cached_property
-    def _shares_scratch(self) -> bool:
-        if self.is_lazy:  # its files would be gone before it runs
-            return False
-        blind = cluster.blind_workers(
-            self.workers.client, self.scratch.place[0], self.scratch.marker
-        )
-        return blind == [] or self.scratch_url is not None
+    def require_visible(self, what: str, fs: Any, path: str) -> None:
+        """Raise if a worker cannot see this file."""
+        self.once(path, lambda: self.executor.require_visible(what, lambda: (fs, path)))
 
-    def require_visible(self, fs: Any, path: str, what: str) -> None:
-        if path not in self._checked:
-            self._checked.add(path)
-            cluster.require_visible(self.workers.client, fs, path, what)
+    # Building
 
     def add(self, label: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
-        key = self._key(label)
+        key = self._new_key(label)
         self.tasks[key] = Task(key, function, *arguments)
         return TaskRef(key)
 
     def share(self, label: str, value: Any) -> TaskRef:
-        """A value that reaches each worker once, however many tasks use it."""
-        if self.workers.client is not None:
-            # Unpickled by a task: if a worker cannot import the user's code, that is an error
-            # for the user to see, where a task that fails to arrive would take the worker down.
-            data = self._shipper.pickled(
-                value, lambda: self.scratch if self._shares_scratch else None
-            )
-            self._shared_values.append(value)
-            self._shared_refs.append(self.add(label, pickle.loads, data))
-            return self._shared_refs[-1]
-        key = self._key(label)
-        self.tasks[key] = DataNode(key, value)
+        """Add a value that reaches each worker once, however many tasks use it."""
+        key = self._new_key(label)
+        self._set_value(key, value)
         return TaskRef(key)
 
-    @contextlib.contextmanager
-    def holding_shared(self) -> Iterator[None]:
-        """Keep the shared values on the cluster, for a job that is submitted bit by bit."""
-        with self.submitted(self._shared_refs) if self._shared_refs else contextlib.nullcontext():
-            for ref in self._shared_refs:
-                del self.tasks[ref.key]
-            yield
+    def add_frame(self, frame: Any) -> list[TaskRef]:
+        """Take in the tasks of an optimised Dask frame, and return its partitions."""
+        self.tasks.update(frame.__dask_graph__())
+        return [TaskRef(key) for key in frame.__dask_keys__()]
 
-    def add_collection(self, frame: Any) -> None:
-        """Take in the tasks of an optimised Dask frame."""
-        for key, task in convert_legacy_graph(dict(frame.__dask_graph__())).items():
-            self.tasks.setdefault(key, task)
+    def run_first(
+        self, label: str, result: TaskRef, on_done: Callable[[Any], None] | None = None
+    ) -> TaskRef:
+        """Mark a small result that takes a pass of its own, to be run before all later tasks."""
+        self._earlier.append(_EarlierPass(label, result, on_done))
+        return result
 
-    def as_frame(self, partitions: Sequence[TaskRef], meta: Any, label: str) -> Any:
-        """Tasks that give frames, as a Dask frame."""
-        from dask.dataframe import from_graph
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return what `make` gave when this job was first asked for this key."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
-        keys, tasks = (
-            [ref.key for ref in partitions],
-            _OpaqueTasks(self.graph(partitions), self._shared_values),
-        )
-        return from_graph(tasks, meta, (None,) * (len(keys) + 1), keys, label)
+    def graph(self, results: Sequence[TaskRef]) -> Graph:
+        return needed_tasks(self.tasks, results)
 
-    def _key(self, label: str) -> tuple[str, int]:
-        self._numbers[label] += 1
-        return f"{label}-{self._token}", self._numbers[label] - 1
-
-    def graph(self, results: Sequence[TaskRef]) -> dict[Any, Any]:
-        """The tasks that these results need."""
-        needed, waiting = {}, [result.key for result in results]
-        while waiting:
-            # A key that is no task here belongs to data that a cluster already holds.
-            if (key := waiting.pop()) not in needed and key in self.tasks:
-                needed[key] = self.tasks[key]
-                waiting += needed[key].dependencies
-        return needed
+    # Running
 
     def run(self, label: str, results: Sequence[TaskRef]) -> list[Any]:
-        graph, keys = self.graph(results), [result.key for result in results]
-        if self.workers.client is None:
-            with progress.bar(label, len(graph)) as bar:
-                return self._run_on_threads(graph, keys, bar)
-        with self.submitted(results) as futures:
-            with progress.bar(label, len(graph)) as bar:
-                if bar is not None:
-                    self._watch(futures, list(graph), bar)
-            return self.workers.client.gather(futures)
+        self.run_earlier_passes()
+        return self.executor.run(self, label, results)
 
-    def spread(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        with self.another() as job:
-            return job.run("Surveying", [job.add("survey", function, item) for item in items])
+    def run_earlier_passes(self) -> None:
+        """Replace each result that `run_first` marked by its value."""
+        while self._earlier:
+            each = self._earlier.pop(0)
+            (value,) = self.executor.run(self, each.label, [each.result])
+            self._set_value(each.result.key, value)
+            if each.on_done is not None:
+                each.on_done(value)
 
-    @contextlib.contextmanager
-    def submitted(self, results: Sequence[TaskRef]) -> Iterator[list[Any]]:
-        """Futures on the cluster, which are cancelled if the caller gives up."""
-        client = self.workers.client
-        # Given a plain dict, the client would hash every task.
-        layer = HighLevelGraph(
-            {self._token: MaterializedLayer(self.graph(results))}, {self._token: set()}
-        )
-        with cluster.failures_explained(client):
-            futures = client.get(layer, [result.key for result in results], sync=False)
-            try:
-                yield futures
-            finally:
-                # Unlike `cancel`, this does not wait for a scheduler that may be gone.
-                for future in futures:
-                    future.release()
-            for notices in self.notices:
-                notices.collect(client)
+    def standalone(self, streams: Sequence[Task]) -> Standalone:
+        """Return streams that refer only to shared values in a form that runs by itself."""
+        self.run_earlier_passes()
+        keys = {key for stream in streams for key in stream.dependencies}
+        return Standalone(streams, {key: self.shared[key] for key in keys})
 
-    def _run_on_threads(self, graph: dict[Any, Any], keys: list[Any], bar: Any) -> list[Any]:
-        stop, set_device = threading.Event(), self.workers.backend.device_setter()
+    def as_frame(self, partitions: Sequence[TaskRef], meta: Any, label: str) -> Any:
+        """Return tasks that give frames as a Dask frame."""
+        graph = self.graph(partitions)
+        return as_dask_frame(graph, partitions, meta, label, list(self.shared.values()))
 
-        def start_thread() -> None:
-            _this_thread.stop = stop
-            set_device()
+    def _new_key(self, label: str) -> tuple[str, int]:
+        self._numbers[label] += 1
+        return f"{label}-{self.token}", self._numbers[label] - 1
 
-        def count_done(key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:
-            bar.total = len(state["finished"]) + sum(
-                len(state[s]) for s in ("ready", "waiting", "running")
-            )
-            bar.update(1)
-
-        callbacks = [] if bar is None else [(None, None, None, count_done, None)]
-        # A pool of our own: after an error, no task may go on writing behind the caller's back.
-        with ThreadPoolExecutor(self.workers.threads, "nvtab", start_thread) as pool:
-            try:
-                return list(dask.threaded.get(graph, keys, pool=pool, callbacks=callbacks))
-            finally:
-                stop.set()
-
-    def _watch(self, futures: list[Any], keys: list[Any], bar: Any) -> None:
-        from distributed import wait
-
-        client, prefixes = (
-            self.workers.client,
-            list({key[0] for key in keys if isinstance(key, tuple)}),
-        )
-        while not any(future.status in ("error", "cancelled") for future in futures):
-            with contextlib.suppress(TimeoutError):
-                wait(futures, timeout=0.5)
-                bar.update(bar.total - bar.n)
-                return
-            left = client.run_on_scheduler(_tasks_left, prefixes)
-            bar.update(max(bar.total - left - bar.n, 0) if left else 0)
-
-
-def _tasks_left(names: list[str], dask_scheduler: Any) -> int:
-    groups = (dask_scheduler.task_groups.get(name) for name in names)
-    states = ("waiting", "queued", "no-worker", "processing")
-    return sum(group.states[state] for group in groups if group for state in states)
-
-
-def unless_stopped(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """End a long task between partitions once its job has failed or been interrupted."""
-    stop = getattr(_this_thread, "stop", None)
-
-    def checked(batch: Batch) -> Batch:
-        if stop is not None and stop.is_set():
-            raise CancelledError
-        return batch
-
-    return map(checked, batches)
+    def _set_value(self, key: Any, value: Any) -> None:
+        self.shared[key] = value
+        self.tasks[key] = self.executor.value_node(self, key, value)

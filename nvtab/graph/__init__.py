@@ -1,4 +1,4 @@
-"""Ops, the graph that they form, and how it is planned and run on one partition."""
+"""Ops, the graph that they form, and the schedule and programs that are worked out from it."""
 
 from nvtab.graph.nodes import Node
 from nvtab.graph.op import ColumnOp, Op, SchemaOp

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from nvtab.errors import ArgumentError, GraphError
-from nvtab.graph.selector import ColumnSelector
+from nvtab.graph.blame import users_line
+from nvtab.graph.selection import Selection, as_selection
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,7 @@ class Node:
                 f"{op.title}: columns= belongs to the list API. In a graph, the columns stand to "
                 "the left of >>."
             )
-        return Apply(self, op)
+        return Apply(self, op, defined_at=users_line(where_it_ends=True))
 
     def __add__(self, other: Any) -> Node:
         return Union((*_united(self), *_united(as_node(other))))
@@ -45,21 +46,21 @@ class Node:
         return self if starts_a_sum else as_node(other) + self
 
     def __sub__(self, other: Any) -> Node:
-        return Drop(self, other if isinstance(other, Node) else as_selector(other))
+        return Drop(self, other if isinstance(other, Node) else as_selection(other))
 
     def __rsub__(self, other: Any) -> Node:
         return as_node(other) - self
 
     def __getitem__(self, names: Any) -> Node:
         # node["a", "b"] means two columns, though a tuple within a list is a group.
-        return Pick(self, as_selector(list(names) if isinstance(names, tuple) else names))
+        return Pick(self, as_selection(list(names) if isinstance(names, tuple) else names))
 
 
 @dataclass(frozen=True, eq=False)
 class Select(Node):
     """Columns of the input; all of them if there is no selector."""
 
-    selector: ColumnSelector | None
+    selector: Selection | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,7 @@ class Apply(Node):
     parent: Node
     op: Any
     table: Node | None = None
+    defined_at: str = field(default="", repr=False, metadata={"saved": False})
 
     @property
     def upstream(self) -> Sequence[Node]:
@@ -90,7 +92,7 @@ class Pick(Node):
     """Some of a node's columns. If `lenient`, those that a fit has dropped are passed over."""
 
     parent: Node
-    selector: ColumnSelector
+    selector: Selection
     lenient: bool = False
 
     @property
@@ -101,7 +103,7 @@ class Pick(Node):
 @dataclass(frozen=True, eq=False)
 class Drop(Node):
     parent: Node
-    dropped: ColumnSelector | Node
+    dropped: Selection | Node
 
     @property
     def upstream(self) -> Sequence[Node]:
@@ -125,22 +127,18 @@ def _united(node: Node) -> Sequence[Node]:
     return node.parents if isinstance(node, Union) else [node]
 
 
-def as_selector(names: Any) -> ColumnSelector:
-    return names if isinstance(names, ColumnSelector) else ColumnSelector(names)
-
-
 def as_node(columns: Any) -> Node:
-    """A name, a list of names, groups or nodes, a selector or a node, as a node."""
+    """Return a node for a name, a selector, or a list of names, groups or nodes."""
     if isinstance(columns, Node):
         return columns
-    if isinstance(columns, list) and any(isinstance(c, Node | ColumnSelector) for c in columns):
-        parts = (c if isinstance(c, Node | ColumnSelector) else [c] for c in columns)
+    if isinstance(columns, list) and any(isinstance(c, Node | Selection) for c in columns):
+        parts = (c if isinstance(c, Node | Selection) else [c] for c in columns)
         return Union(tuple(map(as_node, parts)))
-    return Select(as_selector(columns))
+    return Select(as_selection(columns))
 
 
 def as_op(given: Any) -> Any:
-    """An op, an op class or a function, as an op."""
+    """Return the op for an op, an op class or a function."""
     if hasattr(given, "_as_op"):
         return (given() if isinstance(given, type) else given)._as_op()
     if callable(given):
@@ -149,7 +147,7 @@ def as_op(given: Any) -> Any:
 
 
 def walk(output: Node) -> Iterator[Node]:
-    """Every node once, each after those that it reads, in an order that the graph alone fixes."""
+    """Yield every node once, after those that it reads. Saved fits depend on this order."""
     seen: set[Node] = set()
     stack = [(output, False)]
     while stack:

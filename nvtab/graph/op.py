@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 from nvtab.backend import Backend, Batch, Column
 from nvtab.backend.columns import ListColumn, shaped_like
+from nvtab.graph.bound import Bound, Opaque
 from nvtab.graph.nodes import Node, as_node
-from nvtab.graph.selector import ColumnSelector
+from nvtab.graph.selection import Selection
 from nvtab.graph.step import Step
 from nvtab.legacy import without_old_arguments
 from nvtab.schema import ColumnSchema
 from nvtab.stats import Request
-from nvtab.stats.shares import Share
 
 Scope = Literal["column", "group", "all"]
 Kind = Literal["cat", "cont", "either", "table"]
@@ -27,7 +28,7 @@ class _OpType(type):
         args, kwargs = cls._respell(args, kwargs)  # type: ignore[attr-defined]
         if kwargs.get("columns") is not None:
             # A generator would be spent by its first use, and a list could change later.
-            kwargs["columns"] = ColumnSelector(kwargs["columns"]).grouped_names
+            kwargs["columns"] = Selection(kwargs["columns"]).grouped_names
         return super().__call__(*args, **kwargs)
 
 
@@ -53,9 +54,6 @@ class Op(metaclass=_OpType):
     gives: ClassVar[Kind | None] = None
     replaces: ClassVar[bool] = True
 
-    _keeps_values: ClassVar[bool] = False  # whether `inverse_transform` may look through the op
-    _moves_with_fit: ClassVar[bool] = True  # whether more data changes the values that it gives
-
     @property
     def scope(self) -> Scope:
         """How much of the selection one step gets. Narrow steps let the planner read less."""
@@ -67,11 +65,11 @@ class Op(metaclass=_OpType):
         return ()
 
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
-        """The columns that the step makes. It is asked again once `step.stats` is filled."""
+        """Return the columns that the step makes. It is asked again once `step.stats` is filled."""
         raise NotImplementedError(f"{type(self).__name__} must define output_schema.")
 
     def statistics(self, step: Step) -> Mapping[str, Request]:
-        """What the step needs fitted, on its inputs and dependencies."""
+        """Return what the step needs fitted, on its inputs and dependencies."""
         return {}
 
     def check_fit(self, step: Step) -> None:
@@ -82,7 +80,7 @@ class Op(metaclass=_OpType):
         raise NotImplementedError(f"{type(self).__name__} must define apply.")
 
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
-        """The columns without which `apply` cannot make the wanted outputs."""
+        """Return the columns without which `apply` cannot make the wanted outputs."""
         return [*step.inputs.column_names, *step.dependencies.column_names]
 
     @property
@@ -97,7 +95,10 @@ class Op(metaclass=_OpType):
 
     @property
     def regroups_by(self) -> Sequence[str]:
-        """Key columns whose rows `apply` must see together, in source order."""
+        """Key columns whose rows `apply` must see together, in source order.
+
+        Unless the op changes rows, they are then put back where they were.
+        """
         return ()
 
     @property
@@ -106,7 +107,7 @@ class Op(metaclass=_OpType):
         return 0, 0
 
     def uses_positions(self, step: Step) -> bool:
-        """Whether `apply` reads `batch.positions`."""
+        """Return whether `apply` reads `batch.positions`."""
         return False
 
     @property
@@ -133,11 +134,11 @@ class Op(metaclass=_OpType):
         return args, kwargs
 
     def _in_table(self, others: Node) -> Op:
-        """The op as the list API runs it on a table that has these columns beside its inputs."""
+        """Return the op as the list API runs it, on a table that also has these columns."""
         return self
 
     def _made_from(self, step: Step, output: str) -> Iterable[str]:
-        """The columns whose kind an output inherits in the list API."""
+        """Return the columns whose kind an output inherits in the list API."""
         return self.required(step, [output])
 
     @property
@@ -150,26 +151,9 @@ class Op(metaclass=_OpType):
         """Whether the node gives its inputs, untouched, before the op's outputs."""
         return False
 
-    def _summary(self, step: Step) -> Iterable[tuple[str, float]]:
-        """What a fitted step of one column adds to `Workflow.stats`."""
-        return ()
-
-    def _source_of(self, step: Step, output: str) -> str | None:
-        """The input whose values an output holds: as they were, or in a way that `_undo` knows."""
-        return output if self._keeps_values and output in step.inputs else None
-
-    def _undo(
-        self, step: Step, output: str, column: Column, backend: Backend
-    ) -> Mapping[str, Column] | None:
-        """The inputs that gave these values of an output, or None if there is nothing to do."""
-        return None
-
-    def _coverage(self, step: Step) -> Iterable[Share]:
-        """What `Workflow.coverage` measures of a fitted step's inputs."""
-        return ()
-
-    def _partial_fit_problem(self, step: Step) -> str | None:
-        return None
+    def _bind(self, step: Step) -> Sequence[Bound]:
+        """Return the records that make a fitted step's outputs. By default they call `apply`."""
+        return [Opaque(tuple(step.outputs.column_names), partial(self.apply, step))]
 
     def _settle(self, **values: Any) -> None:
         """Store checked forms of the arguments, from `__post_init__`."""
@@ -182,7 +166,7 @@ class ColumnOp(Op):
     """An op that maps each value of a column to a new one. It works on list columns unchanged."""
 
     def output_column(self, step: Step) -> ColumnSchema:
-        """What becomes of `step.column`."""
+        """Return what becomes of `step.column`."""
         raise NotImplementedError(f"{type(self).__name__} must define output_column.")
 
     def transform(self, step: Step, values: Any, backend: Backend) -> Column:

@@ -1,83 +1,87 @@
-"""A list of steps that is ready to run on one partition."""
+"""Bound steps in order, ready to run on one partition. This is the only evaluator."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NoReturn
 
 from nvtab.backend import ArrayColumn, Batch, Column
-from nvtab.errors import ColumnError
-from nvtab.graph.op import Op
-from nvtab.graph.step import Step
+from nvtab.errors import ColumnError, GraphError
+from nvtab.graph.blame import Label, blame
+from nvtab.graph.bound import Bound
+from nvtab.graph.resolve import StepKey
+from nvtab.graph.rows import RowNeeds
 
-# The rows just before and just after a partition, for each instruction that looks at neighbours.
-Halos = Mapping[int, tuple[Batch, Batch]]
+# The rows just before a partition, and those just after it.
+Halo = tuple[Batch, Batch]
 
 
 @dataclass(frozen=True)
 class Instruction:
-    number: int
-    label: str
-    op: Op
-    step: Step
-    reads: Mapping[str, str]  # the op's name for a column, to its slot
+    """A bound record, and the slots that its columns lie in, by its own names for them."""
+
+    bound: Bound
+    reads: Mapping[str, str]
     writes: Mapping[str, str]
-    feed: Program | None = None  # makes `reads` alone, for an op that looks at neighbours
+    label: Label
+    row_needs: RowNeeds = RowNeeds()  # noqa: RUF009 (it is frozen)
+    key: StepKey | None = None
 
     def run(self, batch: Batch, slots: dict[str, Column]) -> Batch:
         """Put the outputs in their slots, and return a batch that has their rows."""
         try:
-            made = self.op.apply(self.step, batch)
-            rows = made if type(made) is Batch and self.op.changes_rows else batch
+            made = self.bound.apply(batch)
+            rows = made if type(made) is Batch and self.row_needs.changes_rows else batch
             for name, slot in self.writes.items():
                 column = slots[slot] = made[name]
                 if len(column.values if type(column) is ArrayColumn else column) != rows.num_rows:
                     raise ColumnError(f"it made {len(column)} rows from {rows.num_rows}.")
         except Exception as error:
-            _blame(error, self.label, batch.origin)
+            blame(error, self.label, batch.origin)
         return rows
 
-    def run_between(
-        self, halo: tuple[Batch, Batch], batch: Batch, slots: dict[str, Column]
-    ) -> None:
-        before, after = (rows.on(batch.backend) for rows in halo)
-        wide = Batch.concat([before, replace(batch, positions=None), after])
-        self.run(replace(wide, origin=batch.origin), slots)
+    def run_within(self, halo: Halo, batch: Batch, slots: dict[str, Column]) -> Batch:
+        """Do as `run`, but let the op see the rows around the batch as well."""
+        before, after = (rows.select(batch).on(batch.backend) for rows in halo)
+        if not before.num_rows and not after.num_rows:
+            return self.run(batch, slots)
+        if self.row_needs.changes_rows:
+            raise GraphError(
+                f"{self.label} cannot both change rows and see neighbours in other partitions. "
+                "Declare regroups_by instead of neighbours."
+            )
+        parts = [before, batch, after]
+        if not self.row_needs.uses_positions:
+            parts = [replace(part, positions=None) for part in parts]
+        self.run(replace(Batch.concat(parts), origin=batch.origin), slots)
         start, stop = before.num_rows, before.num_rows + batch.num_rows
         for slot in self.writes.values():
             slots[slot] = batch.backend.slice(slots[slot], start, stop)
+        return batch
 
 
 @dataclass(frozen=True)
 class Program:
+    """`inputs` are the slots that a batch fills, and `outputs` maps each name to its slot."""
+
     inputs: Sequence[str]
     instructions: Sequence[Instruction]
-    outputs: Mapping[str, str]  # name to slot
+    outputs: Mapping[str, str]
+    fitted_bytes: int = 0
 
-    def __sizeof__(self) -> int:
-        return sum(sys.getsizeof(s) for each in self.instructions for s in each.step.stats.values())
+    def __sizeof__(self) -> int:  # Dask decides from this what to spill
+        return self.fitted_bytes
 
-    @property
-    def changes_rows(self) -> bool:
-        return any(each.op.changes_rows for each in self.instructions)
-
-    @property
-    def uses_positions(self) -> bool:
-        return any(each.op.uses_positions(each.step) for each in self.instructions)
-
-    def run(self, batch: Batch, halos: Halos | None = None) -> Batch:
+    def run(self, batch: Batch, halos: Mapping[StepKey, Halo] | None = None) -> Batch:
         slots: dict[str, Column] = {name: batch[name] for name in self.inputs}
         for instruction, sources, spent in self._routine:
             reads = {}
             for name, slot in sources:
                 reads[name] = slots[slot]
             batch = Batch(reads, batch.num_rows, batch.backend, batch.positions, batch.origin)
-            if halos and instruction.number in halos:
-                instruction.run_between(halos[instruction.number], batch, slots)
+            if halos and instruction.key and instruction.key in halos:
+                batch = instruction.run_within(halos[instruction.key], batch, slots)
             else:
                 batch = instruction.run(batch, slots)
             for slot in spent:
@@ -86,9 +90,9 @@ class Program:
 
     @cached_property
     def _routine(self) -> list[tuple[Instruction, list[tuple[str, str]], list[str]]]:
-        """With each instruction, what it reads, and the slots that it is the last to read.
+        """Each instruction with what it reads, and with the slots that it is the last to read.
 
-        Freeing those keeps memory warm.
+        Freeing those at once lets the next column reuse memory that is still in the cache.
         """
         needed, routine = set(self.outputs.values()), []
         for each in reversed(self.instructions):
@@ -96,30 +100,3 @@ class Program:
             routine.append((each, list(each.reads.items()), spent))
             needed.update(spent)
         return routine[::-1]
-
-    def stages(self) -> list[Program]:
-        """The program, cut before each op that needs rows from other partitions brought to it."""
-        stages, inputs, start = [], self.inputs, 0
-        for index, instruction in enumerate(self.instructions):
-            if instruction.op.regroups_by:
-                carried = {slot: slot for slot in instruction.reads.values()}
-                stages.append(Program(inputs, self.instructions[start:index], carried))
-                inputs, start = list(carried), index
-        return [*stages, Program(inputs, self.instructions[start:], self.outputs)]
-
-
-def _blame(error: Exception, label: str, origin: str) -> NoReturn:
-    where = f"{label} ({origin})" if origin else label
-    if isinstance(error, ColumnError):
-        raise ColumnError(f"{where}: {error}") from error.__cause__
-    error.add_note(f"This came from {where}.")
-    raise error
-
-
-@contextmanager
-def blaming(label: str, origin: str = "") -> Iterator[None]:
-    """Name the op, its columns and the file in any error."""
-    try:
-        yield
-    except Exception as error:
-        _blame(error, label, origin)

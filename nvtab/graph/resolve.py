@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from nvtab.errors import ColumnError
-from nvtab.graph.nodes import Apply, Drop, Node, Pick, Select, Union, Update, as_selector, walk
+from nvtab.graph.blame import Label, pointing_to
+from nvtab.graph.bound import Bound
+from nvtab.graph.nodes import Apply, Drop, Node, Pick, Select, Union, Update, walk
 from nvtab.graph.op import Op, SchemaOp
-from nvtab.graph.selector import ColumnSelector, Groups, flatten
+from nvtab.graph.rows import RowNeeds
+from nvtab.graph.selection import Groups, Selection, as_selection, flatten
 from nvtab.graph.step import Step
-from nvtab.schema import ColumnSchema, Schema, missing_column
+from nvtab.schema import ColumnSchema, Schema, as_names, missing_column
 from nvtab.stats import Request
 
 # A step is known by its node's place in the graph and the columns that it works on.
@@ -21,7 +25,10 @@ Fitted = Mapping[StepKey, Mapping[str, Any]]
 
 @dataclass(frozen=True, eq=False)
 class Ref:
-    """A column at one point of the graph. Its data lies in `slot` while a partition is run."""
+    """A column at one point of the graph. Its data lies in `slot` while a partition is run.
+
+    `maker` is the step that made it under the name `made_as`, or None for an input.
+    """
 
     schema: ColumnSchema
     slot: str
@@ -31,13 +38,16 @@ class Ref:
 
 @dataclass(eq=False)
 class PlannedStep:
+    """A step, and how it connects to the others."""
+
     key: StepKey
-    number: int
+    number: int  # its place in the running order
     op: Op
     step: Step
     reads: Mapping[str, Ref]
     requests: Mapping[str, Request]
-    rows: PlannedStep | None  # the step that made the rows that this one reads
+    row_set: RowSet
+    defined_at: str
     outputs: dict[str, Ref] = field(default_factory=dict)
 
     @property
@@ -45,18 +55,41 @@ class PlannedStep:
         return bool(self.requests) and not self.step.stats
 
     @property
-    def label(self) -> str:
-        return f"{self.op.title} on {', '.join(map(repr, self.step.inputs.column_names))}"
+    def measured(self) -> list[Ref]:
+        """The columns that its statistics read."""
+        return [self.reads[name] for each in self.requests.values() for name in each.columns]
+
+    @property
+    def label(self) -> Label:
+        columns = ", ".join(map(repr, self.step.inputs.column_names))
+        return Label(f"{self.op.title} on {columns}", self.defined_at)
+
+    @cached_property
+    def row_needs(self) -> RowNeeds:
+        return RowNeeds.of(self.op, self.step_for(self.outputs))
+
+    @cached_property
+    def bound(self) -> Sequence[Bound]:
+        """The records that describe the step, once it is fitted."""
+        return self.op._bind(self.step_for(self.outputs))
+
+    def step_for(self, wanted: Iterable[str]) -> Step:
+        """Return what the op is told when only these outputs are wanted."""
+        return replace(self.step, outputs=Schema(self.outputs[name].schema for name in wanted))
+
+
+# Rows are known by the last step that changed them, or by None if they are the input's.
+RowSet = PlannedStep | None
 
 
 @dataclass(frozen=True)
 class Branch:
-    """A node's columns. `scope` holds all that its rows have had, for ops that name one."""
+    """A node's columns. `scope` adds the earlier columns of these rows, which an op may name."""
 
     columns: Mapping[str, Ref]
     groups: Groups
     scope: Mapping[str, Ref]
-    rows: PlannedStep | None
+    row_set: RowSet
 
     @property
     def schema(self) -> Schema:
@@ -64,10 +97,12 @@ class Branch:
 
     def narrowed(self, groups: Groups) -> Branch:
         columns = {name: self.columns[name] for name in flatten(groups)}
-        return Branch(columns, groups, self.scope, self.rows)
+        return Branch(columns, groups, self.scope, self.row_set)
 
 
 class Resolver:
+    """Works out the columns of nodes for one input schema, and collects the steps on the way."""
+
     def __init__(
         self, schema: Schema, fitted: Fitted, warn: Callable[[str], None], out_of_fold: bool = False
     ) -> None:
@@ -89,7 +124,7 @@ class Resolver:
         match node:
             case Select(None):
                 return self.source
-            case Select(ColumnSelector() as selector):
+            case Select(Selection() as selector):
                 return _select(self.source, selector, "the data")
             case Pick(parent, selector, lenient):
                 return _select(branches[parent], selector, "the node's output", lenient)
@@ -104,17 +139,23 @@ class Resolver:
                 table, new = branches[parent], branches[changes].columns
                 kept = {n: r for n, r in table.columns.items() if n in new or n not in replaced}
                 columns = {**kept, **new}
-                return Branch(columns, _singles(columns), columns, table.rows)
+                return Branch(columns, _singles(columns), columns, table.row_set)
         assert isinstance(node, Apply)
-        return self._apply(node, place)
+        with pointing_to(node.defined_at):
+            return self._apply(node, place)
 
     def _apply(self, node: Apply, place: int) -> Branch:
         op, parent = node.op, self._branches[node.parent]
         scope = self._branches[node.table].columns if node.table else parent.scope
-        dependencies = self._dependencies(op, parent, {**scope, **parent.columns})
+        visible = {**scope, **parent.columns}
+        dependencies = self._dependencies(op, parent, visible)
+        keys = {
+            name: _visible(name, {**visible, **dependencies}, f"the data that {op.title} regroups")
+            for name in as_names(op.regroups_by)
+        }
         base = replace(self._blank, dependencies=Schema(r.schema for r in dependencies.values()))
         outputs: dict[str, Ref] = dict(parent.columns) if op._carries_inputs else {}
-        rows = parent.rows
+        row_set = parent.row_set
         for groups in _split(parent.groups, op.scope):
             inputs = parent.narrowed(groups)
             key = (place, tuple(inputs.columns))
@@ -125,41 +166,51 @@ class Resolver:
                 column, ref = op.output_column(step), parent.columns[step.column.name]
                 made = [] if column is None else [replace(ref, schema=column)]
             else:
-                planned = self._plan_step(key, op, step, {**dependencies, **inputs.columns}, rows)
+                reads = {**dependencies, **inputs.columns, **keys}
+                planned = self._plan_step(key, node, step, reads, row_set)
                 made = list(planned.outputs.values())
-                rows = planned if op.changes_rows else rows
+                row_set = planned if op.changes_rows else row_set
             for ref in made:
                 _add(outputs, ref, f"the output of {op.title}")
-        known = {**outputs, **scope, **parent.columns}
         for name in op._named_columns:
-            if name not in known:
-                raise missing_column(name, known, f"the input of {op.title}, whose options name it")
+            _visible(
+                name, {**outputs, **visible}, f"the input of {op.title}, whose options name it"
+            )
         scope = outputs if op.changes_rows else {**outputs, **parent.scope}
-        return Branch(outputs, _singles(outputs), scope, rows)
+        return Branch(outputs, _singles(outputs), scope, row_set)
 
     def _plan_step(
-        self, key: StepKey, op: Op, step: Step, reads: Mapping[str, Ref], rows: PlannedStep | None
+        self, key: StepKey, node: Apply, step: Step, reads: Mapping[str, Ref], row_set: RowSet
     ) -> PlannedStep:
+        op = node.op
         columns = Schema(op.output_schema(step))
-        planned = PlannedStep(key, len(self.steps), op, step, reads, op.statistics(step), rows)
+        number, requests = len(self.steps), op.statistics(step)
+        planned = PlannedStep(key, number, op, step, reads, requests, row_set, node.defined_at)
         for column in columns:
-            slot = f"{column.name}\0{planned.number}"
+            slot = f"{column.name}\0{number}"
             planned.outputs[column.name] = Ref(column, slot, planned, column.name)
         self.steps.append(planned)
         return planned
 
     def _dependencies(self, op: Op, parent: Branch, scope: Mapping[str, Ref]) -> dict[str, Ref]:
-        around = Branch(scope, _singles(scope), scope, parent.rows)
-        where = f"the rows that {op.title} works on" if parent.rows else f"the data for {op.title}"
+        around = Branch(scope, _singles(scope), scope, parent.row_set)
+        where = f"the rows that {op.title} works on"
+        where = where if parent.row_set else f"the data for {op.title}"
         found: dict[str, Ref] = {}
         for each in op.dependencies:
             is_node = isinstance(each, Node)
-            branch = self._branches[each] if is_node else _select(around, as_selector(each), where)
+            branch = self._branches[each] if is_node else _select(around, as_selection(each), where)
             for name, ref in branch.columns.items():
                 _add(found, ref, f"the dependencies of {op.title}")
                 if parent.columns.get(name, ref).slot != ref.slot:
                     raise _twice(name, f"the inputs and dependencies of {op.title}")
         return found
+
+
+def _visible(name: str, columns: Mapping[str, Ref], where: str) -> Ref:
+    if name not in columns:
+        raise missing_column(name, columns, where)
+    return columns[name]
 
 
 def _singles(names: Iterable[str]) -> Groups:
@@ -175,7 +226,7 @@ def _split(groups: Groups, scope: str) -> Iterator[Groups]:
         )
 
 
-def _select(branch: Branch, selector: ColumnSelector, where: str, lenient: bool = False) -> Branch:
+def _select(branch: Branch, selector: Selection, where: str, lenient: bool = False) -> Branch:
     groups = selector.groups
     if lenient:
         groups = tuple(group for group in groups if all(name in branch.columns for name in group))
@@ -199,7 +250,7 @@ def _unite(branches: list[Branch]) -> Branch:
         for ref in branch.columns.values():
             _add(columns, ref, "a sum of nodes")
     groups = tuple(dict.fromkeys(group for branch in branches for group in branch.groups))
-    return Branch(columns, groups, scope, branches[0].rows)
+    return Branch(columns, groups, scope, branches[0].row_set)
 
 
 def _add(columns: dict[str, Ref], ref: Ref, where: str) -> None:

@@ -1,78 +1,26 @@
-"""Choosing columns by name, by group and by tag."""
+"""The selection that users write, which can start a graph."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
 from typing import Any
 
-from nvtab.errors import ArgumentError
-from nvtab.schema import Names, as_names, as_tags
-
-Groups = tuple[tuple[str, ...], ...]
+from nvtab.graph.nodes import Node, Select
+from nvtab.graph.selection import Selection
 
 
-def as_groups(names: Any) -> Groups:
-    """Names as groups: a nested list is one group, and a lone name a group of one."""
-    if names is None:
-        return ()
-    if isinstance(names, set | frozenset):  # their order changes from process to process
-        names = sorted(names, key=str)
-    items = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    groups = tuple(dict.fromkeys(as_names(item) for item in items))
-    for group in groups:
-        if not group or len(set(group)) < len(group):
-            raise ArgumentError(f"A group needs distinct columns, but got {list(group)}.")
-    return groups
-
-
-def flatten(groups: Groups) -> list[str]:
-    return list(dict.fromkeys(name for group in groups for name in group))
-
-
-class ColumnSelector:
+class ColumnSelector(Selection):
     """The columns with the given names, followed by those with any of the tags.
 
     >>> ColumnSelector(["age", ["city", "country"]]).names
     ['age', 'city', 'country']
     """
 
-    def __init__(self, names: Any = None, *, tags: Names | None = None) -> None:
-        self.groups = as_groups(names)
-        self.tags = as_tags(tags)
+    def __rshift__(self, op: Any) -> Node:
+        return Select(self) >> op
 
-    @property
-    def names(self) -> list[str]:
-        return flatten(self.groups)
+    def __add__(self, other: Any) -> Node:
+        return Select(self) + other
 
-    @property
-    def grouped_names(self) -> list[str | tuple[str, ...]]:
-        return [group if len(group) > 1 else group[0] for group in self.groups]
+    def __radd__(self, other: Any) -> Node:
+        return other + Select(self)
 
-    def __repr__(self) -> str:
-        tags = f", tags={sorted(map(str, self.tags))}" if self.tags else ""
-        return f"ColumnSelector({self.grouped_names}{tags})"
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, ColumnSelector):
-            return NotImplemented
-        return (self.groups, self.tags) == (other.groups, other.tags)
-
-    def __hash__(self) -> int:
-        return hash((self.groups, self.tags))
-
-    def __rshift__(self, op: Any) -> Any:
-        return self._node() >> op
-
-    def __add__(self, other: Any) -> Any:
-        return self._node() + other
-
-    def __radd__(self, other: Any) -> Any:
-        return other + self._node()
-
-    def __sub__(self, names: Any) -> Any:
-        return self._node() - names
-
-    def _node(self) -> Any:
-        from nvtab.graph.nodes import Select  # nodes are built of selectors
-
-        return Select(self)
+    def __sub__(self, names: Any) -> Node:
+        return Select(self) - names

@@ -41,11 +41,6 @@ class Step:
         """The first of the wanted outputs."""
         return next(iter(self.outputs))
 
-    @cached_property
-    def _memo(self) -> dict[str, Any]:
-        """For what an op works out from this step alone, and would rather not work out again."""
-        return {}
-
     def _schema_of(self, name: str) -> ColumnSchema:
-        """An input or a dependency."""
+        """Return the schema of an input or a dependency."""
         return self.inputs[name] if name in self.inputs else self.dependencies[name]

@@ -112,7 +112,7 @@ def display(fs: Any, path: str) -> str:
 
 
 def locate(url: Any, storage_options: Mapping[str, Any] | None) -> tuple[Any, str]:
-    """The file system and the absolute path for a path or URL."""
+    """Return the file system and the absolute path for a path or URL."""
     if not isinstance(url, str | os.PathLike) or not os.fspath(url):
         raise ArgumentError(f"Expected a path or URL, but got {url!r}.")
     try:
@@ -132,6 +132,15 @@ def create(fs: Any, path: str) -> Any:
     return pa.OSFile(path, "wb") if type(fs) is LocalFileSystem else fs.open(path, "wb")
 
 
+def read_range(fs: Any, path: str, start: int, stop: int) -> Any:
+    """Return some of a file's bytes, in an object that has the buffer protocol."""
+    if type(fs) is not LocalFileSystem:
+        return fs.cat_file(path, start=start, end=stop)
+    with pa.OSFile(path) as file:
+        file.seek(start)
+        return file.read_buffer(stop - start)
+
+
 def is_hidden(relative_path: str) -> bool:
     """Side files and their folders start with `_` or `.`; a hive folder's key may too."""
     parts = relative_path.split("/")
@@ -140,13 +149,13 @@ def is_hidden(relative_path: str) -> bool:
 
 
 def natural_order(path: str) -> list[Any]:
-    """A sort key that puts day_2 before day_10."""
+    """Return a sort key that puts day_2 before day_10."""
     pieces = re.split(r"([0-9]+)", path)
     return [*((int(p), p) if i % 2 else (0, p) for i, p in enumerate(pieces))]
 
 
 def list_files(url: Any, storage_options: Mapping[str, Any] | None) -> list[File]:
-    """The files that a path, folder or glob names, without side files."""
+    """Return the files that a path, folder or glob names, without side files."""
     fs, path = locate(url, storage_options)
     is_folder = fs.isdir(path)
     if is_folder:
@@ -170,7 +179,7 @@ def list_files(url: Any, storage_options: Mapping[str, Any] | None) -> list[File
 
 
 def walk(fs: Any, folder: str) -> list[dict[str, Any]]:
-    """Every file below a folder, through links too. Those in side folders may be left out."""
+    """Return every file below a folder, through links too. Side folders may be left out."""
     if is_local(fs):
         return _walk_local(fs, folder, [])
     found = fs.find(folder, detail=True)
@@ -204,7 +213,7 @@ def _refuse_unfinished(fs: Any, root: str, paths: Sequence[str]) -> None:
 
 
 def for_each_file(function: Callable[[File], T], files: Sequence[File]) -> list[T]:
-    """Small reads mostly wait, so many run at once."""
+    """Call a function on each file. Small reads mostly wait, so many run at once."""
     if len(files) < 2:
         return [function(file) for file in files]
     with ThreadPoolExecutor(min(len(files), 4 if is_local(files[0].fs) else 32)) as pool:
@@ -212,7 +221,7 @@ def for_each_file(function: Callable[[File], T], files: Sequence[File]) -> list[
 
 
 def fingerprint(files: Sequence[File], extras: Iterable[Any] = ()) -> str:
-    """A digest of the files' sizes and of bytes sampled from them. It ignores where they lie."""
+    """Return a digest of the files' sizes and of sampled bytes. It ignores where they lie."""
 
     def sample(file: File) -> bytes:
         if file.size <= 16 * _SAMPLE_BYTES:
@@ -230,18 +239,8 @@ def replace_file(fs: Any, source: str, destination: str) -> None:
         os.makedirs(posixpath.dirname(destination), exist_ok=True)
         os.replace(source, destination)
     else:
-        try:
-            fs.cp_file(source, destination)
-        except NotImplementedError:  # old releases of s3fs, which pip picks beside a new boto3
-            fs.copy(source, destination)
-        remove_file(fs, source)
-
-
-def remove_file(fs: Any, path: str) -> None:
-    try:
-        fs.rm_file(path)
-    except NotImplementedError:
-        fs.rm(path)
+        fs.cp_file(source, destination)
+        fs.rm_file(source)
 
 
 def put_file(fs: Any, path: str, data: bytes) -> None:
@@ -252,5 +251,5 @@ def put_file(fs: Any, path: str, data: bytes) -> None:
         replace_file(fs, draft, path)
     except BaseException:
         with contextlib.suppress(OSError):
-            remove_file(fs, draft)
+            fs.rm_file(draft)
         raise

@@ -1,7 +1,5 @@
-"""The `filters=` of a Dataset: which rows to keep, and which row groups cannot hold any."""
+"""The `filters=` of a Dataset: which rows to keep."""
 
-import datetime
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,8 @@ from nvtab.backend import Batch
 from nvtab.errors import ArgumentError
 from nvtab.schema import Schema
 
+Test = tuple[str, str, Any]  # a column, an operator and a value
+
 _ROW = "\0row"
 
 
@@ -21,15 +21,15 @@ class RowFilter:
     such lists of which one must hold."""
 
     def __init__(self, filters: Any) -> None:
-        self._alternatives: list[list[tuple[str, str, Any]]] | None = None
+        self.alternatives: list[list[Test]] | None = None
         if isinstance(filters, pc.Expression):
             self._expression = filters
             return
         try:
             filters = [filters] if isinstance(filters[0], str) else filters
             nested = [filters] if isinstance(filters[0][0], str) else filters
-            self._alternatives = [[(n, op, v) for n, op, v in tests] for tests in nested]
-            self._expression = pq.filters_to_expression(self._alternatives)
+            self.alternatives = [[(n, op, v) for n, op, v in tests] for tests in nested]
+            self._expression = pq.filters_to_expression(self.alternatives)
         except (TypeError, ValueError, LookupError, pa.ArrowException) as error:
             raise ArgumentError(
                 f"filters must look like [('age', '>=', 18), ...], but is {filters!r}: {error}"
@@ -39,13 +39,13 @@ class RowFilter:
         return str(self._expression)
 
     def may_read(self, name: str) -> bool:
-        return self._alternatives is None or name in self._named()
+        return self.alternatives is None or name in self._named()
 
     def _named(self) -> list[str]:
-        return list(dict.fromkeys(test[0] for tests in self._alternatives or () for test in tests))
+        return list(dict.fromkeys(test[0] for tests in self.alternatives or () for test in tests))
 
     def columns(self, schema: Schema) -> list[str]:
-        """The columns that the filter reads. It is checked against their types too."""
+        """Return the columns that the filter reads, and check it against their types."""
         empty = schema.select_by_name(self._named() or schema.column_names).to_arrow().empty_table()
         if error := self._failure(empty):
             raise ArgumentError(f"The filter {self} does not suit the columns: {error}")
@@ -64,30 +64,3 @@ class RowFilter:
             {**dict(zip(batch, table.columns, strict=True)), _ROW: np.arange(batch.num_rows)}
         )
         return batch.backend.xp.asarray(numbered.filter(self._expression)[_ROW].to_numpy())
-
-    def may_match(self, ranges: Mapping[str, tuple[Any, Any]]) -> bool:
-        """False only if no row whose values lie in these ranges can pass."""
-        return self._alternatives is None or any(
-            all(_may_pass(op, value, *ranges[name]) for name, op, value in tests if name in ranges)
-            for tests in self._alternatives
-        )
-
-
-def _may_pass(operator: str, value: Any, least: Any, greatest: Any) -> bool:
-    if operator == "in":
-        # Arrow rounds the list to a float32 column's type, which the bounds do not show.
-        return isinstance(least, float) or any(
-            _may_pass("==", each, least, greatest) for each in value
-        )
-    # Other kinds compare differently in Python and in Arrow.
-    if type(least) not in (int, float, str, datetime.date) or type(value) is not type(least):
-        return True
-    if operator in ("=", "=="):
-        return not (value < least or value > greatest)
-    impossible = {
-        "<": least >= value,
-        "<=": least > value,
-        ">": greatest <= value,
-        ">=": greatest < value,
-    }
-    return not impossible.get(operator, False)

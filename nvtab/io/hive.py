@@ -2,9 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
@@ -31,7 +30,7 @@ def folder_for(values: Mapping[str, str | None]) -> str:
 
 
 def with_outer_keys(files: Sequence[File]) -> list[File]:
-    """Paths that are listed one by one keep the hive folders in which they differ."""
+    """Let paths that are listed one by one keep the hive folders in which they differ."""
     common = posixpath.commonpath([f"/{file.root}" for file in files]).strip("/")
     return [replace(f, outer_folders=f.root.strip("/")[len(common) :]) for f in files]
 
@@ -42,8 +41,26 @@ def keys_of(file: File) -> dict[str, str | None]:
     return {unquote(name): None if value == _NULL else unquote(value) for name, value in pairs}
 
 
-def key_schema(files: Sequence[File]) -> Schema:
-    """Integers where every folder spells one plainly, and otherwise text."""
+def with_keys(
+    stored: Sequence[tuple[File, Schema]], adjust: Callable[[Schema], Schema]
+) -> list[tuple[File, Schema]]:
+    """Return each file's schema, followed by the keys that it lacks, and then adjusted.
+
+    Files that share a schema and the names of their keys share the result.
+    """
+    keys = _key_schema([file for file, _ in stored])
+    known: dict[tuple[int, tuple[str, ...]], Schema] = {}
+    schemas = []
+    for file, schema in stored:
+        names = tuple(name for name in keys_of(file) if name not in schema)
+        if (id(schema), names) not in known:
+            known[id(schema), names] = adjust(Schema([*schema, *keys.select_by_name(names)]))
+        schemas.append((file, known[id(schema), names]))
+    return schemas
+
+
+def _key_schema(files: Sequence[File]) -> Schema:
+    """Return the keys: as integers where every folder spells one plainly, and otherwise as text."""
     values: dict[str, set[str]] = {}
     for file in files:
         for name, value in keys_of(file).items():
@@ -58,14 +75,14 @@ def _is_int64(text: str) -> bool:
     return bool(_INTEGER.fullmatch(text)) and -(2**63) <= int(text) < 2**63
 
 
-def key_values(file: File, schema: Schema) -> dict[str, Any]:
-    """The file's keys that the schema has, as Arrow scalars of its types."""
+def key_values(file: File, columns: Iterable[ColumnSchema]) -> dict[str, pa.Scalar]:
+    """Return the file's value for each of these columns that its folders name."""
+    texts = keys_of(file)
     try:
-        texts = {name: text for name, text in keys_of(file).items() if name in schema}
-        return {n: pa.scalar(t, pa.string()).cast(schema[n].dtype) for n, t in texts.items()}
+        return {
+            column.name: pa.scalar(texts[column.name], pa.string()).cast(column.dtype)
+            for column in columns
+            if column.name in texts
+        }
     except pa.ArrowException as error:
         raise DataError(f"The folder names of {file} do not suit their columns: {error}") from None
-
-
-def key_columns(values: Mapping[str, Any], size: int) -> dict[str, pa.Array]:
-    return {name: pa.repeat(value, size) for name, value in values.items()}

@@ -1,4 +1,4 @@
-"""From what a user passes to Dataset, to a source."""
+"""Turning what a user passes to Dataset into a source: finding its files and their format."""
 
 import os
 import posixpath
@@ -7,41 +7,30 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nvtab.errors import ArgumentError, DataError, PathNotFoundError
-from nvtab.io import hive, memory
-from nvtab.io.avro import AvroSource
-from nvtab.io.choices import Choices
-from nvtab.io.csv import CsvSource
+from nvtab.io import hive
 from nvtab.io.files import File, display, list_files, natural_order
-from nvtab.io.footers import SUMMARY
-from nvtab.io.parquet import ParquetSource
-from nvtab.io.source import Source
+from nvtab.io.formats import FORMATS, READERS, WRITERS, engine_by_magic, engine_by_name, memory
+from nvtab.io.formats.parquet.footers import SUMMARY
+from nvtab.io.options import ReadOptions
+from nvtab.io.source import Source, refuse_options
 
-_ENDINGS = {
-    "parquet": r"\.(parquet|parq|pq)(\.(\d+|snappy|sz|gzip|gz|zstd|zst|lz4|brotli|br))?$",
-    "csv": r"\.(csv|tsv|psv|tab)(\.(gz|bz2|zst))?$",
-    "avro": r"\.avro$",
-}
-_MAGIC = {b"PAR1": "parquet", b"Obj\x01": "avro"}
 # What lies beside data in a folder without being data.
 _BYSTANDERS = r"(?i)^(readme|licen[cs]e)\b|\.(md|json|ya?ml|pbtxt|crc|log|py|ipynb|html|pdf|png)$"
-
-
-def engine_by_name(path: str) -> str | None:
-    return next((e for e, ending in _ENDINGS.items() if re.search(ending, path.lower())), None)
 
 
 def open_source(
     given: Any,
     engine: str | None,
-    choices: Choices,
+    options: ReadOptions,
     storage_options: Mapping[str, Any] | None,
-    options: Mapping[str, Any],
+    format_options: Mapping[str, Any],
 ) -> Source:
-    if engine not in (None, *_ENDINGS):
-        raise ArgumentError(f"engine must be 'parquet', 'csv' or 'avro', but is {engine!r}.")
+    if engine not in (None, *READERS):
+        *others, last = map(repr, READERS)
+        raise ArgumentError(f"engine must be {', '.join(others)} or {last}, but is {engine!r}.")
     if memory.is_table(given):
-        refuse_options(options, "a table in memory")
-        return memory.MemorySource(given, choices)
+        refuse_options(format_options, "a table in memory")
+        return memory.MemorySource(given, options)
     urls = [given] if isinstance(given, str | os.PathLike) else given
     if not hasattr(urls, "__iter__") or hasattr(urls, "shape") or isinstance(urls, Mapping):
         raise ArgumentError(
@@ -55,38 +44,26 @@ def open_source(
     if not files:
         raise PathNotFoundError("The list of paths is empty.")
     files = hive.with_outer_keys(files)
-    engine = engine or _engine_of(files)
-    if engine == "csv":
-        return CsvSource(files, choices, options)
-    refuse_options(options, engine)
-    return ParquetSource(files, choices) if engine == "parquet" else AvroSource(files, choices)
+    return READERS[engine or _engine_of(files)](files, options, format_options)
 
 
-def refuse_options(options: Mapping[str, Any], what: str) -> None:
-    for name in options:
-        raise ArgumentError(f"Dataset has no option {name!r} for {what}.")
-
-
-def _by_magic(file: File) -> str | None:
-    return _MAGIC.get(file.read(0, 4))
-
-
-def is_parquet(file: File) -> bool:
-    """Whether a folder's file is read as parquet."""
-    if by_name := engine_by_name(file.name):
-        return by_name == "parquet"
-    return not re.search(_BYSTANDERS, file.name) and _by_magic(file) == "parquet"
+def is_in_written_format(file: File) -> bool:
+    """Return whether a folder's file is data in a format that nvtab writes."""
+    by_name = next((each.name for each in FORMATS if each.matches_name(file)), None)
+    if by_name or re.search(_BYSTANDERS, file.name):
+        return by_name in WRITERS
+    return engine_by_magic(file) in WRITERS
 
 
 def _data_files(files: Sequence[File], engine: str | None) -> list[File]:
-    """The files of a folder that are data. None that may hold rows is passed over."""
+    """Return the files of a folder that are data. None that may hold rows is passed over."""
     fs, root = files[0].fs, files[0].root
     files = [
-        file for file in files if engine_by_name(file.name) or not re.search(_BYSTANDERS, file.name)
+        file for file in files if engine_by_name(file) or not re.search(_BYSTANDERS, file.name)
     ]
     if not files:
         raise PathNotFoundError(f"There are no data files in {display(fs, root)}.")
-    named = {engine_by_name(file.name) for file in files} - {None}
+    named = {engine_by_name(file) for file in files} - {None}
     if engine is None and "parquet" in named and fs.exists(posixpath.join(root, SUMMARY)):
         engine = "parquet"
     if engine is None and len(named) != 1:
@@ -94,14 +71,14 @@ def _data_files(files: Sequence[File], engine: str | None) -> list[File]:
     engine = engine or named.pop()
 
     def is_data(file: File) -> bool:
-        if by_name := engine_by_name(file.name):
+        if by_name := engine_by_name(file):
             return by_name == engine
         if engine == "csv":
             has_ending = re.search(r"\.[a-z]\w*$", re.sub(r"\.(gz|bz2|zst)$", "", file.name))
             return "csv" not in named or not has_ending
-        return engine not in named or _by_magic(file) == engine
+        return engine not in named or engine_by_magic(file) == engine
 
-    named = {engine_by_name(file.name) for file in files}
+    named = {engine_by_name(file) for file in files}
     found = list(filter(is_data, files))
     if not found:
         raise PathNotFoundError(f"There are no {engine} files in {display(fs, root)}.")
@@ -112,7 +89,7 @@ def _engine_of(files: Sequence[File]) -> str:
     examples: dict[str, File] = {}
     for file in files:
         is_text = re.search(r"\.(txt|gz|bz2|zst)$", file.name.lower())
-        engine = engine_by_name(file.name) or _by_magic(file) or ("csv" if is_text else None)
+        engine = engine_by_name(file) or engine_by_magic(file) or ("csv" if is_text else None)
         if engine is None:
             raise DataError(
                 f"The format of {file} shows neither in its name nor in its first bytes. "

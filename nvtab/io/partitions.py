@@ -1,13 +1,14 @@
-"""Cutting a source's units into partitions."""
+"""Cutting a source's fragments into partitions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+from nvtab.arithmetic import ceil_div
 from nvtab.errors import ArgumentError
 from nvtab.io.sizes import as_bytes, as_count
-from nvtab.io.source import Unit
+from nvtab.io.source import Fragment
 
 # Large enough to hide the cost of a task, small enough that a column stays in the cache.
 _BEST_BYTES = 32_000_000
@@ -20,7 +21,9 @@ _PARTITIONS_IN_MEMORY = 12
 
 @dataclass(frozen=True)
 class Span:
-    unit: Unit
+    """The rows of a fragment from `start` to just before `stop`."""
+
+    fragment: Fragment
     start: int
     stop: int
 
@@ -32,7 +35,7 @@ class Span:
 Partition = Sequence[Span]
 
 
-class Layout(NamedTuple):
+class Capacity(NamedTuple):
     """The workers that data is cut for. `memory` is what one thread may use."""
 
     threads: int
@@ -60,57 +63,63 @@ class PartitionSize:
             None if count is None else as_count("npartitions", count),
         )
 
-    def cut(self, units: Sequence[Unit], layout: Layout, sliceable: bool) -> list[Partition]:
-        """At least one partition."""
-        threads, memory, scale = layout.threads, layout.memory, _GPU_SCALE if layout.is_gpu else 1
-        units = [unit for unit in units if unit.rows]
+    def cut(
+        self, fragments: Sequence[Fragment], capacity: Capacity, sliceable: bool
+    ) -> list[Partition]:
+        """Return the partitions, of which there is always at least one."""
+        threads, memory, scale = (
+            capacity.threads,
+            capacity.memory,
+            _GPU_SCALE if capacity.is_gpu else 1,
+        )
+        fragments = [fragment for fragment in fragments if fragment.rows]
         if self.count:
-            return _cut_evenly(units, self.count)
+            return _cut_evenly(fragments, self.count)
         if self.nbytes or self.memory_fraction:
             size = self.nbytes or max(int(memory * (self.memory_fraction or 0)), 1)
-            return _cut_by_size(units, size, size)
+            return _cut_by_size(fragments, size, size)
         limit = min(memory // _PARTITIONS_IN_MEMORY, _MOST_BYTES * scale)
-        share = sum(unit.nbytes for unit in units) // (2 * threads)
+        share = sum(fragment.nbytes for fragment in fragments) // (2 * threads)
         # An index of a partition's keys takes several times their size.
         size = min(max(share, _LEAST_BYTES * scale), _BEST_BYTES * scale, limit // 5 or 1)
-        # Splitting a unit costs time, so by default it is done only to save memory.
-        return _cut_by_size(units, size, size if sliceable else limit)
+        # Splitting a fragment costs time, so by default it is done only to save memory.
+        return _cut_by_size(fragments, size, size if sliceable else limit)
 
 
-def _cut_by_size(units: Sequence[Unit], size: int, limit: int) -> list[Partition]:
+def _cut_by_size(fragments: Sequence[Fragment], size: int, limit: int) -> list[Partition]:
     partitions: list[list[Span]] = []
     room = -1
-    for unit in units:
-        if unit.nbytes > limit:
-            count = min(-(-unit.nbytes // size), unit.rows)
-            edges = [unit.rows * i // count for i in range(count + 1)]
-            partitions += [[Span(unit, start, stop)] for start, stop in pairwise(edges)]
+    for fragment in fragments:
+        if fragment.nbytes > limit:
+            count = min(ceil_div(fragment.nbytes, size), fragment.rows)
+            edges = [fragment.rows * i // count for i in range(count + 1)]
+            partitions += [[Span(fragment, start, stop)] for start, stop in pairwise(edges)]
             room = -1
             continue
-        if unit.nbytes > room:
+        if fragment.nbytes > room:
             partitions.append([])
             room = size
-        partitions[-1].append(Span(unit, 0, unit.rows))
-        room -= unit.nbytes
+        partitions[-1].append(Span(fragment, 0, fragment.rows))
+        room -= fragment.nbytes
     return [*partitions] or [[]]
 
 
-def _cut_evenly(units: Sequence[Unit], count: int) -> list[Partition]:
-    total = sum(unit.rows for unit in units)
+def _cut_evenly(fragments: Sequence[Fragment], count: int) -> list[Partition]:
+    total = sum(fragment.rows for fragment in fragments)
     partitions: list[Partition] = []
     index = used = 0
-    for first, last in pairwise(-(-total * i // count) for i in range(count + 1)):
+    for first, last in pairwise(ceil_div(total * i, count) for i in range(count + 1)):
         spans, missing = [], last - first
         while missing:
-            taken = min(missing, units[index].rows - used)
-            spans.append(Span(units[index], used, used + taken))
+            taken = min(missing, fragments[index].rows - used)
+            spans.append(Span(fragments[index], used, used + taken))
             missing, used = missing - taken, used + taken
-            if used == units[index].rows:
+            if used == fragments[index].rows:
                 index, used = index + 1, 0
         partitions.append(spans)
     return partitions
 
 
 def follows(partition: Partition) -> bool:
-    """Whether reading this partition alone means reading through the one before."""
-    return bool(partition) and (partition[0].start > 0 or partition[0].unit.follows)
+    """Return whether reading this partition alone means reading through the one before."""
+    return bool(partition) and (partition[0].start > 0 or partition[0].fragment.follows)

@@ -47,15 +47,17 @@ class Scratch:
     def __str__(self) -> str:
         return display(*self.place)
 
-    @property
-    def marker(self) -> str:
-        return f"{self.place[1]}/{_MARKER}"
+    def probe(self) -> tuple[Any, str]:
+        """Return a file by which a process can tell whether it sees the folder."""
+        fs, folder = self.place
+        return fs, f"{folder}/{_MARKER}"
 
     def is_visible(self) -> bool:
-        return self.place[0].exists(self.marker)
+        fs, marker = self.probe()
+        return fs.exists(marker)
 
     def new_file(self) -> tuple[Any, str]:
-        """The file system, and a path that no other task has, not even a second run of this."""
+        """Return the file system, and a path that not even a second run of this task gets."""
         fs, folder = self.place
         if not self.is_visible():
             raise ClusterError(

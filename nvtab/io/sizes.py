@@ -1,21 +1,20 @@
 """Sizes and counts as users give them."""
 
-import re
+import contextlib
 from numbers import Integral, Real
 from typing import Any
 
-from nvtab.errors import ArgumentError
+from dask.utils import parse_bytes
 
-_SIZE = re.compile(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+from nvtab.errors import ArgumentError
 
 
 def as_bytes(name: str, size: Any) -> int:
-    """A number of bytes, or text such as "128MB" or "1GiB"."""
+    """Return the bytes that a number, or text such as "128MB" or "1GiB", stands for."""
     count = size
-    if isinstance(size, str) and (match := _SIZE.fullmatch(size)):
-        number, prefix, binary = match.groups()
-        power = " kmgt".index((prefix or " ").lower())
-        count = float(number) * (1024 if binary else 1000) ** power
+    if isinstance(size, str) and size.strip()[:1].isdigit():
+        with contextlib.suppress(ValueError, OverflowError):
+            count = parse_bytes(size.strip())
     if not isinstance(count, Real) or isinstance(count, bool) or not 1 <= float(count) < 2**63:
         raise ArgumentError(f"{name} must be a size such as 1000000 or '128MB', but is {size!r}.")
     return int(float(count))

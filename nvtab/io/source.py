@@ -5,16 +5,19 @@ from __future__ import annotations
 import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend import Backend, Batch
-from nvtab.errors import DataError, NvtabWarning
-from nvtab.io.files import File
+from nvtab.errors import ArgumentError, DataError, NvtabWarning
+from nvtab.io import hive
+from nvtab.io.files import File, fingerprint
+from nvtab.io.options import ReadOptions
 from nvtab.schema import ColumnSchema, Schema
 
 # Calls a function on each item, on whatever workers there are.
@@ -25,30 +28,37 @@ MAX_NESTING = 32
 
 
 @dataclass(frozen=True)
-class Unit:
-    """Rows that are decoded from their start: a row group, say, or a stretch of a CSV file.
+class Fragment:
+    """Rows that are decoded from their start, such as a row group or a block of a CSV file.
 
-    `nbytes` estimates their size in memory. `follows` means that they can be reached only by
-    reading through the unit before.
+    Attributes:
+        handle: What the format's decoder needs to find them.
+        nbytes: An estimate of their size in memory.
+        file: The file that they lie in, if they lie in one.
+        follows: Whether they can be reached only by reading through the fragment before.
     """
 
     handle: Any
     rows: int
     nbytes: int
+    file: File | None = None
     follows: bool = False
 
 
-class Reader(Protocol):
-    """Small enough to travel with a task, which reads its units in order with its own copy."""
+class Decoder(Protocol):
+    """Decodes fragments in order. It is small, as each task travels with its own copy."""
 
     def read(self, handle: Any, max_rows: int, backend: Backend) -> Iterator[Batch]:
-        """A unit's rows in their own types; at most `max_rows` at a time, if that saves memory."""
+        """Yield a fragment's stored columns; `max_rows` at a time, if that saves memory."""
 
     def close(self) -> None: ...
 
 
 class Source(ABC):
+    """Rows in files or in memory, and the options that they are to be read with."""
+
     files: Sequence[File] = ()
+    options: ReadOptions
     columnar = False  # whether reading fewer columns costs less
     sliceable = False  # whether `slice` works
 
@@ -56,23 +66,57 @@ class Source(ABC):
     @abstractmethod
     def schema(self) -> Schema: ...
 
-    @abstractmethod
-    def units(self, spread: Spread) -> Sequence[Unit]: ...
+    @property
+    def needs_survey(self) -> bool:
+        """Whether `fragments` has yet to read through the data."""
+        return False
 
     @abstractmethod
-    def reader(self, names: Sequence[str]) -> Reader: ...
+    def fragments(self, spread: Spread) -> Sequence[Fragment]: ...
 
-    def slice(self, unit: Unit, start: int, stop: int, names: Sequence[str]) -> Unit:
-        """A unit of just these rows and columns."""
+    @abstractmethod
+    def decoder(self, names: Sequence[str]) -> Decoder: ...
+
+    def slice(self, fragment: Fragment, start: int, stop: int, names: Sequence[str]) -> Fragment:
+        """Return a fragment of just these rows and columns."""
         raise NotImplementedError
 
     def expecting(self, names: Collection[str], fitted: Schema) -> Source:
-        """The source as a workflow reads it, where the data itself leaves names or types open."""
+        """Return the source with a workflow's names and types, where the data leaves them open."""
         return self
 
     def fingerprint(self) -> str | None:
-        """A digest of the content, if one can be had without reading it all."""
+        """Return a digest of the content, if one can be had without reading it all."""
         return None
+
+
+class FileSource(Source):
+    """Files of one format. Hive keys and one schema for all the files are settled here."""
+
+    def __init__(
+        self, files: Sequence[File], options: ReadOptions, format_options: Mapping[str, Any]
+    ) -> None:
+        """Refuse `format_options`. A format that has options of its own takes them out first."""
+        refuse_options(format_options, type(self).__name__.removesuffix("Source").lower())
+        self.files = files
+        self.options = options
+
+    @abstractmethod
+    def stored_schemas(self) -> Sequence[Schema]:
+        """Return each file's own columns. Files that are alike may share one object."""
+
+    @cached_property
+    def schema(self) -> Schema:
+        stored = zip(self.files, self.stored_schemas(), strict=True)
+        return unify_schemas(hive.with_keys(list(stored), self.options.retyped))
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.files, map(hive.keys_of, self.files))
+
+
+def refuse_options(options: Mapping[str, Any], what: str) -> None:
+    if options:
+        raise ArgumentError(f"Dataset has no option {next(iter(options))!r} for {what}.")
 
 
 def check_shape(schema: pa.Schema, file: File | str) -> None:
@@ -92,7 +136,7 @@ def check_shape(schema: pa.Schema, file: File | str) -> None:
 
 
 def unify_schemas(schemas: Sequence[tuple[File, Schema]]) -> Schema:
-    """One schema that holds every file's values. Columns keep the order of first appearance."""
+    """Return a schema that holds every file's values, with columns in order of appearance."""
     distinct: dict[int, tuple[File, Schema]] = {}
     for file, schema in schemas:
         distinct.setdefault(id(schema), (file, schema))

@@ -18,12 +18,12 @@ from nvtab.io.files import (
     display,
     is_hidden,
     is_local,
-    remove_file,
     replace_file,
     walk,
 )
-from nvtab.io.footers import SUMMARY
-from nvtab.io.opening import engine_by_name, is_parquet
+from nvtab.io.formats import engine_by_name
+from nvtab.io.formats.parquet.footers import SUMMARY
+from nvtab.io.opening import is_in_written_format
 
 _STAGING = "_nvtab_staging_"
 _SIDE_FILES = (SUMMARY, "_common_metadata", "_file_list.txt", "_metadata.json", "_SUCCESS")
@@ -46,6 +46,11 @@ class Staging:
         self.fs.makedirs(self.folder, exist_ok=True)
         self.fs.pipe_file(self.path(name), data)
 
+    def probe(self) -> tuple[Any, str]:
+        """Write a file by which others can tell whether they see this folder, and return it."""
+        self.put("_probe", b"")
+        return self.fs, self.path("_probe")
+
     def publish(self, names: Sequence[str]) -> None:
         """Swap the target's old files for these staged ones, in this order."""
         fs, marker = self.fs, f"{self.target}/{UNFINISHED}"
@@ -55,10 +60,10 @@ class Staging:
         self._check_staged(names)
         replace_file(fs, self.path(UNFINISHED), marker)
         for path in old:
-            remove_file(fs, path)
+            fs.rm_file(path)
         for name in names:
             replace_file(fs, self.path(name), f"{self.target}/{name}")
-        remove_file(fs, marker)
+        fs.rm_file(marker)
         for path in old:
             _remove_empty_folders(fs, posixpath.dirname(path), self.target)
         for path in fs.ls(self.target, detail=False):  # with any that a killed write left
@@ -119,7 +124,7 @@ def _real(fs: Any, path: str) -> str:
 
 
 def _replaceable(fs: Any, target: str, overwrite: bool) -> list[str]:
-    """The files of the dataset that is in the target now."""
+    """Return the files of the dataset that is in the target now."""
     if not fs.exists(target):
         return []
     found = {info["name"][len(target) :].lstrip("/"): info for info in walk(fs, target)}
@@ -127,9 +132,8 @@ def _replaceable(fs: Any, target: str, overwrite: bool) -> list[str]:
     overwrite = overwrite or UNFINISHED in found
     old = [found[name]["name"] for name in _SIDE_FILES if name in found]
     for file in (File.from_info(fs, found[n], target) for n in sorted(found) if not is_hidden(n)):
-        is_binary = file.name.startswith("part_") and file.name.endswith(".data")
-        is_ours = is_binary or is_parquet(file)
-        if (is_ours or engine_by_name(file.name)) and not overwrite:
+        is_ours = is_in_written_format(file)
+        if (is_ours or engine_by_name(file)) and not overwrite:
             raise OutputExistsError(
                 f"{display(fs, target)} already holds data, such as {file.relative_path}. "
                 "Pass overwrite=True to replace it, or choose another folder."
@@ -149,7 +153,7 @@ def _remove_tree(fs: Any, folder: str) -> None:
         # By name: to a remote `rm`, brackets in a path are a pattern.
         if has_magic(folder) and not is_local(fs):
             for info in walk(fs, folder):
-                remove_file(fs, info["name"])
+                fs.rm_file(info["name"])
         else:
             fs.rm(folder, recursive=True)
 

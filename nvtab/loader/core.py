@@ -10,8 +10,7 @@ from typing import Any
 from nvtab.backend import Backend, Batch, gpu_backend, host_backend
 from nvtab.backend.choice import usable
 from nvtab.dataset import Dataset
-from nvtab.engine.fetching import Fetcher
-from nvtab.engine.workers import local_threads
+from nvtab.engine import RandomAccess, local_threads
 from nvtab.errors import ArgumentError, DataError, NotFittedError
 from nvtab.extras import if_imported
 from nvtab.io.sizes import as_count
@@ -70,8 +69,10 @@ class BaseLoader:
             as_count("parts_per_chunk", parts_per_chunk),
             bool(drop_last),
         )
-        self._fetcher = Fetcher.of(dataset._flow, form.names, dataset._workers(), self._backend)
-        self._unranked = replace(plan, counts=tuple(self._fetcher.rows))
+        self._partitions = RandomAccess.of(
+            dataset._flow, form.names, dataset._workers(), self._backend
+        )
+        self._unranked = replace(plan, counts=tuple(self._partitions.rows))
         self._progress = Progress()
         self._plan()  # too few rows for the ranks is reported now
 
@@ -187,7 +188,7 @@ class BaseLoader:
         return self._form.block(batch, order), batch.num_rows
 
     def _span(self, index: int, start: int, stop: int) -> Batch:
-        batch, counted = self._fetcher.read(index), self._fetcher.rows[index]
+        batch, counted = self._partitions.read(index), self._partitions.rows[index]
         if batch.num_rows != counted:
             raise DataError(
                 f"A partition ({batch.origin or 'in memory'}) had {counted:,} rows, but now has "

@@ -1,26 +1,24 @@
 """Numbers to the ids of their ranges."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
 from numbers import Real
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from nvtab.backend import ArrayColumn, Backend, Column
 from nvtab.errors import ArgumentError
-from nvtab.graph import ColumnOp, Step
-from nvtab.ops import checks
+from nvtab.graph import Step, bound
+from nvtab.ops.support import checks
+from nvtab.ops.support.bases import ElementwiseOp
 from nvtab.schema import ColumnSchema
 from nvtab.stats import Request
 from nvtab.stats.quantiles import Quantiles, interpolate
 
 
 @dataclass(frozen=True)
-class Bucketize(ColumnOp):
+class Bucketize(ElementwiseOp):
     """The number of boundaries that are <= x. Null gets the id after the last.
 
     Args:
@@ -86,17 +84,8 @@ class Bucketize(ColumnOp):
             pa.int64(), None if boundaries is None else len(boundaries) + 2
         )
 
-    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
-        xp, numbers, boundaries = backend.xp, backend.numbers(values), self._boundaries(step) or []
-        dtype, edges = numbers.values.dtype, boundaries
-        if dtype.kind == "f":
-            dtype = np.dtype("float64")
-        else:  # compared as integers, so that large ones do not round
-            least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
-            edges = [math.ceil(max(edge, least)) for edge in boundaries if edge <= most]
-        ids = xp.searchsorted(xp.asarray(edges, dtype), numbers.values, side="right")
-        ids = ArrayColumn(ids.astype("int64", copy=False), backend.valid(numbers))
-        return backend.fill_null(ids, len(boundaries) + 1)
+    def _record(self, step: Step, input: str, output: str) -> bound.Elementwise:
+        return bound.Bucket(input, output, tuple(self._boundaries(step) or ()))
 
 
 def _rising(given: Any) -> list[float]:

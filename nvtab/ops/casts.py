@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import Backend, Column
 from nvtab.errors import ColumnError
-from nvtab.graph import ColumnOp, Step
+from nvtab.graph import Step, bound
+from nvtab.ops.support.bases import ElementwiseOp
 from nvtab.schema import ColumnSchema, Tags
 from nvtab.stats import Request
 from nvtab.stats.ranges import Range
@@ -19,7 +19,7 @@ _INTEGERS = [np.iinfo(f"int{bits}") for bits in (8, 16, 32, 64)]
 
 
 @dataclass(frozen=True)
-class Cast(ColumnOp):
+class Cast(ElementwiseOp):
     """The same values in another type. Floats may round; any other loss is an error.
 
     Integers become times as counts of the time's unit since 1970, and the reverse.
@@ -30,8 +30,6 @@ class Cast(ColumnOp):
     0 1970-01-02
     1        NaT
     """
-
-    _keeps_values = True
 
     dtype: Any
 
@@ -47,19 +45,15 @@ class Cast(ColumnOp):
             return cast
         return cast.with_values(cast.dtype, nullable=column.nullable)
 
-    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
+    def _record(self, step: Step, input: str, output: str) -> bound.Elementwise:
         fitted, wanted = step.column.dtype, step.output.dtype
         if dtypes.family(wanted) == "text" and dtypes.family(fitted) == "numbers":
-            # 10**10 and 1e10 are spelt differently, so spell them as the fit's type did.
-            if not pa.types.is_integer(fitted):
-                values = backend.cast(values, fitted)
-            elif not pa.types.is_integer(values.dtype):
-                values = backend.cast(values, pa.int64())
-        return backend.cast(values, wanted)
+            return bound.NumberText(input, output, wanted, fitted)
+        return bound.Cast(input, output, wanted)
 
 
 @dataclass(frozen=True)
-class ReduceDtypeSize(ColumnOp):
+class ReduceDtypeSize(ElementwiseOp):
     """Integers in the narrowest signed type that holds the fitted range, and floats as float32.
 
     An id column gets room for its whole table. A later value that does not fit is an error.
@@ -71,9 +65,6 @@ class ReduceDtypeSize(ColumnOp):
     b    float32
     dtype: object
     """
-
-    _keeps_values = True
-    _moves_with_fit = False
 
     def statistics(self, step: Step) -> Mapping[str, Request]:
         column = step.column
@@ -94,5 +85,5 @@ class ReduceDtypeSize(ColumnOp):
                 return column._with_type(dtypes.from_numpy(limits.dtype))
         return column
 
-    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
-        return backend.cast(values, step.output.dtype)
+    def _record(self, step: Step, input: str, output: str) -> bound.Elementwise:
+        return bound.Cast(input, output, step.output.dtype)

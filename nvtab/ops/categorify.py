@@ -1,6 +1,6 @@
 """Categorical values to contiguous ids."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import reduce
 from typing import Any
@@ -9,22 +9,22 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import Backend, Batch, Column, host_backend
+from nvtab.backend import host_backend
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.graph import Op, Step
+from nvtab.graph import Step, bound
+from nvtab.graph.bound.lookups import FIRST_UNSEEN_ID
 from nvtab.graph.op import Scope
-from nvtab.ops import checks
-from nvtab.ops.id_layout import FIRST_UNSEEN_ID, Encoding
+from nvtab.ops.support import checks
+from nvtab.ops.support.bases import BoundOp
 from nvtab.schema import ColumnSchema
 from nvtab.stats import Request, Table, Vocabulary
-from nvtab.stats.shares import Share, Unseen
 from nvtab.stats.vocabulary import any_valid
 
 Group = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Categorify(Op):
+class Categorify(BoundOp):
     """Ids by rank: 2 + k + (the number of kept values that are more frequent, or tie and are less).
 
     With k = `num_buckets` or 1, id 0 is padding and is never given, 1 is null, and 2 to 1 + k
@@ -122,49 +122,21 @@ class Categorify(Op):
         outputs = (item for group in step.groups for item in self._outputs(group).items())
         return [part for name, parts in outputs if name in wanted for part in parts]
 
-    def _encodings(self, step: Step) -> dict[str, Encoding]:
-        """How each output is encoded. It is worked out once a step, as serving calls this often."""
-        if "encodings" not in step._memo:
-            found, offset = {}, 0
-            for group in step.groups:
-                table, buckets = self._table(step, group), self._buckets(group)
-                assert table is not None
-                for name, parts in self._outputs(group).items():
-                    found[name] = Encoding(parts, table, buckets, offset, self.dtype)
-                offset += FIRST_UNSEEN_ID + buckets + len(table)
-            step._memo["encodings"] = found
-        return step._memo["encodings"]
-
-    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        if (wanted := step._memo.get("wanted")) is None:
-            every = self._encodings(step).items()
-            wanted = step._memo["wanted"] = [pair for pair in every if pair[0] in step.outputs]
-        made = {}
-        for name, encoding in wanted:
-            made[name] = encoding.ids(batch)
-        return made
-
-    def _source_of(self, step: Step, output: str) -> str | None:
-        parts = self._encodings(step)[output].parts
-        return parts[0] if len(parts) == 1 else None
-
-    def _undo(
-        self, step: Step, output: str, column: Column, backend: Backend
-    ) -> Mapping[str, Column]:
-        return self._encodings(step)[output].values(column, backend)
-
-    def _vocabulary(self, step: Step, output: str) -> Any:
-        return self._encodings(step)[output].vocabulary()
-
-    def _coverage(self, step: Step) -> Iterable[Share]:
-        return [Unseen(each.parts, each.table) for each in self._encodings(step).values()]
-
-    def _partial_fit_problem(self, step: Step) -> str | None:
-        is_shared = self.single_table and len(step.groups) > 1
-        return "with single_table, new values would move the ids after them" if is_shared else None
+    def _bind(self, step: Step) -> Sequence[bound.Bound]:
+        lookups, offset = [], 0
+        for group in step.groups:
+            table, buckets = self._table(step, group), self._buckets(group)
+            assert table is not None
+            lookups += [
+                bound.Lookup(parts, table, name, buckets, offset, self.dtype)
+                for name, parts in self._outputs(group).items()
+                if name in step.outputs
+            ]
+            offset += FIRST_UNSEEN_ID + buckets + len(table)
+        return lookups
 
     def _outputs(self, group: Group) -> dict[str, Group]:
-        """Each output of a group, and the inputs that it encodes."""
+        """Return each output of a group, and the inputs that it encodes."""
         if self.encode_type == "combo":
             return {self.name_sep.join(group): group}
         return {name: (name,) for name in group}
@@ -236,7 +208,7 @@ def _comparable(option: Any) -> Any:
 
 
 def _given_table(name: str, values: Any) -> Table:
-    """Values, or for a combo a frame or a list of tuples, as a table in their own order."""
+    """Return a table of the values in their order. A combo's are a frame or a list of tuples."""
     if isinstance(values, Table):
         return values
     if isinstance(values, str | set | frozenset | Mapping):

@@ -1,15 +1,13 @@
 """Calendar features."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import pyarrow as pa
 
-from nvtab.backend import Backend, Batch, Column
-from nvtab.backend.columns import map_values
-from nvtab.graph import Op, Step
-from nvtab.ops import checks
+from nvtab.graph import Step, bound
+from nvtab.ops.support import checks
+from nvtab.ops.support.bases import BoundOp
 from nvtab.schema import ColumnSchema, Names, Tags, as_names
 
 _PARTS = (
@@ -27,7 +25,7 @@ _PARTS = (
 
 
 @dataclass(frozen=True)
-class DateParts(Op):
+class DateParts(BoundOp):
     """`{col}_{part}` for each part of a date or time, as int32, in the column's own time zone.
 
     The parts are year, quarter, month, week (ISO), day, dayofyear, weekday (Monday is 0), hour,
@@ -57,15 +55,6 @@ class DateParts(Op):
         )
         return [numbers.with_name(f"{column.name}_{part}") for part in self.parts]
 
-    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
+    def _bind(self, step: Step) -> Sequence[bound.Bound]:
         name = step.column.name
-        return {
-            f"{name}_{part}": map_values(batch[name], partial(_part, part, batch.backend))
-            for part in self.parts
-            if f"{name}_{part}" in step.outputs
-        }
-
-
-def _part(part: str, backend: Backend, times: Column) -> Column:
-    is_unknown = pa.types.is_null(times.dtype)
-    return backend.cast(times if is_unknown else backend.date_part(times, part), pa.int32())
+        return [bound.DatePart(name, f"{name}_{part}", part) for part in self.parts]

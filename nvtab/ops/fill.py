@@ -1,6 +1,6 @@
 """Replacing nulls."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -8,25 +8,23 @@ import pandas as pd
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import ArrayColumn, Backend, Batch, Column
-from nvtab.backend.columns import flat_values, map_values, shaped_like
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.graph import Op, Step
-from nvtab.ops import checks
-from nvtab.ops.widening import schema_with, type_with
+from nvtab.graph import Step, bound
+from nvtab.graph.bound.widening import schema_with, type_with
+from nvtab.ops.support import checks
+from nvtab.ops.support.bases import BoundOp
 from nvtab.schema import ColumnSchema
 from nvtab.stats import Request
 from nvtab.stats.quantiles import Quantiles, interpolate
 
 
 @dataclass(frozen=True)
-class _Fill(Op):
-    _keeps_values = True
+class _Fill(BoundOp):
     _: KW_ONLY
     add_binary_cols: bool = False
 
     def _value(self, step: Step) -> Any:
-        """What to fill with, or None to leave the nulls."""
+        """Return what to fill with, or None to leave the nulls."""
         raise NotImplementedError
 
     def _filled_schema(self, step: Step) -> ColumnSchema:
@@ -39,24 +37,10 @@ class _Fill(Op):
             flags = column.with_values(pa.bool_(), nullable=False)
             yield flags.with_name(f"{column.name}_filled")
 
-    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        name, backend, value = step.column.name, batch.backend, self._value(step)
-        column = batch.columns[name]
-        made = {name: shaped_like(column, _fill(flat_values(column), value, backend))}
-        if self.add_binary_cols:
-            made[f"{name}_filled"] = map_values(batch[name], lambda v: _is_null(v, backend))
-        return made
-
-
-def _fill(values: Column, value: Any, backend: Backend) -> Column:
-    if value is None:
-        return values
-    return backend.fill_null(backend.cast(values, type_with(values.dtype, value)), value)
-
-
-def _is_null(values: Column, backend: Backend) -> Column:
-    valid = backend.valid(values)
-    return ArrayColumn(backend.xp.zeros(len(values), bool) if valid is None else ~valid)
+    def _bind(self, step: Step) -> Sequence[bound.Bound]:
+        name, value = step.column.name, self._value(step)
+        filled = bound.Copy(name, name) if value is None else bound.Fill(name, name, value)
+        return [filled, bound.IsNull(name, f"{name}_filled")] if self.add_binary_cols else [filled]
 
 
 @dataclass(frozen=True)
@@ -123,10 +107,6 @@ class FillMedian(_Fill):
     def check_fit(self, step: Step) -> None:
         if not step.stats["median"]:
             step.warn(f"FillMedian found only nulls in {step.column.name!r}, so it stays null.")
-
-    def _summary(self, step: Step) -> Iterable[tuple[str, float]]:
-        value = self._value(step)
-        return [("medians", float("nan") if value is None else value)]
 
     def _value(self, step: Step) -> Any:
         for cut in step.stats.get("median", ()):

@@ -14,7 +14,7 @@ from nvtab.backend import Batch, Column
 from nvtab.errors import ColumnError
 from nvtab.graph import ColumnSelector, Node, Op, Step
 from nvtab.graph.nodes import as_node
-from nvtab.ops import checks, user_code
+from nvtab.ops.support import checks, user_code
 from nvtab.schema import ColumnSchema
 from nvtab.stats import FrameStatistic, Request, SampleStatistic
 
@@ -39,7 +39,7 @@ class Operator:
         self._list_options = {"columns": columns, "replace": replace}
 
     def transform(self, col_selector: ColumnSelector, df: Any) -> Any:
-        """A frame with the same rows and the columns of `column_mapping`."""
+        """Return a frame with the same rows and the columns of `column_mapping`."""
         raise NotImplementedError(f"{type(self).__name__} must define transform.")
 
     @property
@@ -52,7 +52,7 @@ class Operator:
         self._dependencies = columns
 
     def column_mapping(self, col_selector: ColumnSelector) -> Mapping[str, Sequence[str]]:
-        """Each output's name, and the inputs that it comes from. By default names stay."""
+        """Return each output's name, and the inputs that it comes from. By default names stay."""
         return {name: [name] for name in col_selector.names}
 
     def __rrshift__(self, columns: Any) -> Node:
@@ -80,7 +80,7 @@ class StatOperator(Operator):
     """
 
     def fit(self, col_selector: ColumnSelector, ddf: Any) -> Any:
-        """Statistics of a Dask frame. They may be lazy, also within lists, tuples and dicts."""
+        """Return statistics of a Dask frame. They may be lazy, even in lists, tuples and dicts."""
         raise NotImplementedError(f"{type(self).__name__} must define fit.")
 
     def fit_finalize(self, stats: Any) -> None:

@@ -12,7 +12,7 @@ from nvtab import dtypes
 from nvtab.backend import Batch, Column
 from nvtab.graph import Node, Op, Step
 from nvtab.graph.op import Scope
-from nvtab.ops import checks, user_code
+from nvtab.ops.support import checks, user_code
 from nvtab.schema import ColumnSchema
 from nvtab.stats import Request
 

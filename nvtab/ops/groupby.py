@@ -2,15 +2,16 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from nvtab.backend import Batch, Column
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.graph import Op, Step
-from nvtab.ops import checks
-from nvtab.ops.grouping import Grouping
+from nvtab.graph import Op, Step, bound
+from nvtab.ops.support import checks
+from nvtab.ops.support.grouping import Grouping
 from nvtab.schema import ColumnSchema, Names, Tags, as_names
 from nvtab.stats.totals import AGGREGATES, aggregate_type
 
@@ -85,8 +86,9 @@ class Groupby(Op):
         by_column = self.aggs
         if not isinstance(by_column, Mapping):
             by_column = {c.name: self.aggs for c in step.inputs if c.name not in self.groupby_cols}
-        for name in by_column.keys() - set(step.inputs.column_names):
-            raise ColumnError(f"Groupby: aggs names {name!r}, which is not among its inputs.")
+        for name in by_column:
+            if name not in step.inputs:
+                raise ColumnError(f"Groupby: aggs names {name!r}, which is not among its inputs.")
         return {
             f"{name}{self.name_sep}{how}": (step.inputs[name], how)
             for name, aggs in by_column.items()
@@ -124,9 +126,12 @@ class Groupby(Op):
         aggregates = self._aggregates(step)
         return [*self.dependencies, *(aggregates[n][0].name for n in wanted if n in aggregates)]
 
-    def _source_of(self, step: Step, output: str) -> str | None:
-        column, how = self._aggregates(step).get(output) or (step.inputs[output], "first")
-        return column.name if how in ("list", "first", "last") else None
+    def _bind(self, step: Step) -> Sequence[bound.Bound]:
+        copies = {name: name for name in self.groupby_cols}
+        for name, (column, how) in self._aggregates(step).items():
+            if how in ("list", "first", "last"):
+                copies[name] = column.name
+        return [bound.Opaque(tuple(step.outputs.column_names), partial(self.apply, step), copies)]
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         order = [batch[name] for name in as_names(self.sort_cols)]

@@ -1,26 +1,21 @@
 """Ids by hashing, with no fit."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.graph import ColumnOp, Op, Step
-from nvtab.graph.selector import as_groups
-from nvtab.ops import checks
+from nvtab.graph import Step, bound
+from nvtab.graph.selection import as_groups
+from nvtab.ops.support import checks
+from nvtab.ops.support.bases import BoundOp, ElementwiseOp
 from nvtab.schema import ColumnSchema
 
 
-def _buckets(hashes: Array, count: int) -> Column:
-    # NumPy divides by a constant several times as fast as it takes a remainder.
-    return ArrayColumn((hashes - hashes // count * count).view("int64"))
-
-
 @dataclass(frozen=True)
-class HashBucket(ColumnOp):
+class HashBucket(ElementwiseOp):
     """hash(x) modulo `num_buckets`, which is one number or a dict by column.
 
     The hash is XXH64 of UTF-8 text or of an integer's eight bytes, and 2**64 - 1 for null.
@@ -54,12 +49,12 @@ class HashBucket(ColumnOp):
             pa.int64(), checks.for_column(self, "num_buckets", step.column)
         )
 
-    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
-        return _buckets(backend.hash(values), checks.for_column(self, "num_buckets", step.column))
+    def _record(self, step: Step, input: str, output: str) -> bound.Elementwise:
+        return bound.Hash(input, output, checks.for_column(self, "num_buckets", step.column))
 
 
 @dataclass(frozen=True)
-class HashedCross(Op):
+class HashedCross(BoundOp):
     """`a_X_b` = hash(hash(a) * 0x9E3779B185EBCA87 + hash(b)) modulo `num_buckets`, in uint64.
 
     Further columns are folded in the same way, so order matters. The selected columns make one
@@ -94,8 +89,8 @@ class HashedCross(Op):
             sizes = self.num_buckets
         else:
             loose = tuple(group[0] for group in step.groups if len(group) == 1)
-            groups = [loose] * bool(loose) + [group for group in step.groups if len(group) > 1]
-            sizes = dict.fromkeys(groups, self.num_buckets)
+            nested = [group for group in step.groups if len(group) > 1]
+            sizes = dict.fromkeys([loose, *nested] if loose else nested, self.num_buckets)
         return {"_X_".join(names): (names, size) for names, size in sizes.items()}
 
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
@@ -111,9 +106,10 @@ class HashedCross(Op):
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
         return [part for name in wanted for part in self._crosses(step)[name][0]]
 
-    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        return {
-            name: _buckets(batch.backend.hash_rows([batch[part] for part in parts]), size)
-            for name, (parts, size) in self._crosses(step).items()
+    def _bind(self, step: Step) -> Sequence[bound.Bound]:
+        crosses = self._crosses(step).items()
+        return [
+            bound.Cross(parts, name, size)
+            for name, (parts, size) in crosses
             if name in step.outputs
-        }
+        ]

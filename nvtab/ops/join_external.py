@@ -1,24 +1,24 @@
 """Joining another table by key."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import Array, ArrayColumn, Batch, Column, host_backend
+from nvtab.backend import Array, ArrayColumn, Batch, host_backend
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.graph import Op, Step
-from nvtab.io.whole import read_whole
-from nvtab.ops import checks
+from nvtab.graph import Step, bound
+from nvtab.io.side_table import read_side_table
+from nvtab.ops.support import checks
+from nvtab.ops.support.bases import BoundOp
 from nvtab.schema import ColumnSchema, Names, Schema, as_names, schema_from_json, schema_to_json
 from nvtab.stats import Table
-from nvtab.stats.shares import Share, Unseen
 
 
 @dataclass(frozen=True)
-class JoinExternal(Op):
+class JoinExternal(BoundOp):
     """The selected columns, and those of the rows of `df_ext` whose `on_ext` equals their `on`.
 
     Rows keep their order, and are repeated where several match. Null matches null, as in pandas.
@@ -66,9 +66,9 @@ class JoinExternal(Op):
     def _indexed(
         self, on: Sequence[str], on_ext: Sequence[str], wanted: Sequence[str] | None
     ) -> dict[str, Any]:
-        """The table's distinct `keys`, and its `rows` in the order of those."""
+        """Return the table's distinct `keys`, and its `rows` in the order of those."""
         names = None if wanted is None else list(dict.fromkeys([*on_ext, *wanted]))
-        batch, schema = read_whole(self.df_ext, names)
+        batch, schema = read_side_table(self.df_ext, names)
         for key in schema.select_by_name(on_ext):
             checks.require_key(self, key)
         if self.drop_duplicates_ext:
@@ -125,42 +125,23 @@ class JoinExternal(Op):
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
         return [*self.on, *(name for name in wanted if name in step.inputs)]
 
-    def _coverage(self, step: Step) -> Iterable[Share]:
-        return [Unseen(as_names(self.on), self.df_ext["keys"])]
-
-    def _source_of(self, step: Step, output: str) -> str | None:
-        return output if output in step.inputs else None
-
-    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        backend = batch.backend
-        theirs = self.df_ext["keys"].find([batch[name] for name in self.on], backend)
-        batch = batch.select(name for name in step.outputs.column_names if name in step.inputs)
-        if self.changes_rows:
-            ours, theirs = self._pairs(theirs, batch)
-            batch = batch.take(ours)
-        joined = {
-            name: backend.take(self.df_ext["rows"].column(name, backend), theirs, missing=True)
-            for name in step.outputs.column_names
-            if name not in step.inputs
-        }
-        return batch.with_columns({**batch, **joined})
-
-    def _pairs(self, found: Array, batch: Batch) -> tuple[Array, Array]:
-        """Our row and the table's (or -1) for each row of the output."""
-        backend, keys, xp = batch.backend, self.df_ext["keys"], batch.backend.xp
-        starts, counts = (
-            backend.gather(keys.column(n, backend).values, found) for n in ("start", "count")
-        )
-        if self.how == "left":
-            starts, counts = xp.where(found < 0, -1, starts), xp.maximum(counts, 1)
-        offsets = backend.offsets(counts)
-        return backend.repeat(xp.arange(len(found)), offsets), backend.expand_ranges(
-            starts, offsets
-        )
+    def _bind(self, step: Step) -> Sequence[bound.Bound]:
+        names = step.outputs.column_names
+        return [
+            bound.Join(
+                as_names(self.on),
+                self.df_ext["keys"],
+                self.df_ext["rows"],
+                self.how,
+                self.changes_rows,
+                carried=tuple(name for name in names if name in step.inputs),
+                joined=tuple(name for name in names if name not in step.inputs),
+            )
+        ]
 
 
 def _first_of_each(batch: Batch) -> Array:
-    """The rows that do not repeat an earlier one."""
+    """Return the rows that do not repeat an earlier one."""
     backend = host_backend()
     columns = [
         backend.from_arrow(pa.array(map(repr, backend.to_arrow(column).to_pylist()), pa.string()))

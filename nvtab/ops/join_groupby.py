@@ -6,19 +6,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from nvtab.backend import ArrayColumn, Batch, Column
 from nvtab.errors import ArgumentError
-from nvtab.graph import Op, Step
-from nvtab.ops import checks
+from nvtab.graph import Step, bound
+from nvtab.ops.support import checks
+from nvtab.ops.support.bases import BoundOp
 from nvtab.schema import ColumnSchema, Names, Schema, Tags, as_names
 from nvtab.stats import Request
 from nvtab.stats.groups import GroupAggregates
-from nvtab.stats.shares import Share, Unseen
 from nvtab.stats.totals import AGGREGATES, aggregate_type, resumable
 
 
 @dataclass(frozen=True)
-class JoinGroupby(Op):
+class JoinGroupby(BoundOp):
     """`{keys}_count`, the key's rows in the fit, and `{keys}_{col}_{stat}` over those rows.
 
     Null values are skipped, and null is a key like any other. An unseen key gets a count of 0 and
@@ -71,7 +70,7 @@ class JoinGroupby(Op):
         return self.cont_cols if self._of_values else ()
 
     def _outputs(self, step: Step) -> dict[str, tuple[str, pa.DataType]]:
-        """Each output's column in the fitted table, and its type."""
+        """Return each output's column in the fitted table, and its type."""
         keys, join = step.inputs.column_names, self.name_sep.join
         outputs = {join([*keys, "count"]): ("rows", pa.int64())} if "count" in self.stats else {}
         for i, column in enumerate(step.dependencies):
@@ -85,11 +84,11 @@ class JoinGroupby(Op):
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
         for key in step.inputs:
             checks.require_key(self, key)
+        only_compares = set(self._of_values) <= {"min", "max"}
+        families = ("numbers", "times") if only_compares else ("numbers",)
         for column in step.dependencies:
             checks.require_scalar(self, column)
-            checks.require(
-                self, column, "numbers", *["times"] * (set(self._of_values) <= {"min", "max"})
-            )
+            checks.require(self, column, *families)
         tags = frozenset({Tags.CONTINUOUS})
         return [
             ColumnSchema(name, dtype, tags, nullable=stored != "rows")
@@ -108,19 +107,10 @@ class JoinGroupby(Op):
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
         return step.inputs.column_names
 
-    def _coverage(self, step: Step) -> Iterable[Share]:
-        return [Unseen(tuple(step.inputs.column_names), step.stats["groups"])]
-
-    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        backend, keys = batch.backend, [batch[key.name] for key in step.inputs]
-        made: dict[str, Column] = {}
-        rows, table = step.stats["groups"].look_up(keys, backend)
-        for name, (stored, _) in self._outputs(step).items():
-            if name in step.outputs and stored == "rows":
-                made[name] = ArrayColumn(backend.gather(table.column(stored, backend).values, rows))
-            elif name in step.outputs:
-                made[name] = backend.take(table.column(stored, backend), rows, missing=True)
-        return made
+    def _bind(self, step: Step) -> Sequence[bound.Bound]:
+        outputs = self._outputs(step).items()
+        columns = {name: stored for name, (stored, _) in outputs if name in step.outputs}
+        return [bound.GroupValues(tuple(step.inputs.column_names), step.stats["groups"], columns)]
 
 
 def _types(schema: Schema) -> tuple[pa.DataType, ...]:

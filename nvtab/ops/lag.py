@@ -11,7 +11,7 @@ from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column
 from nvtab.backend.columns import all_valid
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Op, Step
-from nvtab.ops import checks
+from nvtab.ops.support import checks
 from nvtab.schema import ColumnSchema, Tags
 
 
@@ -89,7 +89,7 @@ class DifferenceLag(Op):
 
 
 def _types(dtype: pa.DataType) -> tuple[pa.DataType, pa.DataType]:
-    """The type in which values are subtracted, and the type of the result."""
+    """Return the type in which values are subtracted, and the type of the result."""
     if pa.types.is_date(dtype):
         return pa.timestamp("s"), pa.duration("s")
     if pa.types.is_temporal(dtype):

@@ -1,24 +1,24 @@
 """Making, cutting and measuring list columns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import Array, Backend, Batch, Column, ListColumn
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.graph import Op, Step
-from nvtab.ops import checks
-from nvtab.ops.widening import schema_with, type_with
+from nvtab.graph import Step, bound
+from nvtab.graph.bound.widening import schema_with, type_with
+from nvtab.ops.support import checks
+from nvtab.ops.support.bases import BoundOp
 from nvtab.schema import ColumnSchema
 from nvtab.stats import Request
 from nvtab.stats.ranges import LengthRange
 
 
 @dataclass(frozen=True)
-class ListSlice(Op):
+class ListSlice(BoundOp):
     """`ListSlice(n)` is x[:n], `ListSlice(-n)` is x[-n:], and `ListSlice(a, b)` is x[a:b].
 
     With `pad`, every list is filled to the slice's full length with `pad_value`, on `pad_side`
@@ -31,8 +31,6 @@ class ListSlice(Op):
     1  [6 0]
     2  [0 0]
     """
-
-    _keeps_values = True
 
     start: int
     end: int | None = None
@@ -86,39 +84,23 @@ class ListSlice(Op):
         padded = schema_with(column, dtype, self.pad_value)
         return [padded._with_lengths(self._longest or 0, self._longest)]
 
-    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        backend, column = batch.backend, batch[step.column.name]
-        if not isinstance(column, ListColumn):
-            column = backend.cast(column, step.output.arrow_type)
-        assert isinstance(column, ListColumn)
-        xp, lengths, cut = backend.xp, column.lengths, self._slice
-        firsts = _place(cut.start, lengths, xp)
-        kept = xp.maximum(
-            (lengths if cut.stop is None else _place(cut.stop, lengths, xp)) - firsts, 0
-        )
-        starts = column.offsets[:-1] + firsts
-        if self.pad:
-            return {step.output.name: self._padded(column.values, starts, kept, backend)}
-        return {step.output.name: backend.lists_from(column.values, starts, kept, column.valid)}
-
-    def _padded(self, values: Column, starts: Array, lengths: Array, backend: Backend) -> Column:
-        xp, width, dtype = backend.xp, self._longest or 0, type_with(values.dtype, self.pad_value)
-        filler = backend.fill_null(backend.nulls(dtype, 1), self.pad_value)
-        offsets, kept = xp.arange(len(starts) + 1) * width, backend.offsets(lengths)
-        places = offsets[:-1] if self.pad_side == "right" else offsets[1:] - lengths
-        rows = xp.full(len(starts) * width, len(values))
-        rows[backend.expand_ranges(places, kept)] = backend.expand_ranges(starts, kept)
-        return ListColumn(
-            offsets, backend.take(backend.concat([backend.cast(values, dtype), filler]), rows)
-        )
-
-
-def _place(index: int, lengths: Array, xp: Any) -> Array:
-    return xp.minimum(lengths, index) if index >= 0 else xp.maximum(lengths + index, 0)
+    def _bind(self, step: Step) -> Sequence[bound.Bound]:
+        return [
+            bound.SliceLists(
+                step.column.name,
+                step.output.name,
+                self._slice.start,
+                self._slice.stop,
+                step.output.dtype,
+                self._longest if self.pad else None,
+                self.pad_value,
+                self.pad_side,
+            )
+        ]
 
 
 @dataclass(frozen=True)
-class Split(Op):
+class Split(BoundOp):
     """Text to the list of its parts between `sep`. Empty text gives an empty list; null stays.
 
     >>> data = pd.DataFrame({"genres": ["Comedy|Drama", ""]})
@@ -141,13 +123,12 @@ class Split(Op):
         checks.require(self, step.column, "text")
         return [step.column.with_values(pa.string())._with_lengths()]
 
-    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        text = batch.backend.cast(batch[step.column.name], pa.string())
-        return {step.output.name: batch.backend.split_text(text, self.sep)}
+    def _bind(self, step: Step) -> Sequence[bound.Bound]:
+        return [bound.SplitText(step.column.name, step.output.name, self.sep)]
 
 
 @dataclass(frozen=True)
-class ValueCount(Op):
+class ValueCount(BoundOp):
     """Records the least and greatest list length as the property `value_count`.
 
     If they are equal the column becomes fixed-length, and any other length is then an error.
@@ -158,9 +139,6 @@ class ValueCount(Op):
     {'value_count': {'min': 1, 'max': 3}}
     """
 
-    _keeps_values = True
-    _moves_with_fit = False
-
     def statistics(self, step: Step) -> Mapping[str, Request]:
         is_open = step.column.is_ragged
         return {"lengths": LengthRange((step.column.name,))} if is_open else {}
@@ -169,5 +147,5 @@ class ValueCount(Op):
         lengths = step.stats.get("lengths")
         return [step.column._with_lengths(*lengths) if lengths and lengths[1] else step.column]
 
-    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        return batch
+    def _bind(self, step: Step) -> Sequence[bound.Bound]:
+        return [bound.Copy(step.column.name, step.output.name)]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from nvtab.errors import ArgumentError
 from nvtab.graph import SchemaOp, Step
-from nvtab.ops import checks
+from nvtab.ops.support import checks
 from nvtab.schema import ColumnSchema, Names, Tags, as_names
 
 

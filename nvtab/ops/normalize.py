@@ -1,24 +1,20 @@
 """Scaling by fitted moments."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from nvtab import dtypes
-from nvtab.backend import ArrayColumn, Backend, Column
-from nvtab.backend.columns import map_values
 from nvtab.errors import ColumnError
-from nvtab.graph import ColumnOp, Step
-from nvtab.ops import checks
+from nvtab.graph import Step, bound
+from nvtab.ops.support import checks
+from nvtab.ops.support.bases import ElementwiseOp
 from nvtab.schema import ColumnSchema, Tags
 from nvtab.stats import Moments, Request
-from nvtab.stats.shares import Outside, Share
 
 
 @dataclass(frozen=True)
-class _Scale(ColumnOp):
-    _keeps_values = True
+class _Scale(ElementwiseOp):
     _: KW_ONLY
     out_dtype: Any = "float32"
 
@@ -48,31 +44,11 @@ class _Scale(ColumnOp):
             if not (math.isfinite(centre) and 0 < spread < math.inf):
                 raise ColumnError("its spread lies beyond the range of float64. Rescale it first.")
 
-    def _coverage(self, step: Step) -> Iterable[Share]:
-        moments = step.stats["moments"]
-        return [Outside((step.column.name,), moments["min"], moments["max"])]
-
-    def _undo(
-        self, step: Step, output: str, column: Column, backend: Backend
-    ) -> Mapping[str, Column]:
+    def _record(self, step: Step, input: str, output: str) -> bound.Elementwise:
         moments = step.stats["moments"]
         centre, spread = self._centre_and_spread(moments)
-        is_flat = isinstance(self, NormalizeMinMax) and moments["min"] == moments["max"]
-
-        def unscaled(values: Column) -> Column:
-            return ArrayColumn(
-                backend.floats(values).astype("float64") * (0 if is_flat else spread) + centre
-            )
-
-        return {output: map_values(column, unscaled)}
-
-    def _summary(self, step: Step) -> Iterable[tuple[str, float]]:
-        return [(f"{name}s", step.stats["moments"][name]) for name in ("mean", "std", "min", "max")]
-
-    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
-        centre, spread = self._centre_and_spread(step.stats["moments"])
-        scaled = backend.scale(backend.floats(values), centre, spread, self.out_dtype)
-        return ArrayColumn(scaled, None, self.out_dtype)
+        fitted_range = moments["min"], moments["max"]
+        return bound.Affine(input, output, centre, spread, self.out_dtype, fitted_range)
 
 
 @dataclass(frozen=True)
@@ -109,9 +85,8 @@ class NormalizeMinMax(_Scale):
     def _centre_and_spread(self, moments: Mapping[str, float]) -> tuple[float, float]:
         return moments["min"], moments["max"] - moments["min"] or 1.0
 
-    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
+    def _record(self, step: Step, input: str, output: str) -> bound.Elementwise:
         moments = step.stats["moments"]
-        if moments["min"] != moments["max"]:
-            return super().transform(step, values, backend)
-        halves = backend.xp.full(len(values), 0.5, dtypes.storage(self.out_dtype))
-        return ArrayColumn(halves, backend.valid(values))
+        if moments["min"] == moments["max"]:
+            return bound.Midpoint(input, output, moments["min"], self.out_dtype)
+        return super()._record(step, input, output)

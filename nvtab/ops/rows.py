@@ -1,7 +1,8 @@
 """Dropping rows."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -9,14 +10,13 @@ import pyarrow as pa
 from nvtab.backend import Array, Batch, Column
 from nvtab.backend.columns import all_valid
 from nvtab.errors import ColumnError
-from nvtab.graph import Op, Step
-from nvtab.ops import checks, user_code
+from nvtab.graph import Op, Step, bound
+from nvtab.ops.support import checks, user_code
 from nvtab.schema import ColumnSchema, as_names
 
 
 @dataclass(frozen=True)
 class _RowFilter(Op):
-    _keeps_values = True
     takes = "table"
     scope = "all"
     changes_rows = True
@@ -34,6 +34,10 @@ class _RowFilter(Op):
 
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
         return [*wanted, *as_names(self.columns)]
+
+    def _bind(self, step: Step) -> Sequence[bound.Bound]:
+        names = tuple(step.outputs.column_names)
+        return [bound.Opaque(names, partial(self.apply, step), {name: name for name in names})]
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         outputs = batch.select(step.outputs.column_names)

@@ -1,6 +1,6 @@
 """Similarity between rows of sparse feature matrices."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,19 +8,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, ListColumn, host_backend
+from nvtab.backend import ArrayColumn, ListColumn, host_backend
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.graph import Op, Step
-from nvtab.ops import checks
+from nvtab.graph import Step, bound
+from nvtab.ops.support import checks
+from nvtab.ops.support.bases import BoundOp
 from nvtab.schema import ColumnSchema, Tags
 from nvtab.stats import Table
 
-# Matrix entries handled at a time, which bounds memory however dense the rows are.
-_ENTRIES = 1 << 21
-
 
 @dataclass(frozen=True)
-class ColumnSimilarity(Op):
+class ColumnSimilarity(BoundOp):
     """`a_b_sim` = left[a] · right[b], for two columns of row numbers, or for each such group.
 
     A null, or a number that is no row of its matrix, gives null.
@@ -94,39 +92,14 @@ class ColumnSimilarity(Op):
         tags = frozenset({Tags.CONTINUOUS})
         return [ColumnSchema(name, pa.float32(), tags) for name in self._pairs(step)]
 
-    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
+    def _bind(self, step: Step) -> Sequence[bound.Bound]:
+        shape = tuple((self.right_features or self.left_features)["shape"])
         pairs = self._pairs(step).items()
-        return {n: self._similarity(batch[a], batch[b], batch.backend) for n, (a, b) in pairs}
-
-    def _similarity(self, left_ids: Column, right_ids: Column, backend: Backend) -> Column:
-        xp, (left, _) = backend.xp, self._tables
-        height = (self.right_features or self.left_features)["shape"][0]
-        ours, ids = left.find([left_ids], backend), backend.floats(right_ids)
-        valid = (ours >= 0) & (ids >= 0) & (ids < height) & (ids == xp.floor(ids))
-        ours, theirs = xp.where(valid, ours, -1), xp.where(valid, ids, 0).astype("int64")
-        lists: Any = left.column("columns", backend)
-        size = max(
-            _ENTRIES * len(ours) // max(int(backend.gather(lists.lengths, ours).sum()), 1), 1
-        )
-        sums = xp.zeros(len(ours))
-        for start in range(0, len(ours), size):
-            rows = slice(start, start + size)
-            self._add_products(sums[rows], ours[rows], theirs[rows], backend)
-        return ArrayColumn(sums.astype("float32"), valid)
-
-    def _add_products(self, sums: Array, ours: Array, theirs: Array, backend: Backend) -> None:
-        left, right = self._tables
-        columns: Any = backend.take(left.column("columns", backend), ours)
-        weights: Any = backend.take(left.column("weights", backend), ours)
-        owners = backend.repeat(backend.xp.arange(len(ours)), columns.offsets)
-        cells = theirs[owners] * self.left_features["shape"][1] + columns.values.values
-        found = right.find([ArrayColumn(cells)], backend)
-        matching = backend.gather(backend.floats(right.column("weights", backend)), found)
-        backend.reduce_at("add", sums, owners, weights.values.values * matching)
+        return [bound.RowProduct(pair, name, *self._tables, shape) for name, pair in pairs]
 
 
 def _entries(matrix: Any) -> dict[str, Any]:
-    """A matrix's `shape`, its filled `cells` as rising flat places, and their `values`."""
+    """Return a matrix's `shape`, its filled `cells` as rising flat places, and their `values`."""
     if isinstance(matrix, dict):
         return matrix
     if hasattr(matrix, "tocoo"):

@@ -1,30 +1,27 @@
 """Keys to the smoothed mean of a target, without leaking a row's own label."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from nvtab import dtypes
-from nvtab.backend import Array, ArrayColumn, Batch, Column
-from nvtab.backend.columns import flat_values
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.graph import Op, Step
+from nvtab.graph import Step, bound
 from nvtab.graph.op import Scope
-from nvtab.ops import checks
+from nvtab.ops.support import checks
+from nvtab.ops.support.bases import BoundOp
 from nvtab.schema import ColumnSchema, Tags, as_names
 from nvtab.stats import Request
-from nvtab.stats.groups import FoldTotals, fold_of
-from nvtab.stats.shares import Share, Unseen
+from nvtab.stats.groups import FoldTotals
 
 Group = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class TargetEncoding(Op):
+class TargetEncoding(BoundOp):
     """`TE_{keys}_{target}` = (sum + p_smooth * prior) / (count + p_smooth) over the key's rows.
 
     On the data that the workflow was fitted on, the sum, the count and the prior all leave out the
@@ -95,7 +92,7 @@ class TargetEncoding(Op):
         return self.target
 
     def _outputs(self, step: Step) -> dict[str, tuple[Group, int]]:
-        """Each output's keys, and the number of its target."""
+        """Return each output's keys, and the number of its target."""
         targets = step.dependencies.column_names
         pairs = [(group, i) for group in step.groups for i in range(len(targets))]
         names = self.out_col or ["_".join(["TE", *group, targets[i]]) for group, i in pairs]
@@ -141,57 +138,35 @@ class TargetEncoding(Op):
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
         return [key for name in wanted for key in self._outputs(step)[name][0]]
 
-    def _coverage(self, step: Step) -> Iterable[Share]:
-        return [Unseen(group, step.stats[_stat_name(group)]["table"]) for group in step.groups]
-
     def uses_positions(self, step: Step) -> bool:
         return step.out_of_fold and self.kfold > 1
 
-    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        folds = fold_of(batch, self.kfold, self.fold_seed) if self.uses_positions(step) else None
-        wanted: dict[Group, dict[str, int]] = {}
-        for name, (group, target) in self._outputs(step).items():
+    def _bind(self, step: Step) -> Sequence[bound.Bound]:
+        wanted: dict[Group, list[bound.Target]] = {}
+        for name, (group, number) in self._outputs(step).items():
             if name in step.outputs:
-                wanted.setdefault(group, {})[name] = target
-        encoded = (
-            self._encode(step, batch, group, targets, folds) for group, targets in wanted.items()
-        )
-        return {name: column for columns in encoded for name, column in columns}
-
-    def _encode(
-        self,
-        step: Step,
-        batch: Batch,
-        group: Group,
-        targets: Mapping[str, int],
-        folds: Array | None,
-    ) -> Iterator[tuple[str, Column]]:
-        backend, totals = batch.backend, step.stats[_stat_name(group)]
-        rows, table = totals["table"].look_up([batch[key] for key in group], backend)
-
-        def summed(name: str) -> Array:
-            cells = backend.numbers(flat_values(table.column(name, backend))).values
-            return backend.sum_rows(cells, self.kfold, rows, folds)
-
-        divisors: dict[str, tuple[Array, Any]] = {}
-        for name, target in targets.items():
-            counted = f"count_{target}" if f"count_{target}" in table.data.column_names else "rows"
-            if counted not in divisors:
-                counts = summed(counted)
-                # With no smoothing, a key with no rows still gets the prior.
-                weight = self.p_smooth or counts == 0
-                counts += weight
-                divisors[counted] = counts, weight
-            (divisor, weight), means = divisors[counted], summed(f"sum_{target}")
-            # A weight that all rows share scales the few priors, which spares a pass over the rows.
-            priors = backend.xp.asarray(self._priors(step, totals, target)) * (self.p_smooth or 1)
-            prior = priors[-1] if folds is None else backend.gather(priors, folds)
-            means += prior if self.p_smooth else weight * prior
-            means /= divisor
-            yield name, ArrayColumn(means.astype(dtypes.storage(self.out_dtype), copy=False))
+                totals = step.stats[_stat_name(group)]
+                has_nulls = f"count_{number}" in totals["table"].schema.names
+                counts = f"count_{number}" if has_nulls else "rows"
+                priors = tuple(self._priors(step, totals, number))
+                wanted.setdefault(group, []).append(
+                    bound.Target(name, f"sum_{number}", counts, priors)
+                )
+        return [
+            bound.TargetMeans(
+                group,
+                step.stats[_stat_name(group)]["table"],
+                tuple(targets),
+                self.p_smooth,
+                self.kfold,
+                self.fold_seed if self.uses_positions(step) else None,
+                self.out_dtype,
+            )
+            for group, targets in wanted.items()
+        ]
 
     def _priors(self, step: Step, totals: Mapping[str, Any], number: int) -> list[float]:
-        """The target's mean without each fold in turn, and then with all of them."""
+        """Return the target's mean without each fold in turn, and then with all of them."""
         given, priors = self._given_prior(step, number), []
         for skipped in range(self.kfold + 1):
             count, total = (

@@ -22,7 +22,7 @@ class Request:
     _is_kept: ClassVar[bool] = False  # whether `partial_fit` leaves its result as it is
 
 
-class Scan(Protocol):
+class Accumulator(Protocol):
     """Takes in a run of partitions, at least one, and gives their merged state."""
 
     def add(self, batch: Batch) -> None: ...
@@ -36,32 +36,32 @@ class Statistic(Request, ABC):
 
     @abstractmethod
     def partial(self, batch: Batch) -> Any:
-        """The state of one partition, which may be empty."""
+        """Return the state of one partition, which may be empty."""
 
     @abstractmethod
     def merge(self, states: Sequence[Any]) -> Any:
-        """The state of several states' rows together."""
+        """Return the state of several states' rows together."""
 
     def finalize(self, state: Any) -> Any:
         return state
 
     def resume(self, result: Any) -> Any:
-        """The state from which `finalize` gives this result, for `partial_fit`."""
+        """Return the state from which `finalize` gives this result, for `partial_fit`."""
         return result
 
     def _can_resume(self) -> bool:
         own = type(self)
         return own.finalize is Statistic.finalize or own.resume is not Statistic.resume
 
-    def _scan(self, slots: Mapping[str, str], shared: dict[Any, Any]) -> Scan:
+    def _accumulator(self, slots: Mapping[str, str], shared: dict[Any, Any]) -> Accumulator:
         """Overridden where updating one state in place beats merging many.
 
-        `slots` tells which data the columns stand for. The scans of one task all get `shared`.
+        `slots` tells which data the columns stand for. One task's accumulators share `shared`.
         """
-        return _MergingScan(self)
+        return _MergingAccumulator(self)
 
 
-class _MergingScan:
+class _MergingAccumulator:
     def __init__(self, statistic: Statistic) -> None:
         self._statistic = statistic
         self._states: list[Any] = []
@@ -83,7 +83,7 @@ class SampleStatistic(Request, ABC):
 
     @abstractmethod
     def measure(self, sample: Batch) -> tuple[Any, bool]:
-        """The result, and whether this sample was enough to settle it."""
+        """Return the result, and whether this sample was enough to settle it."""
 
 
 @dataclass(frozen=True)
@@ -92,4 +92,4 @@ class FrameStatistic(Request, ABC):
 
     @abstractmethod
     def compute(self, frame: Any, evaluate: Callable[[Any], Any]) -> SampleStatistic:
-        """What is then left to settle on a sample. `evaluate` computes any lazy Dask values."""
+        """Return what is left to settle on a sample. `evaluate` computes lazy Dask values."""

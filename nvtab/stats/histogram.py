@@ -44,7 +44,7 @@ class Histogram(Statistic):
         if dtypes.family(values.type) != "text" and len(counted) > _BARS:
             return _ranges(values)
         is_text = dtypes.family(values.type) == "text"
-        counted.sort(key=lambda each: (-each["counts"] * is_text, each["values"]))
+        counted.sort(key=lambda each: (-each["counts"] if is_text else 0, each["values"]))
         return [
             (str(each["values"])[:80], each["counts"] / len(values)) for each in counted[:_BARS]
         ]

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, KeyIndex, ListColumn
 from nvtab.backend.columns import flat_values
-from nvtab.stats.base import Scan, Statistic
+from nvtab.stats.base import Accumulator, Statistic
 from nvtab.stats.table import footprint
 from nvtab.stats.totals import Arrays, Totals
 
@@ -58,7 +58,7 @@ class Tally:
         return footprint(len(self._index), int(nbytes), key_columns)
 
     def number(self, keys: Sequence[Column]) -> Array:
-        """Each row's key number, not to be changed. Key k has the groups from `k * width` on."""
+        """Return each row's key number, read-only. Key k has the groups from `k * width` on."""
         numbers = self._numbering.add(keys)
         self.totals.size = len(self._index) * self._width
         if len(numbers):
@@ -97,13 +97,13 @@ class KeyedStatistic(Statistic):
     def key_columns(self) -> tuple[str, ...]:
         return self.columns[: len(self.key_types)]
 
-    def _scan(self, slots: Mapping[str, str], shared: dict[Any, Any]) -> Scan:
-        return KeyedScan(self, tuple(slots[name] for name in self.key_columns), shared)
+    def _accumulator(self, slots: Mapping[str, str], shared: dict[Any, Any]) -> Accumulator:
+        return KeyedAccumulator(self, tuple(slots[name] for name in self.key_columns), shared)
 
     def partial(self, batch: Batch) -> KeyedState:
-        scan = KeyedScan(self, (), {})
-        scan.add(batch)
-        return scan.state()
+        accumulator = KeyedAccumulator(self, (), {})
+        accumulator.add(batch)
+        return accumulator.state()
 
     def merge(self, states: Sequence[KeyedState]) -> KeyedState:
         tally = self._tally(states[0], max(state.keys.num_rows for state in states))
@@ -124,7 +124,7 @@ class KeyedStatistic(Statistic):
         return Tally(backend, _Numbering(backend.key_index(self.key_types, capacity)), self.width)
 
     def as_rows(self, state: KeyedState) -> Batch:
-        """The state as a row for each key."""
+        """Return the state as a row for each key."""
         columns, xp = dict(state.keys), state.keys.backend.xp
         for (name, part), totals in state.totals.items():
             column: Column = ArrayColumn(totals)
@@ -145,7 +145,7 @@ class KeyedStatistic(Statistic):
 
     @abstractmethod
     def totals_of(self, rows: Batch) -> Arrays:
-        """The totals that gave these rows of a fitted table."""
+        """Return the totals that gave these rows of a fitted table."""
 
     def resumed(self, rows: Batch) -> KeyedState:
         keys = {
@@ -154,13 +154,13 @@ class KeyedStatistic(Statistic):
         return KeyedState(rows.with_columns(keys), self.totals_of(rows))
 
     def join_shards(self, results: Sequence[Any], join: Callable[[Sequence[Any]], Any]) -> Any:
-        """One result from those of disjoint sets of keys. `join` makes one table of theirs."""
+        """Combine the results of disjoint sets of keys. `join` makes one table of theirs."""
         if isinstance(results[0], dict):
             return {name: join([result[name] for result in results]) for name in results[0]}
         return join(results)
 
 
-class KeyedScan:
+class KeyedAccumulator:
     """One table for a whole run of partitions: it stays in the cache, and needs no merging."""
 
     def __init__(
@@ -188,7 +188,7 @@ class KeyedScan:
         return self._tally.state()
 
     def drained(self) -> KeyedState:
-        """The state so far. The scan then starts afresh."""
+        """Return the state so far, and start afresh."""
         state, self._tally = self.state(), None
         self._shared.pop(self.index_key, None)
         return state

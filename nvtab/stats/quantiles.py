@@ -76,7 +76,7 @@ class Quantiles(Statistic):
 
 
 def interpolate(cut: Sequence[Any], parts: int) -> Fraction | float:
-    """A cut's value, with no rounding."""
+    """Return a cut's value, with no rounding."""
     low, high, rest = cut
     if float("inf") in (abs(low), abs(high)):
         return low if abs(low) >= abs(high) else high

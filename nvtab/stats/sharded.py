@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from nvtab.arithmetic import ceil_div
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, host_backend
 from nvtab.errors import SavedWorkflowError
 from nvtab.io.files import display
@@ -27,12 +28,12 @@ _HASH = "\0hash"
 
 
 def bucket_of(hashes: Array) -> Array:
-    """A hash's top ten bits. Bucket b lies in shard `b * shards // 1024`, also once saved."""
+    """Return a hash's top ten bits. Bucket b lies in shard `b * shards // 1024`, even if saved."""
     return (hashes >> 54).view("int64")
 
 
 def buckets_in(shard: int, shards: int) -> tuple[int, int]:
-    return -(-shard * BUCKETS // shards), -(-(shard + 1) * BUCKETS // shards)
+    return ceil_div(shard * BUCKETS, shards), ceil_div((shard + 1) * BUCKETS, shards)
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class ShardedTable:
         return len(self.shards)
 
     def ranked(self, ranks: np.ndarray) -> pa.Table:
-        """The rows of these ranks. Shards go by key, so it reads them all."""
+        """Return the rows of these ranks. Shards go by key, so it reads them all."""
         wanted = pa.array(ranks)
         found = pa.concat_tables(p.filter(pc.is_in(p[ROW], wanted)) for p in self.pieces())
         return found.take(pc.index_in(wanted, found[ROW].combine_chunks()))
@@ -137,7 +138,7 @@ class ShardedTable:
         return Table(data, self.keys)
 
     def find(self, keys: Sequence[Column], backend: Backend) -> Array:
-        """The rank of each key, or -1, for a table that has ranks."""
+        """Return the rank of each key, or -1, for a table that has ranks."""
         rows, found = self.look_up(keys, backend, [ROW])
         ranks = backend.gather(backend.numbers(found.column(ROW, backend)).values, rows)
         ranks[rows < 0] = -1
@@ -146,7 +147,7 @@ class ShardedTable:
     def look_up(
         self, keys: Sequence[Column], backend: Backend, names: Sequence[str] | None = None
     ) -> tuple[Array, Table]:
-        """A table of the values of just these keys, and each key's row in it or -1."""
+        """Return a table of the values of just these keys, and each key's row in it or -1."""
         names = names or [name for name in self.schema.names if name not in self.keys]
         xp, hashes, count = backend.xp, backend.hash_rows(keys), len(self.shards)
         order, offsets = backend.group_order(bucket_of(hashes) * count // BUCKETS, count)
@@ -164,7 +165,7 @@ class ShardedTable:
         return rows, Table(pa.concat_tables(parts), ())
 
     def _near(self, number: int, hashes: np.ndarray, names: Sequence[str]) -> Table:
-        """A copy of the shard's rows that have one of these hashes."""
+        """Return a copy of the shard's rows that have one of these hashes."""
         file, offset, size = self._decoded.get(number) or self._decode(number)
         mapped = mmap.mmap(file.fileno(), size, offset=offset, access=mmap.ACCESS_READ)
         data = pa.ipc.open_stream(pa.py_buffer(mapped)).read_next_batch()
@@ -186,7 +187,7 @@ class ShardedTable:
                 order = batch.backend.sort_order([hashes])
                 data = batch.with_columns({**batch, _HASH: hashes}).take(order).to_arrow()
                 granule = mmap.ALLOCATIONGRANULARITY
-                offset = file.seek(-(-file.tell() // granule) * granule)
+                offset = file.seek(ceil_div(file.tell(), granule) * granule)
                 with pa.ipc.new_stream(file, data.schema) as writer:
                     writer.write_table(data)
                 file.flush()

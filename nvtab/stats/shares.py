@@ -19,7 +19,7 @@ class Share(Statistic):
 
     @abstractmethod
     def partial(self, batch: Batch) -> tuple[int, int]:
-        """How many count, and of how many."""
+        """Return how many values count towards the share, and how many there are."""
 
     def merge(self, states: Sequence[tuple[int, int]]) -> tuple[int, int]:
         return sum(found for found, _ in states), sum(total for _, total in states)

@@ -19,7 +19,7 @@ _alive: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
 def footprint(rows: int, nbytes: int, key_columns: int) -> int:
-    """The memory that rows take together with their index."""
+    """Return the memory that rows take together with their index."""
     return nbytes + rows * _INDEX_BYTES * max(2 * key_columns - 1, 0)
 
 
@@ -33,7 +33,7 @@ def one_per_process(token: str, make: Callable[..., Any], *arguments: Any) -> An
 
 
 def map_tables(function: Callable[[Any], Any], result: Any) -> Any:
-    """A statistic's result with each of its tables, sharded or not, replaced."""
+    """Return a statistic's result with each of its tables, sharded or not, replaced."""
     if isinstance(result, dict):
         return {name: map_tables(function, each) for name, each in result.items()}
     return function(result) if hasattr(result, "look_up") else result
@@ -89,23 +89,23 @@ class Table:
         return 1
 
     def piece(self, number: int) -> pa.Table:
-        """The rows, with their ranks."""
+        """Return the rows, with their ranks."""
         return self.data.append_column(ROW, pa.array(np.arange(len(self))))
 
     def pieces(self) -> Iterator[pa.Table]:
         return map(self.piece, range(self.piece_count))
 
     def ranked(self, ranks: np.ndarray) -> pa.Table:
-        """The rows of these ranks."""
+        """Return the rows of these ranks."""
         return self.data.take(ranks)
 
     def find(self, keys: Sequence[Column], backend: Backend) -> Array:
-        """The table's row for each key, or -1. Null matches null."""
+        """Return the table's row for each key, or -1. Null matches null."""
         index = self._indexes.get(backend.name)
         return (self._index(backend) if index is None else index).find(keys)
 
     def look_up(self, keys: Sequence[Column], backend: Backend) -> tuple[Array, "Table"]:
-        """A table in memory with the values of these keys, and each key's row in it or -1."""
+        """Return a table in memory with these keys' values, and each key's row in it or -1."""
         return self.find(keys, backend), self
 
     def column(self, name: str, backend: Backend) -> Column:

@@ -115,7 +115,7 @@ def _initial(part: str, dtype: Any) -> Any:
 
 
 def aggregate_type(how: str, dtype: pa.DataType) -> pa.DataType:
-    """The type of an aggregate of values of a type."""
+    """Return the type of an aggregate of values of a type."""
     whole = pa.types.is_integer(dtype) or pa.types.is_boolean(dtype)
     if how == "count" or (how == "sum" and whole):
         return pa.int64()
@@ -124,7 +124,7 @@ def aggregate_type(how: str, dtype: pa.DataType) -> pa.DataType:
 
 
 def aggregate(totals: Arrays, name: str, how: str, dtype: pa.DataType, backend: Backend) -> Column:
-    """One aggregate of the column `name`, whose values have the type `dtype`."""
+    """Return one aggregate of the column `name`, whose values have the type `dtype`."""
     xp, count = backend.xp, totals[name, "count"]
     if how == "count":
         return ArrayColumn(count)
@@ -149,15 +149,17 @@ def aggregate(totals: Arrays, name: str, how: str, dtype: pa.DataType, backend: 
 
 
 def resumable(wanted: Collection[str]) -> tuple[str, ...]:
-    """These aggregates, and the others from which their totals can be worked out again."""
-    needed = {*wanted, "count", *["mean"] * bool({"std", "var"} & set(wanted))}
+    """Return these aggregates, and the others from which their totals can be worked out again."""
+    needed = {*wanted, "count"}
+    if needed & {"std", "var"}:
+        needed.add("mean")
     return tuple(how for how in AGGREGATES if how in needed)
 
 
 def totals_behind(
     aggregates: Mapping[str, Column], name: str, dtype: pa.DataType, backend: Backend
 ) -> Arrays:
-    """The reverse of `aggregate`, for a column whose values now have the type `dtype`."""
+    """Do the reverse of `aggregate`, for a column whose values now have the type `dtype`."""
     found = {
         how: backend.numbers(backend.cast(column, aggregate_type(how, dtype)))
         for how, column in aggregates.items()

@@ -40,7 +40,7 @@ class Vocabulary(KeyedStatistic):
         return self.split(rows.take(self.order(rows)[: None if self.keep_cut else self.max_keys]))
 
     def candidates(self, state: KeyedState) -> Batch:
-        """The keys that may belong in a table, and their `count`."""
+        """Return the keys that may belong in a table, and their `count`."""
         backend, keys, counts = state.keys.backend, state.keys, state.totals[ROWS]
         cut_now = self.min_count > 1 and not self.keep_cut
         frequent = counts >= self.min_count if cut_now else None
@@ -61,7 +61,7 @@ class Vocabulary(KeyedStatistic):
         return {key: rows.backend.numbers(rows[n]).values for key, n in names.items() if n in rows}
 
     def split(self, rows: Batch) -> dict[str, Table]:
-        """The tables, from candidates in order. Those of a shard come with their ranks."""
+        """Return the tables, from candidates in order. Those of a shard come with their ranks."""
         backend = rows.backend
         kept = int((backend.numbers(rows["count"]).values >= self.min_count).sum())
         if self.max_keys is not None:

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from nvtab.dataset import Dataset
-from nvtab.engine.measuring import measure
+from nvtab.engine import measure
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.graph.nodes import Select
-from nvtab.graph.plan import Measurement, Plan
+from nvtab.graph.passes import Measurement
+from nvtab.graph.plan import Plan
 from nvtab.io.files import display, locate
 from nvtab.loader.core import loaded_dataset
 from nvtab.loader.torch import TorchAsyncItr
@@ -25,7 +25,7 @@ from nvtab.training.hyperparameters import Hyperparameters
 from nvtab.training.metrics import Loss
 from nvtab.training.placement import Placement
 from nvtab.workflow import Workflow
-from nvtab.workflow.encoding import Encoder
+from nvtab.workflow.saved.encoder import Encoder
 
 
 def train(
@@ -171,12 +171,11 @@ def _model_config(loader: TorchAsyncItr) -> dict[str, Any]:
 
 
 def _are_binary(data: Dataset, labels: list[str]) -> bool:
-    plan = Plan(Select(None), data.schema, {}, lambda message: None)
-    asked = [Measurement(IsBinary((n,)), {n: plan.source[n]}, None, "the labels") for n in labels]
-    with data._job() as job:
-        return all(measure(job, data._flow, plan, asked))
+    plan = Plan.of_columns(data.schema)
+    asked = [Measurement.of_inputs(plan, IsBinary((name,)), "the labels") for name in labels]
+    return all(measure(plan, asked, data._flow, data._workers()))
 
 
 def _fingerprint(data: Dataset, loader: TorchAsyncItr, columns: Mapping[str, Any]) -> str:
-    known = [data._flow.fingerprint(), sum(loader._fetcher.rows), columns]
+    known = [data._flow.fingerprint(), sum(loader._partitions.rows), columns]
     return hashlib.sha256(repr(known).encode()).hexdigest()

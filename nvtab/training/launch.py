@@ -21,7 +21,7 @@ from typing import Any
 import cloudpickle
 import torch.distributed as dist
 
-from nvtab.engine.workers import local_threads
+from nvtab.engine import local_threads
 from nvtab.errors import TrainingError
 from nvtab.training import group, loop
 from nvtab.training.placement import Placement

@@ -52,7 +52,7 @@ def _lists(offsets: np.ndarray, values: pa.Array) -> pa.Array:
 
 
 def from_batch(batch: Batch, schema: Schema) -> dict[str, np.ndarray]:
-    """Null is NaN among floats, masked among integers, and None among text."""
+    """Return arrays in which null is NaN among floats, masked among integers, and None in text."""
     arrays = {}
     for column in schema:
         name, cells = column.name, batch[column.name]

@@ -4,33 +4,41 @@ from typing import Any
 
 import pandas as pd
 
-from nvtab.engine.flow import Flow
-from nvtab.engine.job import Job
-from nvtab.engine.measuring import measure
-from nvtab.graph.plan import Measurement
-from nvtab.stats.shares import Nulls, Outside, Unseen
-from nvtab.workflow.fit import Fit
+from nvtab import engine
+from nvtab.engine import Flow, Workers
+from nvtab.graph import bound
+from nvtab.graph.passes import Measurement
+from nvtab.stats.shares import Nulls, Outside, Share, Unseen
+from nvtab.workflow.fitted import Fit
 from nvtab.workflow.transform import Transform
 
 
-def coverage(fit: Fit, flow: Flow, job: Job) -> pd.DataFrame:
-    transform = Transform(fit, flow.schema, lambda message: None, False)
-    plan = transform.plan
+def coverage(fit: Fit, flow: Flow, workers: Workers) -> pd.DataFrame:
+    plan = Transform(fit, flow.schema, lambda message: None, False).plan
     asked: dict[tuple[str, str], Measurement] = {}
-    for name in (name for name in fit.input_schema.column_names if name in flow.schema):
-        asked[name, Nulls.title] = Measurement(
-            Nulls((name,)), {name: plan.source[name]}, None, "coverage"
-        )
-    for step in plan.used()[0]:
-        for share in step.op._coverage(step.step):
+    for name in filter(flow.schema.__contains__, fit.input_schema.column_names):
+        asked[name, Nulls.title] = Measurement.of_inputs(plan, Nulls((name,)), "coverage")
+    for step in plan.used.steps:
+        for share in filter(None, map(_share_for, step.bound)):
             if not any(plan.lacks(step.reads[name]) for name in share.columns):
                 for each in (Nulls(share.columns), share):
-                    asked.setdefault(
-                        (", ".join(share.columns), each.title), Measurement.of(step, each)
-                    )
+                    cell = ", ".join(share.columns), each.title
+                    asked.setdefault(cell, Measurement.for_step(step, each))
     rows: dict[str, dict[str, Any]] = {}
-    found = measure(job, transform.as_fitted(flow), plan, list(asked.values()))
+    found = engine.measure(plan, list(asked.values()), flow, workers)
     for (name, title), fraction in zip(asked, found, strict=True):
         rows.setdefault(name, {})[title] = fraction
     titles = [kind.title for kind in (Nulls, Unseen, Outside)]
     return pd.DataFrame(list(rows.values()), list(rows), titles, "float64").rename_axis("column")
+
+
+def _share_for(record: bound.Bound) -> Share | None:
+    """Return what to measure of a record's inputs, if it knows anything of the fitted ones."""
+    match record:
+        case bound.Keyed(keys, table):
+            return Unseen(keys, table)
+        case bound.Affine(input=name, fitted_range=(least, greatest)):
+            return Outside((name,), least, greatest)
+        case bound.Midpoint(input=name, fitted_value=value):
+            return Outside((name,), value, value)
+    return None

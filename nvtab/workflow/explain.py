@@ -1,53 +1,123 @@
-"""A plan in words."""
+"""A workflow's schedule in words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from nvtab.graph.plan import Measurement, Plan
+from nvtab.graph.passes import (
+    CountPass,
+    EdgePass,
+    FramePass,
+    Measurement,
+    OutputPass,
+    Pass,
+    SamplePass,
+    ScanPass,
+    SurveyPass,
+    pipelines_of,
+    reads_every_row,
+)
+from nvtab.graph.pipeline import Pipeline, Regroup, RestoreOrder
+from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import PlannedStep
-from nvtab.stats import SampleStatistic
-from nvtab.workflow.fit import Fit
+from nvtab.graph.schedule import schedule_fit, schedule_output
+from nvtab.workflow.fit import digests_for, fingerprint_for, measurements_for
+from nvtab.workflow.fitted import Fit
 
 
-def fitting_order(plan: Plan) -> tuple[list[PlannedStep], list[list[PlannedStep]]]:
-    """The steps that a sample settles, and those of each pass."""
-    steps = [planned for planned in plan.used()[0] if planned.requests]
-    sampled = [s for s in steps if all(isinstance(r, SampleStatistic) for r in s.requests.values())]
-    return sampled, plan.passes(step for step in steps if step not in sampled)
+@dataclass(frozen=True)
+class Schedules:
+    """The passes of a fit from the start, and then of a transform of the same data."""
+
+    plan: Plan
+    fit: Sequence[Pass]
+    transform: Sequence[Pass]
+
+    @staticmethod
+    def of(fit: Fit) -> "Schedules":
+        plan = fit.plan(out_of_fold=True)
+        steps = [step for step in plan.used.steps if step.requests]
+        fingerprint = None if fit.known.has_files else fingerprint_for(plan, steps)
+        asked = [*measurements_for(steps, {}), *digests_for(plan, fingerprint)]
+        passes = [each for passes in schedule_fit(plan, asked, fit.known) for each in passes]
+        known = replace(fit.known.after(passes), edges={})  # edges last only as long as the fit
+        return Schedules(plan, passes, schedule_output(plan, plan.outputs, known))
 
 
 def explain(fit: Fit) -> str:
-    plan = fit.plan()
-    sampled, passes = fitting_order(plan)
-    lines = [f"Sample: {line}" for line in _by_op(sampled)]
-    for number, members in enumerate(passes, 1):
-        lines += [f"Pass {number} reads {_listed(_read(plan, members))}"]
-        lines += [f"  {line}" for line in _by_op(members, with_statistics=True)]
-    program = plan.program(plan.outputs, plan.rows)
-    numbers = {instruction.number for instruction in program.instructions}
-    lines += [f"Transform reads {_listed(program.inputs)}"]
-    lines += [f"  {line}" for line in _by_op(s for s in plan.steps if s.number in numbers)]
-    return "\n".join(lines)
+    """Return a line for each pass, with what it does indented below."""
+    schedules = Schedules.of(fit)
+    plan, lines, number = schedules.plan, [], 0
+    for each in schedules.fit:
+        if reads_every_row(each):
+            number += 1
+            lines += _described(f"Pass {number}", each, plan)
+        else:
+            lines += [f"Sample: {line}" for line in _work(each)]
+    *earlier, last = schedules.transform
+    for number, each in enumerate(earlier, 1):
+        lines += _described(f"Transform pass {number}", each, plan)
+    return "\n".join(lines + _described("Transform", last, plan))
 
 
-def _read(plan: Plan, steps: Iterable[PlannedStep]) -> list[str]:
-    measurements = [Measurement.of(step, each) for step in steps for each in step.requests.values()]
-    names = {
-        name for each in measurements for name in plan.inputs_of(each.refs.values(), each.rows)
-    }
-    return [name for name in plan.source if name in names]
+def _described(name: str, each: Pass, plan: Plan) -> list[str]:
+    if isinstance(each, SurveyPass):
+        return [f"{name} finds where the partitions start and end"]
+    if isinstance(each, CountPass):
+        return [f"{name} counts each partition's rows"]
+    read = {column for pipeline in pipelines_of(each) for column in pipeline.inputs}
+    heading = f"{name} reads {_listed(column for column in plan.source if column in read)}"
+    pipelines = [] if isinstance(each, OutputPass) else pipelines_of(each)
+    shuffles = [line for pipeline in pipelines for line in _stages(pipeline, with_steps=False)]
+    return [heading, *(f"  {line}" for line in [*shuffles, *_work(each)])]
 
 
-def _by_op(steps: Iterable[PlannedStep], with_statistics: bool = False) -> list[str]:
+def _work(each: Pass) -> list[str]:
+    match each:
+        case EdgePass(steps=steps):
+            lines = _by_op(step.planned for step in steps)
+            return [f"Each partition's first and last rows for {line}" for line in lines]
+        case SamplePass(measurements=measurements):
+            return _by_op(m.step for m in measurements if m.step)
+        case FramePass(measurement=Measurement(step=PlannedStep() as step)):
+            return [f"The own fit of {line}" for line in _by_op([step])]
+        case ScanPass():
+            return _statistics(each.measurements)
+        case OutputPass(pipeline):
+            return list(_stages(pipeline, with_steps=True))
+    return []
+
+
+def _stages(pipeline: Pipeline, with_steps: bool) -> Iterator[str]:
+    for stage in pipeline.stages:
+        if isinstance(stage, Regroup):
+            yield f"Shuffle by {_listed(stage.names)}"
+        elif isinstance(stage, RestoreOrder):
+            yield "Shuffle back to the source's order"
+        elif with_steps:
+            yield from _by_op(each.planned for each in stage.steps)
+
+
+def _statistics(measurements: Sequence[Measurement]) -> list[str]:
+    by_node: dict[int | None, list[Measurement]] = {}
+    for each in sorted(measurements, key=lambda m: m.step.number if m.step else float("inf")):
+        by_node.setdefault(each.step.key[0] if each.step else None, []).append(each)
+    lines = []
+    for alike in by_node.values():
+        kinds = " and ".join(dict.fromkeys(type(each.request).__name__ for each in alike))
+        (purpose,) = _by_op(each.step for each in alike if each.step) or [str(alike[0].label)]
+        lines.append(f"{kinds} for {purpose}")
+    return lines
+
+
+def _by_op(steps: Iterable[PlannedStep]) -> list[str]:
+    """Return a line for each op, however many columns it works on."""
     by_node: dict[int, list[PlannedStep]] = {}
     for step in steps:
         by_node.setdefault(step.key[0], []).append(step)
-    lines = []
-    for members in by_node.values():
-        kinds = dict.fromkeys(type(r).__name__ for step in members for r in step.requests.values())
-        what = f"{' and '.join(kinds)} for " if with_statistics else ""
-        columns = dict.fromkeys(name for step in members for name in step.key[1])
-        lines.append(f"{what}{members[0].op.title} on {_listed(columns)}")
-    return lines
+    return [
+        f"{alike[0].op.title} on {_listed(dict.fromkeys(n for s in alike for n in s.key[1]))}"
+        for alike in by_node.values()
+    ]
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -1,128 +1,123 @@
-"""Fitting a graph: as few passes as its dependencies allow, and nothing kept unless all succeed."""
+"""Fitting a graph, by running its schedule a round at a time."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-from nvtab.engine.flow import Flow
-from nvtab.engine.job import Job
-from nvtab.engine.measuring import measure
-from nvtab.engine.notices import Notices
-from nvtab.engine.workers import Workers
+import pyarrow as pa
+
+from nvtab import engine
+from nvtab.engine import Flow, Workers
 from nvtab.errors import NotFittedError
-from nvtab.graph import Node
-from nvtab.graph.plan import Measurement, Plan
-from nvtab.graph.program import blaming
+from nvtab.graph.blame import blaming
+from nvtab.graph.passes import Measurement
+from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import Fitted, PlannedStep, StepKey
-from nvtab.schema import Schema
-from nvtab.stats import SampleStatistic
-from nvtab.workflow import identity
-from nvtab.workflow.identity import Identity
-
-T = TypeVar("T")
-_MOST_SHAPES = 64
-
-
-@dataclass(frozen=True)
-class Fit:
-    """A graph, the schema that it was resolved for, and all that was learnt."""
-
-    graph: Node
-    schema: Schema
-    stats: Fitted
-    identities: tuple[Identity, ...] = ()  # one for the fit, and one for each partial fit
-    removed: tuple[str, ...] = ()  # by `remove_inputs`
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    def plan(self) -> Plan:
-        return Plan(self.graph, self.schema, self.stats, lambda message: None, removed=self.removed)
-
-    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
-        """What serving derives from the fit for one shape of input. A race only repeats work."""
-        cache = vars(self).setdefault("_cache", {})
-        if (found := cache.get(key)) is None:
-            if len(cache) >= _MOST_SHAPES:
-                cache.clear()
-            found = cache[key] = make()
-        return found
-
-    @cached_property
-    def input_schema(self) -> Schema:
-        return self.schema.select_by_name(n for n in self.plan().used()[1] if n not in self.removed)
-
-    @cached_property
-    def output_schema(self) -> Schema:
-        return Schema(ref.schema for ref in self.plan().outputs.values())
+from nvtab.graph.schedule import is_sampled, schedule_fit
+from nvtab.workflow.fingerprint import Fingerprint
+from nvtab.workflow.fitted import Fit
 
 
 def fit_graph(
     start: Fit,
     flow: Flow,
     workers: Workers,
-    notices: Notices,
-    scratch: Any,
+    warn: Callable[[str], None],
+    *,
+    casts: Mapping[str, pa.DataType] | None = None,
     only_types: bool = False,
 ) -> Fit:
-    """Fit the data, on top of whatever statistics `start` has.
+    """Return the fit of the data, on top of whatever statistics `start` has.
 
-    With `only_types`, functions are typed on a sample but no statistic is computed.
+    Args:
+        casts: The types to read inputs in, where the data has others.
+        only_types: Type functions on a sample, but refuse to compute any statistic.
     """
-    kept = (
-        (planned.key for planned in start.plan().steps if keeps_its_fit(planned))
-        if start.stats
-        else ()
-    )
-    stats = {key: dict(start.stats[key]) for key in kept if key in start.stats}
-    known: Identity | None = None
-    fresh: list[StepKey] = []
+    fit = replace(start, stats=_kept_stats(start), known=flow.known(workers))
+    known = fit.known
+    halos: dict[StepKey, Any] = {}
+    just_fitted: set[StepKey] = set()
+    fingerprint: Fingerprint | None = None
     while True:
-        # A fit can refine types and drop columns, so the plan is made anew after each pass.
-        plan = Plan(
-            start.graph, start.schema, stats, notices, out_of_fold=True, removed=start.removed
+        # A round can settle types and drop columns, so the plan is made anew after each.
+        plan = fit.plan(warn=warn, out_of_fold=True, casts=casts)
+        _check_fits(step for step in plan.steps if step.key in just_fitted)
+        waiting = [step for step in plan.used.steps if step.needs_fit]
+        if only_types:
+            _refuse_statistics(waiting)
+        if fingerprint is None and (fingerprint := fingerprint_for(plan, waiting)):
+            fingerprint = replace(fingerprint, files=flow.fingerprint())
+        asked = measurements_for(waiting, start.stats)
+        digests = digests_for(plan, fingerprint)
+        passes = next(schedule_fit(plan, [*asked, *digests], known), None)
+        if passes is None:
+            break
+        results = engine.run_passes(plan, passes, flow, workers, halos)
+        known = known.after(passes)
+        learnt = _by_step(asked, results)
+        fit, just_fitted = replace(fit, stats={**fit.stats, **learnt}), set(learnt)
+        if fingerprint and digests and digests[0] in results:
+            fingerprint = _with_content(fingerprint, results[digests[0]], plan, flow, workers)
+    return replace(fit, fingerprints=(*fit.fingerprints, fingerprint)) if fingerprint else fit
+
+
+def measurements_for(steps: Iterable[PlannedStep], earlier: Fitted) -> dict[Measurement, str]:
+    """Return what the steps ask for, each with the name that its result is kept under."""
+    return {
+        Measurement.for_step(step, request, earlier.get(step.key, {}).get(name)): name
+        for step in steps
+        for name, request in step.requests.items()
+    }
+
+
+def fingerprint_for(plan: Plan, steps: Iterable[PlannedStep]) -> Fingerprint | None:
+    """Return the columns by which a fit of these steps must know its data again, if it must."""
+    return None if all(map(is_sampled, steps)) else Fingerprint.needed_by(plan)
+
+
+def digests_for(plan: Plan, fingerprint: Fingerprint | None) -> list[Measurement]:
+    """Return the measurement that a fingerprint still lacks, if it lacks one."""
+    if fingerprint is None or fingerprint.files or fingerprint.content:
+        return []
+    return [fingerprint.measurement(plan)]
+
+
+def keeps_its_fit(step: PlannedStep) -> bool:
+    """Return whether `partial_fit` leaves the step's statistics as they are."""
+    return all(request._is_kept for request in step.requests.values())
+
+
+def _kept_stats(start: Fit) -> Fitted:
+    steps = start.plan().steps if start.stats else []
+    return {step.key: step.step.stats for step in steps if step.step.stats and keeps_its_fit(step)}
+
+
+def _by_step(asked: Mapping[Measurement, str], results: Mapping[Measurement, Any]) -> Fitted:
+    stats: dict[StepKey, dict[str, Any]] = {}
+    for measurement, name in asked.items():
+        if measurement.step and measurement in results:
+            stats.setdefault(measurement.step.key, {})[name] = results[measurement]
+    return stats
+
+
+def _with_content(
+    fingerprint: Fingerprint, digest: Any, plan: Plan, flow: Flow, workers: Workers
+) -> Fingerprint:
+    # A cast may round, but `transform` must recognise the data as it is given.
+    if not any(name in plan.casts for name in fingerprint.columns):
+        fingerprint.remember(flow, digest)
+    return replace(fingerprint, content=fingerprint.content_of(flow, workers))
+
+
+def _check_fits(steps: Iterable[PlannedStep]) -> None:
+    for step in steps:
+        with blaming(step.label):
+            step.op.check_fit(step.step)
+
+
+def _refuse_statistics(steps: Sequence[PlannedStep]) -> None:
+    if needy := [step for step in steps if not is_sampled(step)]:
+        raise NotFittedError(
+            f"{needy[0].label} needs statistics, but the workflow is not fitted. Call fit, or "
+            "apply with record_stats=True, on the training data first."
         )
-        for planned in (planned for planned in plan.steps if planned.key in fresh):
-            with blaming(planned.label):
-                planned.op.check_fit(planned.step)
-        passes = plan.passes(planned for planned in plan.used()[0] if planned.needs_fit)
-        if only_types and (needy := [s for steps in passes for s in steps if not _is_sampled(s)]):
-            raise NotFittedError(
-                f"{needy[0].label} needs statistics, but the workflow is not fitted. Call fit, or "
-                "apply with record_stats=True, on the training data first."
-            )
-        if not passes:
-            return replace(
-                start, stats=stats, identities=(*start.identities, *filter(None, [known]))
-            )
-        # Samples come first: what waits only for them can still join this pass.
-        steps = [planned for planned in passes[0] if _is_sampled(planned)] or passes[0]
-        asked = [
-            (planned, name, each) for planned in steps for name, each in planned.requests.items()
-        ]
-        measurements = [
-            replace(
-                Measurement.of(planned, request), earlier=start.stats.get(planned.key, {}).get(name)
-            )
-            for planned, name, request in asked
-        ]
-        wanted = None if known or _is_sampled(steps[0]) else identity.wanted(plan, flow)
-        if wanted and wanted.files is None:
-            measurements.append(wanted.measurement(plan))
-        with Job(workers, scratch_url=scratch) as job:
-            job.notices.add(notices)
-            results = measure(job, flow, plan, measurements)
-        if wanted:
-            known = wanted if wanted.files else wanted.with_content(results.pop())
-        for (planned, name, _), result in zip(asked, results, strict=True):
-            stats[planned.key] = {**stats.get(planned.key, {}), name: result}
-        fresh = [planned.key for planned in steps]
-
-
-def keeps_its_fit(planned: PlannedStep) -> bool:
-    return all(request._is_kept for request in planned.requests.values())
-
-
-def _is_sampled(planned: PlannedStep) -> bool:
-    return all(isinstance(request, SampleStatistic) for request in planned.requests.values())

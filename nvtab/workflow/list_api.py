@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nvtab.errors import ArgumentError, ColumnError, GraphError
-from nvtab.graph import ColumnSelector, Node, Op
+from nvtab.graph import Node, Op
+from nvtab.graph.blame import users_line
 from nvtab.graph.nodes import Apply, Pick, Select, Update, as_op
-from nvtab.graph.resolve import Resolver
-from nvtab.graph.selector import Groups, as_groups, flatten
+from nvtab.graph.resolve import Ref, Resolver
+from nvtab.graph.selection import Groups, Selection, as_groups, flatten
 from nvtab.ops import AddTags, FillMissing, Rename
 from nvtab.schema import Names, Schema, Tags, as_names, missing_column
 
@@ -19,18 +20,21 @@ _WORDS = {"cat": "categorical columns", "cont": "continuous columns", "table": "
 
 
 @dataclass(frozen=True)
-class Call:
+class AddCall:
     """One `add_*` call: a chain of ops, and the kind of column that the call named, if any."""
 
     is_preprocess: bool
     kind: str | None
     chain: tuple[Op, ...]
+    defined_at: str = ""
 
 
 @dataclass(frozen=True)
 class Recording:
+    """The declared kind of each column, and the calls so far."""
+
     kinds: Mapping[str, str]
-    calls: tuple[Call, ...] = ()
+    calls: tuple[AddCall, ...] = ()
 
     @staticmethod
     def start(cats: Names | None, conts: Names | None, labels: Names | None) -> Recording:
@@ -56,9 +60,8 @@ class Recording:
                     f"{_WORDS[current]}. Add it with add_feature or add_preprocess, by itself."
                 )
             current = op.gives or (current if op.takes == "either" else op.takes)
-        return (
-            replace(self, calls=(*self.calls, Call(is_preprocess, kind, chain))) if chain else self
-        )
+        call = AddCall(is_preprocess, kind, chain, users_line())
+        return replace(self, calls=(*self.calls, call)) if chain else self
 
     @property
     def names(self) -> list[str]:
@@ -75,13 +78,14 @@ class Recording:
 
 
 def names_in(op: Op) -> list[str]:
-    named = (each for each in op.dependencies if not isinstance(each, Node | ColumnSelector))
-    return flatten(as_groups(list(named)))
+    """Return the further columns that an op asks for by name."""
+    named = (each for each in op.dependencies if not isinstance(each, Node | Selection))
+    return flatten(as_groups([*named, *as_names(op.regroups_by)]))
 
 
 def _pick(node: Node, groups: Any) -> Node:
     # Lenient, because a fit may drop a column that is still there now.
-    return Pick(node, ColumnSelector(groups), lenient=True)
+    return Pick(node, Selection(groups), lenient=True)
 
 
 class _Compiler:
@@ -116,10 +120,10 @@ class _Compiler:
         known = {**self._kinds, **made}
         self._kinds = {name: known[name] for name in self._names(self._table)}
 
-    def add(self, call: Call) -> None:
+    def add(self, call: AddCall) -> None:
         first = call.chain[0]
         if first.takes == "table":
-            self._table = self._on_table(first)
+            self._table = self._on_table(first, call.defined_at)
             self._settle(
                 {name: None for name in self._names(self._table) if name not in self._kinds}
             )
@@ -138,7 +142,7 @@ class _Compiler:
                 selected = node
             inputs = {name: kinds[name] for name in self._names(selected)}
             _check_kinds(op, op.takes, inputs)
-            made, made_kinds = self._apply(op, selected, inputs)
+            made, made_kinds = self._apply(op, selected, inputs, call.defined_at)
             if not (op.replaces if op.replace is None else op.replace):
                 replaced -= inputs.keys() - self._remade(op, made)
             _check_new(op, made_kinds, kinds.keys() - inputs.keys())
@@ -150,7 +154,7 @@ class _Compiler:
         self._settle(kinds)
 
     def _remade(self, op: Op, made: Node) -> set[str]:
-        """The inputs that an op maps under their own names, though it keeps its other inputs."""
+        """Return the inputs that an op maps under their own names, though it keeps the others."""
         columns = {} if op.replace is False else self._resolver.resolve(made).columns
         return {
             name
@@ -158,17 +162,19 @@ class _Compiler:
             if ref.maker is None or name in ref.maker.op._made_from(ref.maker.step, name)
         }
 
-    def _on_table(self, op: Op) -> Node:
+    def _on_table(self, op: Op, defined_at: str) -> Node:
         if op.regroups_by and op.columns is not None:
             chosen = self._named_columns(op, None, self._kinds, "the data")
-            return Apply(_pick(self._table, [*op.regroups_by, *chosen]), op, self._table)
-        return Apply(self._table, op)
+            return Apply(
+                _pick(self._table, [*op.regroups_by, *chosen]), op, self._table, defined_at
+            )
+        return Apply(self._table, op, None, defined_at)
 
     def _apply(
-        self, op: Op, selected: Node, inputs: Mapping[str, str | None]
+        self, op: Op, selected: Node, inputs: Mapping[str, str | None], defined_at: str
     ) -> tuple[Node, dict[str, str | None]]:
         others = _pick(self._table, [name for name in self._kinds if name not in inputs])
-        made: Node = Apply(selected, op._in_table(others), self._table)
+        made: Node = Apply(selected, op._in_table(others), self._table, defined_at)
         kinds = {}
         for name, ref in self._resolver.resolve(made).columns.items():
             sources = self._sources(name, ref, selected, inputs)
@@ -178,22 +184,23 @@ class _Compiler:
         if op.replace is False and (same := [name for name in kinds if name in inputs]):
             suffix = f"_{op.title.lower()}"
             made = Update(made, Apply(_pick(made, same), Rename(postfix=suffix)), tuple(same))
-            kinds = {name + suffix * (name in same): kind for name, kind in kinds.items()}
+            kinds = {name + suffix if name in same else name: kind for name, kind in kinds.items()}
         return made, kinds
 
     def _sources(
-        self, name: str, ref: Any, selected: Node, inputs: Mapping[str, str | None]
+        self, name: str, ref: Ref, selected: Node, inputs: Mapping[str, str | None]
     ) -> set[str | None]:
-        """The kinds of the inputs that an output was made from."""
+        """Return the kinds of the inputs that an output was made from."""
         if name in inputs:
             return {inputs[name]}
         given = self._resolver.resolve(selected).columns
         if aliases := {inputs[each] for each in given if given[each].slot == ref.slot}:
             return aliases
+        assert ref.maker is not None
         sources = ref.maker.op._made_from(ref.maker.step, name)
         return {inputs[each] for each in sources if each in inputs}
 
-    def _first_columns(self, call: Call) -> Groups:
+    def _first_columns(self, call: AddCall) -> Groups:
         op = call.chain[0]
         if op._own_columns is not None:
             return self._named_columns(op, call.kind, self._kinds, "the data")

@@ -14,9 +14,10 @@ import pyarrow.types as pat
 from nvtab import dtypes
 from nvtab.backend import ArrayColumn, Batch, Column, ListColumn, casting, host_backend
 from nvtab.errors import ColumnError, GraphError
+from nvtab.graph.input_types import input_type
 from nvtab.schema import ColumnSchema, Schema
-from nvtab.workflow.fit import Fit
-from nvtab.workflow.transform import Transform, loose_inputs, passes_through, warn_now
+from nvtab.workflow.fitted import Fit
+from nvtab.workflow.transform import Transform, warn_now
 
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_, decimal.Decimal)
 _KINDS = {
@@ -28,26 +29,25 @@ _KINDS = {
 
 
 class RecordTransform:
-    """For records that have these fields. It never changes, so threads can share it."""
+    """Serves records that have these fields. It never changes, so threads can share it."""
 
     def __init__(self, fit: Fit, fields: frozenset[str]) -> None:
         given = Schema(replace(c, nullable=True) for c in fit.schema if c.name in fields)
         transform, plan = Transform(fit, given, warn_now, False, "the record"), fit.plan()
-        self._keeps_others = passes_through(fit)
-        self._loose = loose_inputs(fit, plan) if self._keeps_others else set()
+        self._keeps_others = fit.keeps_other_columns
         self._known = {
             *fit.schema.column_names,
             *plan.outputs,
             *(n for s in plan.steps for n in s.outputs),
         }
         # A field that only passes through is handed back as it came, whatever it holds.
-        self._copied = {c.name for c in transform.schema if c.name in self._loose}
+        self._copied = {c.name for c in transform.schema if c.name in fit.loose_inputs}
         self._names = transform.schema.column_names
         self._schema = Schema(c for c in transform.schema if c.name not in self._copied)
-        self._program = transform.program(self._schema.column_names)
+        self._program = transform.pipeline(self._schema.column_names).whole.program()
         self._outputs = [(c.name, _plain_type(c), Schema([c])) for c in self._schema]
         for each in self._program.instructions:
-            if each.op.regroups_by or any(each.op.neighbours):
+            if each.row_needs.sees_other_rows:
                 raise GraphError(
                     f"{each.label} needs other rows, so it cannot serve one alone. Pass transform "
                     "a frame that holds all the rows of the key."
@@ -78,16 +78,17 @@ class RecordTransform:
 
 
 def _plain_type(column: ColumnSchema) -> pa.DataType | None:
-    """The very object that a column of these numbers has as its type."""
+    """Return the very object that a column of these numbers has as its type."""
     return dtypes.interned(column.dtype) if casting.both_plain_numbers(column.arrow_type) else None
 
 
 def _reader(column: ColumnSchema) -> Callable[[Any], Column]:
+    """Return a function that makes a column of one row from a field's value."""
     backend, dtype = host_backend(), column.arrow_type
     family, null = dtypes.family(dtype), backend.nulls(dtype, 1)
     kinds = (list, tuple, np.ndarray) if column.is_list else _KINDS.get(family, object)
-    floats = dtypes.storage(dtype) if pat.is_floating(dtype) else np.dtype("float64")
     is_number, is_text = family == "numbers", pat.is_string(dtype)
+    floats = dtypes.storage(input_type(column, ColumnSchema("", float))) if is_number else None
     whole = np.iinfo(dtypes.storage(dtype) if pat.is_integer(dtype) else "int64")
     least, most, integers = whole.min, whole.max, whole.dtype
     whole_type = dtypes.from_numpy(integers)
@@ -105,22 +106,12 @@ def _reader(column: ColumnSchema) -> Callable[[Any], Column]:
                 return backend.one_text(value)
             if not isinstance(value, kinds):
                 raise ColumnError(f"it must hold {family}, as in the fit.")
-            return _as_fitted(backend.from_series([value]), column)
+            given = backend.from_series([value])
+            return backend.cast(given, input_type(column, ColumnSchema(column.name, given.dtype)))
         except (ColumnError, UnicodeError) as error:
             raise ColumnError(f"The field {column.name!r} is {value!r:.80}, but {error}") from None
 
     return read
-
-
-def _as_fitted(given: Column, fitted: ColumnSchema) -> Column:
-    """As for a frame: numbers go by value, except that floats round as they did in the fit."""
-    backend, found = host_backend(), ColumnSchema("", given.dtype).dtype
-    was, now = dtypes.key_family(fitted.dtype), dtypes.key_family(found)
-    if "nulls" not in (was, now) and was != now:
-        raise ColumnError(f"it must hold {was}, as in the fit, not {now}.")
-    both_float = pat.is_floating(found) and pat.is_floating(fitted.dtype)
-    keeps_type = was == "nulls" or (now == "numbers" and not both_float)
-    return given if keeps_type else backend.cast(given, fitted.arrow_type)
 
 
 def _value(column: Column) -> Any:

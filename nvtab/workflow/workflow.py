@@ -5,35 +5,37 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
-from types import MappingProxyType
 from typing import Any
 
 from nvtab.backend.choice import is_device_frame
 from nvtab.dataset import Dataset
-from nvtab.engine.job import Job
-from nvtab.engine.notices import Notices
-from nvtab.engine.workers import checked_client
+from nvtab.engine import TaskWarnings, checked_client
 from nvtab.errors import ArgumentError, ColumnError, GraphError, NotFittedError, NvtabError
 from nvtab.graph import Node
-from nvtab.graph.nodes import Apply, Select, as_node, check_row_sets, walk
+from nvtab.graph.nodes import as_node, check_row_sets
 from nvtab.io.files import display, locate
-from nvtab.io.memory import is_table
+from nvtab.io.formats.memory import is_table
 from nvtab.legacy import accept_only_old_arguments
 from nvtab.schema import Names, Schema, as_names, missing_column
-from nvtab.workflow import applying, arrays, inverting, saving
+from nvtab.workflow import arrays
+from nvtab.workflow.apply_output import ApplyOutput
 from nvtab.workflow.coverage import coverage
-from nvtab.workflow.drawing import drawn
-from nvtab.workflow.encoding import Encoder
+from nvtab.workflow.definition import Definition, graph_of, named_columns
+from nvtab.workflow.diagram import diagram
 from nvtab.workflow.explain import explain
-from nvtab.workflow.fit import Fit, fit_graph
-from nvtab.workflow.identity import is_fitted_data
-from nvtab.workflow.list_api import Recording, names_in
+from nvtab.workflow.fingerprint import is_fitted_data
+from nvtab.workflow.fit import fit_graph
+from nvtab.workflow.fitted import Fit
+from nvtab.workflow.inverse import inverse_transform
+from nvtab.workflow.list_api import Recording
+from nvtab.workflow.partial_fit import extended
 from nvtab.workflow.records import RecordTransform
-from nvtab.workflow.store import Store
+from nvtab.workflow.saved import document
+from nvtab.workflow.saved.encoder import Encoder
+from nvtab.workflow.saved.store import Store
+from nvtab.workflow.summary import summary
 from nvtab.workflow.transform import transformed
-from nvtab.workflow.updating import updated
-
-_STATS = ("means", "stds", "mins", "maxs", "medians")
+from nvtab.workflow.vocabulary import vocabulary
 
 
 class Workflow:
@@ -72,7 +74,7 @@ class Workflow:
             raise ArgumentError(
                 "A Workflow takes either a graph of ops, or cat_names, cont_names and label_name."
             )
-        self._definition: saving.Definition
+        self._definition: Definition
         if output_node is None:
             self._definition = Recording.start(*lists)
         else:
@@ -88,30 +90,30 @@ class Workflow:
 
     def fit(self, data: Any) -> Workflow:
         """Learn the statistics from a Dataset or a frame. If that fails, the earlier fit stays."""
-        self._fit = self._fitted_on(self._dataset(data, Schema()), Notices())
+        self._fit = self._fitted_on(self._dataset(data, Schema()), TaskWarnings())
         return self
 
     def transform(self, data: Any, *, out_of_fold: bool | None = None) -> Any:
-        """A Dataset gives a lazy Dataset, a frame a frame, and a dict of arrays such a dict.
+        """Apply the fit. A Dataset gives a lazy Dataset; a frame or dict of arrays gives its like.
 
         Args:
             data: It needs no labels: outputs tagged as targets are left out if theirs are absent.
             out_of_fold: Whether TargetEncoding treats the rows as those it was fitted on. By
                 default it does if the data has the same content.
         """
-        notices, known = Notices(), self._fit
-        dataset = self._dataset(data, known.schema if known else Schema())
-        if known is None:
-            known = self._fitted_on(dataset, notices, only_types=True)
+        warn, fit = TaskWarnings(), self._fit
+        dataset = self._dataset(data, fit.schema if fit else Schema())
+        if fit is None:
+            fit = self._fitted_on(dataset, warn, only_types=True)
         if out_of_fold is None:
-            out_of_fold = is_fitted_data(known.identities, dataset, notices)
-        return transformed(known, data, dataset, notices, bool(out_of_fold), self._scratch)
+            out_of_fold = is_fitted_data(fit.fingerprints, dataset._flow, dataset._workers, warn)
+        return transformed(fit, data, dataset, warn, bool(out_of_fold))
 
     def fit_transform(self, data: Any) -> Any:
         """Fit on the data, and transform it."""
-        notices, dataset = Notices(), self._dataset(data, Schema())
-        known = self._fit = self._fitted_on(dataset, notices)
-        return transformed(known, data, dataset, notices, True, self._scratch)
+        warn, dataset = TaskWarnings(), self._dataset(data, Schema())
+        fit = self._fit = self._fitted_on(dataset, warn)
+        return transformed(fit, data, dataset, warn, True)
 
     def partial_fit(self, data: Any) -> Workflow:
         """Add data to the fit. Ids never change, and new values get the next ones.
@@ -121,11 +123,11 @@ class Workflow:
         if self._fit is None:
             return self.fit(data)
         dataset = self._dataset(data, self._fit.schema)
-        self._fit = updated(self._fit, dataset._flow, dataset._workers(), Notices(), self._scratch)
+        self._fit = extended(self._fit, dataset._flow, dataset._workers(), TaskWarnings())
         return self
 
     def transform_row(self, record: Mapping[str, Any]) -> dict[str, Any] | None:
-        """One record of Python values as one record; or None if the workflow drops that row.
+        """Transform one record of Python values, or return None if the workflow drops it.
 
         It needs no labels, builds no Dask graph, and is safe from many threads.
 
@@ -137,31 +139,34 @@ class Workflow:
             raise ArgumentError(
                 f"A record is a dict of field to value, not {type(record).__name__}."
             )
-        known = self._fitted("transform_row")
-        fields = known.remembered("inputs", lambda: frozenset(known.schema.column_names))
+        fit = self._fitted("transform_row")
+        fields = fit.remembered("inputs", lambda: frozenset(fit.schema.column_names))
         fields = fields.intersection(record)
-        return known.remembered(fields, lambda: RecordTransform(known, fields))(record)
+        return fit.remembered(fields, lambda: RecordTransform(fit, fields))(record)
 
     def inverse_transform(self, frame: Any) -> Any:
-        """Ids back to values, and scaling and logarithms undone, for the columns given.
+        """Turn ids back into values, and undo scaling and logarithms, for the columns given.
 
         Reserved ids give null. Each column is followed back until an op that cannot be undone.
         """
-        return inverting.inverse_transform(self._fitted("inverse_transform"), frame)
+        return inverse_transform(self._fitted("inverse_transform"), frame)
 
     def remove_inputs(self, names: Names) -> Workflow:
-        """A new workflow without these inputs and the outputs that need them. It keeps the fit."""
-        removed, known = as_names(names), self._fit
-        inputs = known.input_schema.column_names if known else self._named_columns()
-        for name in (name for name in removed if name not in inputs):
-            raise missing_column(name, inputs, "the workflow's inputs")
+        """Return a copy, with its fit, that lacks these inputs and the outputs that need them."""
+        removed, fit = as_names(names), self._fit
+        inputs = fit.input_schema.column_names if fit else named_columns(self._definition)
+        if unknown := [name for name in removed if name not in inputs]:
+            raise missing_column(unknown[0], inputs, "the workflow's inputs")
         smaller = copy.copy(self)
         smaller.client, smaller._removed = self.client, (*self._removed, *removed)
-        if known is not None:
-            smaller._fit = replace(known, removed=smaller._removed)
+        if fit is not None:
+            smaller._fit = replace(fit, removed=smaller._removed)
             plan = smaller._fit.plan()
-            for name in set(removed) & set(plan.inputs_of(plan.outputs.values(), plan.rows)):
-                raise GraphError(f"{name!r} decides which rows there are, so it cannot be removed.")
+            still_read = plan.trace(plan.outputs.values(), plan.row_set).inputs
+            if needed := [name for name in removed if name in still_read]:
+                raise GraphError(
+                    f"{needed[0]!r} decides which rows there are, so it cannot be removed."
+                )
         return smaller
 
     def _fitted(self, call: str) -> Fit:
@@ -171,39 +176,34 @@ class Workflow:
 
     def _unfitted(self, schema: Schema) -> Fit:
         schema = Schema([*schema, *(name for name in self._removed if name not in schema)])
-        return Fit(saving.graph_of(self._definition, schema), schema, {}, removed=self._removed)
+        return Fit(graph_of(self._definition, schema), schema, {}, removed=self._removed)
 
-    def _fitted_on(self, dataset: Dataset, notices: Notices, only_types: bool = False) -> Fit:
+    def _fitted_on(self, dataset: Dataset, warn: TaskWarnings, only_types: bool = False) -> Fit:
         start, workers = self._unfitted(dataset.schema), dataset._workers()
-        if absent := [name for name in self._removed if name not in dataset.schema]:
-            for name in (n for n in start.plan().used()[1] if n in absent and not only_types):
-                raise ColumnError(
-                    f"{name!r} was removed, but other outputs are fitted from it. Fit on data that "
-                    "has it; transform does not need it."
-                )
-        return fit_graph(start, dataset._flow, workers, notices, self._scratch, only_types)
+        absent = [] if only_types else [n for n in self._removed if n not in dataset.schema]
+        if absent and (needed := [name for name in start.plan().used.inputs if name in absent]):
+            raise ColumnError(
+                f"{needed[0]!r} was removed, but other outputs are fitted from it. Fit on data "
+                "that has it; transform does not need it."
+            )
+        return fit_graph(start, dataset._flow, workers, warn, only_types=only_types)
 
     def _dataset(self, data: Any, fitted: Schema) -> Dataset:
-        """The data with this workflow's client, read with this workflow's names and types."""
+        """Return the data with this workflow's client, and read with its names and types."""
         if isinstance(data, str) or hasattr(data, "__fspath__"):
             raise ArgumentError(f"Expected a Dataset or a frame. Pass nvtab.Dataset({data!r}).")
         data = arrays.to_table(data) if isinstance(data, Mapping) else data
         # A bare frame stays where it is, so a function gets one kind of column at fit and after.
         cpu = True if is_table(data) and not is_device_frame(data) else None
         given = data if isinstance(data, Dataset) else Dataset(data, cpu=cpu)
-        dataset = given._with(given._flow.expecting(self._named_columns(), fitted))
+        dataset = given._with(given._flow.expecting(named_columns(self._definition), fitted))
         dataset._client = self.client or given._client
+        dataset._scratch = self._scratch or given._scratch
         return dataset
 
-    def _named_columns(self) -> list[str]:
-        if isinstance(self._definition, Recording):
-            return self._definition.names
-        nodes = list(walk(self._definition))
-        selected = [
-            node.selector.names for node in nodes if isinstance(node, Select) and node.selector
-        ]
-        needed = [names_in(node.op) for node in nodes if isinstance(node, Apply)]
-        return [name for names in selected + needed for name in names]
+    def _before_any_data(self) -> Fit:
+        """Return the graph as it is resolved if the columns that it names are the inputs."""
+        return self._unfitted(Schema(dict.fromkeys(named_columns(self._definition))))
 
     # Looking inside
 
@@ -220,49 +220,41 @@ class Workflow:
     @property
     def stats(self) -> Mapping[str, Mapping[str, float]]:
         """The fitted `means`, `stds`, `mins`, `maxs` and `medians` by column, read-only."""
-        found: dict[str, dict[str, float]] = {title: {} for title in _STATS}
-        for planned in self._fit.plan().used()[0] if self._fit else ():
-            for title, value in planned.op._summary(planned.step) if planned.step.stats else ():
-                found[title][planned.step.column.name] = value
-        return MappingProxyType({title: MappingProxyType(by) for title, by in found.items()})
+        return summary(self._fit)
 
     def explain(self, data: Any = None) -> str:
-        """The passes, statistics and columns read, as text. Before a fit, pass the data."""
+        """Describe the passes of a fit and then of a transform. Before a fit, pass the data."""
         if data is not None:
-            schema = self._dataset(data, Schema()).schema
-        elif self._fit is not None:
+            dataset = self._dataset(data, Schema())
+            known = dataset._flow.known(dataset._workers())
+            return explain(replace(self._unfitted(dataset.schema), known=known))
+        if self._fit is not None:
             return explain(self._fit)
-        else:
-            schema = Schema(dict.fromkeys(self._named_columns()))
         try:
-            return explain(self._unfitted(schema))
+            return explain(self._before_any_data())
         except ColumnError as error:
-            if data is not None:
-                raise
             raise NotFittedError(
                 "The names alone do not show which columns are inputs. Pass the data, as in "
                 "explain(data), or fit first."
             ) from error
 
     def vocabulary(self, column: str) -> Any:
-        """A frame of `id`, `value` and `count` for a column of Categorify, without reserved ids."""
-        return inverting.vocabulary(self._fitted("vocabulary"), column)
+        """Return a frame of `id`, `value` and `count` for a column of Categorify's known values."""
+        return vocabulary(self._fitted("vocabulary"), column)
 
     def coverage(self, data: Any) -> Any:
-        """A frame of each column's shares of `nulls`, `unseen` and `outside_range` values.
+        """Return a frame of each column's shares of `nulls`, `unseen` and `outside_range` values.
 
         Values are unseen if a fitted table lacks them, and outside the range if Normalize or
         NormalizeMinMax met none so small or so large. NaN marks what the fit cannot tell.
         """
-        known = self._fitted("coverage")
-        dataset = self._dataset(data, known.schema)
-        with Job(dataset._workers(), scratch_url=self._scratch) as job:
-            return coverage(known, dataset._flow, job)
+        fit = self._fitted("coverage")
+        dataset = self._dataset(data, fit.schema)
+        return coverage(fit, dataset._flow, dataset._workers())
 
     def _repr_html_(self) -> str:
         try:
-            known = self._fit or self._unfitted(Schema(dict.fromkeys(self._named_columns())))
-            return drawn(known, is_fitted=self._fit is not None)
+            return diagram(self._fit or self._before_any_data(), is_fitted=self._fit is not None)
         except NvtabError:
             return "<b>Workflow, not fitted.</b> Its graph shows once it has met its data."
 
@@ -280,7 +272,7 @@ class Workflow:
         Your own functions and op classes are saved by name, unless `allow_pickle` embeds them.
         """
         store = Store(path, storage_options)
-        saving.save(
+        document.save(
             store,
             self._definition,
             self._fit,
@@ -305,7 +297,7 @@ class Workflow:
         too large for memory are read from the folder as they are needed, so leave it in place.
         """
         workflow = cls(client=client, cat_names=[], scratch=scratch)
-        loaded = saving.load(Store(path, storage_options), functions or {}, allow_pickle)
+        loaded = document.load(Store(path, storage_options), functions or {}, allow_pickle)
         workflow._definition, workflow._fit, workflow._removed = loaded
         return workflow
 
@@ -358,7 +350,7 @@ class Workflow:
         binary form. It returns the written Dataset, or else the lazy one.
         """
         dataset = Dataset(dataset) if is_table(dataset) else dataset
-        output = applying.Output.of(output_path, output_format, shuffle, write_options)
+        output = ApplyOutput.of(output_path, output_format, shuffle, write_options)
         output.check(self._dataset(dataset, Schema()))
         if record_stats and out_of_fold is not False:
             result = self.fit_transform(dataset)
@@ -369,18 +361,18 @@ class Workflow:
         return output.write(result)
 
     def finalize(self) -> None:
-        """Does nothing: a list workflow is compiled when it first meets data."""
+        """Do nothing: a list workflow is compiled when it first meets data."""
 
     def update_stats(self, dataset: Any) -> None:
-        """The list API's name for `fit`."""
+        """Do as `fit`, under the list API's name."""
         self._applied = self.fit_transform(Dataset(dataset) if is_table(dataset) else dataset)
 
     def apply_ops(self, frame: Any) -> Any:
-        """The list API's name for `transform`."""
+        """Do as `transform`, under the list API's name."""
         return self.transform(frame)
 
     def get_ddf(self) -> Any:
-        """What the last `apply` or `update_stats` made, unshuffled, as a Dask frame."""
+        """Return what the last `apply` or `update_stats` made, unshuffled, as a Dask frame."""
         if self._applied is None:
             raise NotFittedError("get_ddf gives the result of apply, so call that first.")
         return self._applied.to_ddf()
@@ -390,7 +382,7 @@ class Workflow:
         if self._fit is None:
             raise NotFittedError("There are no statistics to save. Fit the workflow first.")
         store = Store(path, storage_options)
-        saving.save(
+        document.save(
             store,
             self._definition,
             self._fit,
@@ -400,7 +392,7 @@ class Workflow:
 
     def load_stats(self, path: Any, *, storage_options: Mapping[str, Any] | None = None) -> None:
         """Take the fit that a workflow of the same ops has saved."""
-        self._fit = saving.load_fit(Store(path, storage_options), self._definition)
+        self._fit = document.load_fit(Store(path, storage_options), self._definition)
         self._removed = self._fit.removed
 
     def clear_stats(self) -> None:

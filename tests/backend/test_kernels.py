@@ -306,3 +306,14 @@ def test_a_kernel_first_given_integers_does_not_round_later_floats():
         return number / 2
 
     assert [halved(3), halved(0.5)] == [1.5, 0.25]
+
+
+def test_kernels_work_if_numbas_private_names_change(monkeypatch):
+    monkeypatch.delattr("numba.core.dispatcher._DispatcherBase.disable_compile")
+    monkeypatch.delattr("numba.core.runtime.rtsys")
+
+    @kernel()
+    def first(values: np.ndarray) -> float:
+        return values[0]
+
+    assert [first(np.array([n, 0])) for n in (1, 2, 2.5)] == [1, 2, 2.5]

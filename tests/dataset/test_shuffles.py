@@ -10,7 +10,7 @@ from tests.io.files import ids, names, numbered, put, pyarrow_ids
 
 
 def spill_everything(monkeypatch):
-    monkeypatch.setattr("nvtab.engine.exchange._IN_MEMORY_SHARE", 2**62)
+    monkeypatch.setattr("nvtab.engine.shuffle.in_process._IN_MEMORY_SHARE", 2**62)
 
 
 @pytest.mark.parametrize("way", ["in memory", "through files", "in two rounds", "cluster"])
@@ -19,7 +19,7 @@ def test_full_shuffle_mixes_every_window(way, tmp_path, monkeypatch, request):
     if way == "through files":
         spill_everything(monkeypatch)
     if way == "in two rounds":
-        monkeypatch.setattr("nvtab.engine.exchange._MOST_PIECES", 1)
+        monkeypatch.setattr("nvtab.engine.shuffle.routing._MOST_PIECES", 1)
     with dask.config.set(temporary_directory=tmp_path):
         numbered(100_000, npartitions=10, client=client).to_parquet(
             tmp_path / "out", shuffle=Shuffle.FULL

@@ -22,7 +22,7 @@ import nvtab as nvt
 from benchmarks import criteo
 from benchmarks.jobs import make_clicks, nvtab_graph
 from nvtab import ops
-from nvtab.engine.job import Job
+from nvtab.engine import executors
 from nvtab.errors import ClusterError
 from tests.clusters import Cluster, wait_for
 from tests.helpers import fitted_tables, pandas_ids, table, values
@@ -170,13 +170,13 @@ def test_code_that_a_worker_cannot_import_is_an_error_and_no_crash(client, data,
 
 
 def test_the_graph_does_not_grow_with_the_vocabulary(client, data, monkeypatch):
-    sizes, submitted = [], Job.submitted
+    sizes, submitted = [], executors.Cluster.submitted
 
-    def measured(job, results):
+    def measured(executor, job, results):
         sizes.append(len(pickle.dumps(job.graph(results))))
-        return submitted(job, results)
+        return submitted(executor, job, results)
 
-    monkeypatch.setattr(Job, "submitted", measured)
+    monkeypatch.setattr(executors.Cluster, "submitted", measured)
     for keys in (30_000, 600_000):
         workflow = nvt.Workflow(["key"] >> ops.Categorify()).fit(table(key=np.arange(keys)))
         workflow.client = client

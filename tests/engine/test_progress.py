@@ -9,7 +9,7 @@ JOB = """
 import sys, time
 import pandas as pd
 import nvtab as nvt
-from nvtab.engine import progress
+from nvtab.engine.executors import progress
 
 if __name__ == "__main__":
     progress.QUIET_SECONDS, client = 0.2, None

@@ -44,7 +44,7 @@ def test_avro_types_keep_their_values(tmp_path):
 
 @pytest.mark.parametrize("codec", ["null", "deflate"])
 def test_avro_blocks_make_partitions_in_order(codec, tmp_path, any_client, monkeypatch):
-    monkeypatch.setattr("nvtab.io.avro._UNIT_BYTES", 500)
+    monkeypatch.setattr("nvtab.io.formats.avro._FRAGMENT_BYTES", 500)
     for day, kind in enumerate(["int", "long"]):
         records = [{"id": i} for i in range(1000 * day, 1000 * day + 1000)]
         path = tmp_path / f"day={day}/x.avro"

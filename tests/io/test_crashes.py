@@ -14,7 +14,7 @@ from fsspec.implementations.local import LocalFileSystem
 import nvtab as nvt
 from nvtab.errors import DataError, PathNotFoundError
 from nvtab.io.staging import Staging
-from nvtab.io.writing import Writing
+from nvtab.io.writer import PartitionWriter
 from tests.helpers import ROOT
 from tests.io.files import ids, names, numbered, pyarrow_ids
 
@@ -105,7 +105,7 @@ def test_full_disk_leaves_the_old_data_and_no_litter(tmp_path):
 def test_file_size_limit_leaves_the_old_data(spills, tmp_path, monkeypatch):
     resource = pytest.importorskip("resource")
     if spills:
-        monkeypatch.setattr("nvtab.engine.exchange._IN_MEMORY_SHARE", 2**62)
+        monkeypatch.setattr("nvtab.engine.shuffle.in_process._IN_MEMORY_SHARE", 2**62)
     source = nvt.Dataset(pa.table({"x": np.random.default_rng(0).random(600_000)}), npartitions=2)
     target, limits = tmp_path / "out", resource.getrlimit(resource.RLIMIT_FSIZE)
     numbered(6, npartitions=2).to_parquet(tmp_path / "warm", shuffle="full")
@@ -127,7 +127,7 @@ def test_task_retried_after_closing_its_file_writes_each_row_once(shuffle, clien
     marks.mkdir()
 
     def fail_once():
-        real = Writing._write
+        real = PartitionWriter._write
 
         def write(self, batches, name):
             written = real(self, batches, name)
@@ -136,7 +136,7 @@ def test_task_retried_after_closing_its_file_writes_each_row_once(shuffle, clien
                 raise ConnectionError("after closing")
             return written
 
-        write.real, Writing._write = real, write
+        write.real, PartitionWriter._write = real, write
 
     class Retrying:
         def __getattr__(self, name):
@@ -150,7 +150,7 @@ def test_task_retried_after_closing_its_file_writes_each_row_once(shuffle, clien
         source = numbered(80, npartitions=8, client=Retrying())
         source.to_parquet(target, shuffle=shuffle, output_files=2)
     finally:
-        client.run(lambda: setattr(Writing, "_write", Writing._write.real))
+        client.run(lambda: setattr(PartitionWriter, "_write", PartitionWriter._write.real))
     assert names(marks) == ["part_00000", "part_00001"]
     assert sorted(pyarrow_ids(target)) == sorted(ids(target)) == list(range(80))
 

@@ -12,7 +12,7 @@ import pytest
 import nvtab as nvt
 from nvtab import ops
 from nvtab.errors import ArgumentError, ColumnError, DataError, OutputExistsError
-from nvtab.io import footers
+from nvtab.io.formats.parquet import footers
 from tests.helpers import FIXTURES, values
 from tests.io.files import ids, names, numbered, put, pyarrow_ids
 

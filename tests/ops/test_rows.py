@@ -8,7 +8,7 @@ from sklearn.preprocessing import normalize
 
 import nvtab as nvt
 from nvtab import ops
-from nvtab.engine import exchange
+from nvtab.engine.shuffle import in_process
 from nvtab.errors import ColumnError, GraphError
 from tests.helpers import assert_close, run, table, values
 
@@ -85,7 +85,7 @@ def test_regrouping_many_partitions_loses_no_row(npartitions):
 
 
 def test_regrouping_on_disk_keeps_source_order_and_cleans_up(log, monkeypatch, tmp_path):
-    monkeypatch.setattr(exchange, "_IN_MEMORY_SHARE", 2**62)
+    monkeypatch.setattr(in_process, "_IN_MEMORY_SHARE", 2**62)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     ours = run(["user", "row"] >> ops.Groupby("user"), log, 5).sort_values("user")
     assert values(ours)["row_list"] == log.groupby("user", dropna=False)["row"].agg(list).tolist()
@@ -224,7 +224,7 @@ def test_join_refuses_unlike_keys_and_clashing_names():
 
 @pytest.mark.parametrize("metric", ["inner", "cosine", "tfidf"])
 def test_similarity_equals_scipy(metric, monkeypatch):
-    monkeypatch.setattr("nvtab.ops.similarity._ENTRIES", 50)
+    monkeypatch.setattr("nvtab.graph.bound.similarity._ENTRIES", 50)
     left, right = (sparse.random(n, 12, 0.3, "csr", random_state=n) for n in (20, 30))
 
     def weighted(matrix):

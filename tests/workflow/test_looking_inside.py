@@ -1,3 +1,4 @@
+import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -174,8 +175,6 @@ def test_removed_inputs_leave_the_stats_and_a_fit_that_needs_one_says_so():
         encoded.fit(TRAIN[["city"]])
 
 
-@pytest.mark.parametrize("letter", ["W", "都"])
-def test_wide_letters_stay_inside_their_box(letter):
-    drawing = nvt.Workflow([letter * 20] >> ops.Categorify())._repr_html_()
-    # Each is a whole em of 11 pixels, and a box is 150 wide.
-    assert f">{letter * 11}…</text>" in drawing
+def test_long_names_are_left_whole_for_css_to_shorten():
+    drawing = nvt.Workflow(["都" * 20] >> ops.Categorify())._repr_html_()
+    assert re.search(f'<div style="[^"]*text-overflow:ellipsis[^"]*">{"都" * 20}</div>', drawing)

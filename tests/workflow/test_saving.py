@@ -9,7 +9,7 @@ import pytest
 import nvtab as nvt
 from nvtab import ops
 from nvtab.errors import OutputExistsError, PathNotFoundError, SavedWorkflowError
-from nvtab.workflow import store
+from nvtab.workflow.saved import store
 from tests.helpers import values
 
 DATA = pd.DataFrame({"a": ["x", "y"]})

@@ -3,12 +3,12 @@
 import numpy as np
 
 from nvtab import dtypes
+from nvtab.backend.as_uint64 import NULL_HASH, hashed_words
 from nvtab.backend.base import Backend
 from nvtab.backend.columns import Column, NativeColumn
 from nvtab.backend.cpu import arrays, arrow
 from nvtab.backend.cpu.kernels import xxh64
 from nvtab.backend.cpu.kernels.jit import allocate
-from nvtab.backend.words import NULL_HASH, hashed_words
 
 
 def hash_column(backend: Backend, column: Column) -> np.ndarray:

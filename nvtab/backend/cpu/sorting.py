@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from nvtab import dtypes
+from nvtab.backend.as_uint64 import ordered_words
 from nvtab.backend.base import Backend
 from nvtab.backend.columns import ArrayColumn, Column, NativeColumn
 from nvtab.backend.cpu import arrays, arrow
 from nvtab.backend.cpu.kernels import rows
 from nvtab.backend.cpu.kernels.jit import allocate
-from nvtab.backend.words import ordered_words
 
 
 def sort_order(backend: Backend, keys: Sequence[Column], descending: Sequence[bool]) -> np.ndarray:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.types as pat
 
 from nvtab import dtypes
-from nvtab.backend import casting, words
+from nvtab.backend import as_uint64, casting
 from nvtab.backend.base import Backend, KeyIndex, ParquetWriter, Reduction
 from nvtab.backend.columns import Array, ArrayColumn, Column, ListColumn, NativeColumn
 from nvtab.backend.cpu import CPU
@@ -143,9 +143,13 @@ class GpuBackend(Backend):
         if isinstance(column, NativeColumn) and dtypes.family(column.dtype) == "text":
             hashes = self.library.to_array(self.library.hash_text(column.data))
         else:
-            hashes = arrays.hash_words(words.hashed_words(self, column))
+            hashes = arrays.hash_words(as_uint64.hashed_words(self, column))
         valid = self.valid(column)
-        return hashes if valid is None else self.xp.where(valid, hashes, np.uint64(words.NULL_HASH))
+        return (
+            hashes
+            if valid is None
+            else self.xp.where(valid, hashes, np.uint64(as_uint64.NULL_HASH))
+        )
 
     def draw(self, positions: Array, seed: int, count: int) -> Array:
         return arrays.draw(self.xp, positions, seed, count)
@@ -158,7 +162,7 @@ class GpuBackend(Backend):
         for index in reversed(range(len(keys))) if len(order) > 1 else ():
             column, valid = keys[index], self.valid(keys[index])
             if isinstance(column, ArrayColumn):
-                field = words.ordered_words(self.xp, column.values)
+                field = as_uint64.ordered_words(self.xp, column.values)
             else:
                 field = text.ranks(self, column)
             field = ~field if index < len(descending) and descending[index] else field

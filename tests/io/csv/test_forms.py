@@ -60,7 +60,8 @@ FORMS = {
     "bom": text().encode("utf-8-sig"),
     "utf-16": text().encode("utf-16"),
     "utf-16 with no mark": text().encode("utf-16-le"),
-    "windows-1252": text().encode("cp1252"),
+    "big-endian utf-16": text().encode("utf-16-be"),
+    "utf-32": text().encode("utf-32"),
     "gzip": gzip.compress(text().encode()),
     "bz2": bz2.compress(text().encode()),
     "title": "Sales for March\n\n" + text(),
@@ -115,10 +116,10 @@ AMBIGUOUS = {
         {"name": ["a", "b", "Total"], "price": [1, 2, 3]},
     ),
     "another code page": (
-        "n,s\n1,Привет\n".encode("cp1251"),
+        "n,s\n1,Ťuk\n".encode("cp1250"),  # Windows-1252 has no letter for its first byte
         "encoding=",
-        {"encoding": "cp1251"},
-        {"n": [1], "s": ["Привет"]},
+        {"encoding": "cp1250"},
+        {"n": [1], "s": ["Ťuk"]},
     ),
     "a stray quote": (
         'n,s\n1,"5 inch\n2,b\n',
@@ -135,6 +136,36 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, case):
     with pytest.raises(DataError, match=message):
         read(content)
     assert read(content, **options) == expected
+
+
+def test_windows_1252_is_read_with_a_warning_unless_it_is_named(read):
+    with pytest.warns(NvtabWarning, match="table.csv is not Unicode.*Windows-1252.*encoding="):
+        assert read(text().encode("cp1252")) == CLEAN
+    assert read(text().encode("cp1252"), encoding="cp1252") == CLEAN
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("Łódź", "cp1250"), ("Привет", "cp1251")])
+@pytest.mark.parametrize("plain_rows", [0, 300_000])
+def test_another_code_page_is_never_misread_in_silence(read, word, encoding, plain_rows):
+    content = ("n,s\n" + "1,just some letters\n" * plain_rows + f"2,{word}\n").encode(encoding)
+    with pytest.warns(NvtabWarning, match="Windows-1252.*encoding="):
+        read(content)
+    assert read(content, encoding=encoding)["s"][-1] == word
+
+
+WORDS = st.sampled_from(["José", "€5", "±", "“q”", "東京", "😀", "Привет", "a", "$1"])
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(WORDS, min_size=1, max_size=4),
+    st.sampled_from([1, 700]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]),
+)
+def test_unicode_is_recognised_whatever_it_says(tmp_path_factory, words, repeats, encoding):
+    path = tmp_path_factory.mktemp("csv") / "t.csv"
+    path.write_bytes(text([("n", "s"), *enumerate(words * repeats)]).encode(encoding))
+    assert values(nvt.Dataset(path, header=0))["s"] == words * repeats
 
 
 def test_a_footer_is_skipped_in_a_compressed_file_too(read):

@@ -60,7 +60,7 @@ def test_hex_ids_and_zip_codes_stay_text(dataset):
 
 @pytest.mark.parametrize("part_size", [1, 100, 100_000, None])
 def test_quoted_newlines_give_the_same_rows_at_every_partition_size(tmp_path, part_size):
-    count = 40 if part_size in (1, 100) else 200_000  # the larger spans several stretches
+    count = 40 if part_size in (1, 100) else 200_000  # the larger spans several blocks
     notes = [f'line one\n{i},"two"\n' for i in range(count)]
     with open(tmp_path / "t.csv", "w", newline="") as file:
         csv.writer(file).writerows([("n", "note"), *enumerate(notes)])
@@ -75,11 +75,18 @@ def test_files_of_one_folder_share_their_types(tmp_path, any_client):
     assert found == {"x": [1.0, 2.5], "s": ["5", "b"]}
 
 
-@pytest.mark.parametrize("name", ["criteo_sample.csv", "movielens_sample.csv"])
-def test_public_samples_read_as_in_pandas(name):
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("criteo_sample.csv", [f"C{i}" for i in range(1, 27)]),
+        ("movielens_sample.csv", ["title", "genres", "gender", "zip"]),
+    ],
+)
+def test_public_samples_read_as_in_pandas(name, text):
+    """The text columns are those that the data's own descriptions give."""
     ours = nvt.Dataset(shared_data(name)).compute()
-    text = dict.fromkeys(ours.select_dtypes("str"), "str")
-    theirs = pd.read_csv(shared_data(name), dtype=text)
+    theirs = pd.read_csv(shared_data(name), dtype=dict.fromkeys(text, "str"))
+    assert set(ours.select_dtypes("str")) == set(text)
     pd.testing.assert_frame_equal(ours, theirs, check_dtype=False)
 
 

@@ -1,9 +1,7 @@
 """How kernels are compiled, and the machine instructions that Numba does not offer."""
 
-import contextlib
 import functools
 import inspect
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +9,10 @@ import numba
 import numpy as np
 import pyarrow as pa
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import intrinsic
+
+from nvtab.backend.cpu.kernels import numba_internals
 
 Kernel = Callable[..., Any]
 
@@ -20,13 +20,13 @@ NO_NULLS = np.empty(0, bool)  # stands for `valid=None`, which would compile eac
 # The lowest and the highest bit of each byte of a word.
 ONES, TOPS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _POOLED_ITEMS = 1 << 14
-_sharing = threading.Lock()
 
 
 def kernel(*written: str, reorder_sums: bool = False) -> Callable[[Kernel], Kernel]:
     """Compile a function that writes only to the arrays named.
 
     The others are passed as read-only, so that Arrow's buffers and NumPy's share one build.
+    A kernel releases the GIL and starts no threads, as Dask supplies those.
     """
 
     def compile_kernel(function: Kernel) -> Kernel:
@@ -34,26 +34,26 @@ def kernel(*written: str, reorder_sums: bool = False) -> Callable[[Kernel], Kern
         options = {"nogil": True, "error_model": "numpy", "fastmath": liberties}
         try:
             compiled = numba.njit(cache=True, **options)(function)
-            _load_quickly(getattr(compiled, "_cache", None))
+            numba_internals.load_cache_quickly(compiled)
         except RuntimeError:  # there is no writable folder for the cache
             compiled = numba.njit(**options)(function)
         forms = [
             _form_of(each, written) for each in inspect.signature(function).parameters.values()
         ]
-
         # A dispatcher that may not compile takes a writable array for a read-only one by itself,
         # which is several times as quick as making the views.
-        known = numba.njit(**options)(function)
+        frozen, has_builds = numba.njit(**options)(function), False
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
-            if not known._can_compile:
+            nonlocal has_builds
+            if has_builds:
                 try:
-                    return known(*arguments)
+                    return frozen(*arguments)
                 except TypeError:  # new types, or an array that is not contiguous
                     pass
             result = compiled(*[form(value) for form, value in zip(forms, arguments, strict=True)])
-            _share_builds(compiled, known)
+            has_builds = numba_internals.share_builds(compiled, frozen)
             return result
 
         return call
@@ -66,34 +66,6 @@ def _form_of(parameter: inspect.Parameter, written: tuple[str, ...]) -> Callable
     if parameter.annotation in (int, float, bool, np.uint64):
         return parameter.annotation
     return np.asarray if parameter.name in written else _read_only
-
-
-def _share_builds(compiled: Any, known: Any) -> None:
-    with _sharing:
-        for signature, build in list(compiled.overloads.items()):
-            if signature not in known.overloads:
-                known.add_overload(build)
-        known.disable_compile()
-
-
-def _load_quickly(cache: Any) -> None:
-    """Before it loads cached code, Numba imports its whole compiler, which takes about a second.
-
-    Compiled code needs only Numba's runtime. The names used here are private, so if one has gone
-    or anything fails, Numba's own way is taken.
-    """
-    usual = getattr(cache, "load_overload", None)
-
-    def load(signature: Any, context: Any) -> Any:
-        with contextlib.suppress(Exception):
-            from numba.core.runtime import rtsys
-
-            rtsys.initialize(context)
-            return cache._load_overload(signature, context)
-        return usual and usual(signature, context)
-
-    if usual is not None:
-        cache.load_overload = load
 
 
 def helper(function: Kernel) -> Kernel:
@@ -131,10 +103,10 @@ def prefetch(_typing: Any, array: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, signature, arguments)
-        int32 = ir.IntType(32)
-        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
-        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        pointer = builder.bitcast(address, cgutils.voidptr_t)
+        int32, bytes_at = ir.IntType(32), ir.IntType(8).as_pointer()
+        shape = ir.FunctionType(ir.VoidType(), [bytes_at, int32, int32, int32])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=shape)
+        pointer = builder.bitcast(address, bytes_at)
         builder.call(function, [pointer, int32(0), int32(3), int32(1)])
         return context.get_dummy_value()
 

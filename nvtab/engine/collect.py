@@ -1,0 +1,53 @@
+"""Bringing a flow's rows to the caller: whole, a partition at a time, or as a Dask frame."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from nvtab.backend import Batch
+from nvtab.backend.choice import usable
+from nvtab.engine.flow import Flow
+from nvtab.engine.job import Job
+from nvtab.engine.partitions import Partitions
+from nvtab.engine.workers import Workers
+from nvtab.schema import Schema
+
+SAMPLE_ROWS = 10_000
+
+
+def compute(flow: Flow, names: Sequence[str], workers: Workers) -> Batch:
+    with flow.job(workers) as job:
+        return Batch.concat(flow.open(job, names).computed(job, "Computing"))
+
+
+def iterate(flow: Flow, names: Sequence[str], workers: Workers) -> Iterator[Batch]:
+    """Yield the partitions in order, with few in memory at a time."""
+    with flow.job(workers) as job:
+        yield from job.executor.stream(job, flow.open(job, names), workers.threads)
+
+
+def head(flow: Flow, count: int, workers: Workers) -> Batch:
+    with flow.job(workers) as job:
+        return job.executor.head(job, flow.open(job, flow.schema.column_names), count)
+
+
+def row_bytes(flow: Flow, workers: Workers) -> float:
+    """Return the mean size of a row in memory, judged from the first ones."""
+    sample = head(flow, SAMPLE_ROWS, workers)
+    return sum(map(sample.backend.nbytes, sample.values())) / max(sample.num_rows, 1)
+
+
+def to_dask_frame(flow: Flow, schema: Schema, workers: Workers) -> Any:
+    flow.survey(workers)
+    job = Job(workers, is_lazy=True)
+    return as_frame(job, flow.open(job, schema.column_names), schema)
+
+
+def as_frame(job: Job, partitions: Partitions, schema: Schema) -> Any:
+    # A lazy frame takes earlier passes into its graph, unless Dask would then hold every
+    # partition of the source in memory from one pass to the next.
+    if not (job.is_lazy and job.reads_afresh):
+        job.run_earlier_passes()
+    backend = usable(partitions.backend)  # a client with no GPU cannot describe a cuDF frame
+    frames = partitions.map(Batch.on, backend).map(Batch.to_frame, schema)
+    refs = [job.add("nvtab-partition", next, frames.stream([i])) for i in range(frames.count)]
+    return job.as_frame(refs, Batch.empty(schema, backend).to_frame(schema), "nvtab")

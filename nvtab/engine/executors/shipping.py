@@ -1,0 +1,52 @@
+"""How a value travels to a cluster: its large tables go by file, so the graph stays small."""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import cloudpickle
+
+from nvtab.engine.spill_file import SpillFile
+from nvtab.errors import ClusterError
+from nvtab.io.files import display
+from nvtab.io.scratch import Scratch
+from nvtab.stats import Table
+from nvtab.stats.table import one_per_process
+
+_MOST_INLINE_BYTES = 100_000
+
+
+class Shipper:
+    """`scratch` gives a folder that every worker sees, or None if there is none."""
+
+    def __init__(self, scratch: Callable[[], Scratch | None]) -> None:
+        self._scratch = scratch
+        self._files: dict[str, SpillFile] = {}
+
+    def pickled(self, value: Any) -> bytes:
+        shipper, sink = self, io.BytesIO()
+
+        class Pickler(cloudpickle.Pickler):
+            def reducer_override(self, each: Any) -> Any:
+                if isinstance(each, Table) and (file := shipper._file(each)):
+                    return one_per_process, (each.token, _read, file, each.keys)
+                return super().reducer_override(each)
+
+        Pickler(sink, protocol=5).dump(value)
+        return sink.getvalue()
+
+    def _file(self, table: Table) -> SpillFile | None:
+        is_new = table.token not in self._files
+        if is_new and table.nbytes > _MOST_INLINE_BYTES and (scratch := self._scratch()):
+            self._files[table.token] = SpillFile.write(table.data, None, *scratch.new_file())
+        return self._files.get(table.token)
+
+
+def _read(file: SpillFile, keys: tuple[str, ...]) -> Table:
+    try:
+        return Table(file.read(), keys)
+    except FileNotFoundError:
+        raise ClusterError(
+            f"A worker that joined late cannot see the fitted table {display(file.fs, file.path)}. "
+            "Pass Workflow(..., scratch=URL) with storage that all workers share."
+        ) from None

@@ -1,0 +1,84 @@
+"""Running jobs on the threads of this process."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import dask.threaded
+
+from nvtab.backend import Batch
+from nvtab.backend.gpu import GpuBackend
+from nvtab.engine import resources
+from nvtab.engine.executors import progress
+from nvtab.engine.executors.base import Executor, Probe, Process
+from nvtab.engine.partitions import Partitions, first_rows
+from nvtab.engine.shuffle.in_process import shuffle_in_process
+from nvtab.engine.shuffle.pieces import Split
+from nvtab.engine.shuffle.through_dask import shuffle_through_dask
+from nvtab.engine.stopping import stop_when
+from nvtab.engine.tasks import DataNode, TaskRef
+
+if TYPE_CHECKING:
+    from nvtab.engine.job import Job
+
+
+class Threads(Executor):
+    where = "here"
+
+    def processes(self) -> dict[str, Process]:
+        return {"": Process(resources.local_threads(), resources.machine_memory())}
+
+    def gpus(self, backend: GpuBackend, addresses: Sequence[str]) -> dict[str, Any]:
+        return {"": backend.problem or backend.library.device_memory()}
+
+    def on_gpu(self, process: Process, device_memory: int) -> Process:
+        return Process(1, device_memory)  # one thread fills a GPU; more would only share its memory
+
+    def require_visible(self, what: str, probe: Probe) -> None:
+        """Do nothing, as threads see what their process sees."""
+
+    def tasks_per_thread(self, scans: int) -> int:
+        return 1 if scans == 1 else 2  # scans differ in cost, and spare tasks even that out
+
+    def value_node(self, job: Job, key: Any, value: Any) -> Any:
+        return DataNode(key, value)
+
+    def shuffle(self, job: Job, partitions: Partitions, split: Split, count: int) -> list[TaskRef]:
+        if job.is_lazy:
+            return shuffle_through_dask(job, partitions, split, count, "tasks")
+        return shuffle_in_process(job, partitions, split, count)
+
+    def run(self, job: Job, label: str, results: Sequence[TaskRef]) -> list[Any]:
+        graph, keys = job.graph(results), [result.key for result in results]
+        stop, set_device = threading.Event(), job.workers.backend.device_setter()
+
+        def start_thread() -> None:
+            stop_when(stop)
+            set_device()
+
+        # A pool of our own: after an error, no task may go on writing behind the caller's back.
+        with (
+            ThreadPoolExecutor(job.workers.threads, "nvtab", start_thread) as pool,
+            progress.callbacks(label) as callbacks,
+        ):
+            try:
+                return list(dask.threaded.get(graph, keys, pool=pool, callbacks=callbacks))
+            finally:
+                stop.set()
+
+    def stream(self, job: Job, partitions: Partitions, ahead: int) -> Iterator[Batch]:
+        if partitions.held:
+            partitions = partitions.spilled(job, *job.local_scratch.place)
+        return job.standalone([partitions.stream(range(partitions.count))]).run(0)
+
+    def as_default(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    def head(self, job: Job, partitions: Partitions, count: int) -> Batch:
+        if partitions.held:
+            return super().head(job, partitions, count)
+        return first_rows(self.stream(job, partitions, 1), count)

@@ -1,0 +1,144 @@
+"""Flows with the same columns as another, but other rows or other partitions."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+
+from nvtab.backend import Backend, Batch, host_backend
+from nvtab.engine.collect import row_bytes
+from nvtab.engine.flow import DerivedFlow, Flow
+from nvtab.engine.job import Job
+from nvtab.engine.partitions import Partitions
+from nvtab.engine.shuffle.routing import route_by_keys, shuffle
+from nvtab.engine.tasks import Task
+from nvtab.engine.workers import Workers
+from nvtab.io.partitions import Capacity, Partition, PartitionSize, Span
+from nvtab.io.source import Fragment
+from nvtab.schema import Schema
+
+
+class _Reshaped(DerivedFlow):
+    @abstractmethod
+    def _over(self, parent: Flow) -> Flow:
+        """Return the same reshaping of another flow."""
+
+    def _expecting(self, names: Collection[str], fitted: Schema) -> Flow:
+        parent = self.parent.expecting(names, fitted)
+        return self if parent is self.parent else self._over(parent)
+
+
+class Repartitioned(_Reshaped):
+    """The same rows in the same order. The parent's partitions serve as its fragments."""
+
+    def __init__(self, parent: Flow, size: PartitionSize) -> None:
+        super().__init__(parent, parent.columnar, has_lengths=True)
+        self._size = size
+        self._cuts: dict[Capacity, list[Partition]] = {}
+
+    def _over(self, parent: Flow) -> Flow:
+        return Repartitioned(parent, self._size)
+
+    @property
+    def has_fingerprint(self) -> bool:
+        return self.parent.has_fingerprint
+
+    def fingerprint(self) -> str | None:
+        return self.parent.fingerprint()
+
+    def needs_survey(self, capacity: Capacity) -> bool:
+        return self.parent.needs_survey(capacity) or not self.parent.knows_lengths(capacity)
+
+    def survey(self, workers: Workers) -> None:
+        self.parent.survey(workers)
+        if workers.capacity not in self._cuts:
+            counts = self.parent.row_counts(workers)
+            width = 0 if self._size.count else row_bytes(self.parent, workers)
+            fragments = [Fragment(i, rows, int(rows * width)) for i, rows in enumerate(counts)]
+            self._cuts[workers.capacity] = self._size.cut(fragments, workers.capacity, True)
+
+    def open(self, job: Job, names: Sequence[str]) -> Partitions:
+        old, cut = self.parent.open(job, names), self._cuts[job.workers.capacity]
+        empty = Batch.empty(self.schema.select_by_name(names), host_backend())
+
+        def stream(indices: Sequence[int]) -> Task:
+            run = [cut[i] for i in indices]
+            spans = [None, *(span for each in run for span in each)]
+            visits = [b.fragment.handle for a, b in pairwise(spans) if b and not _continues(a, b)]
+            return Task(None, _recut, old.stream(visits), run, empty, old.backend)
+
+        def follows(spans: Partition) -> bool:
+            if old.held or not spans:
+                return False
+            return spans[0].start > 0 or old.follows[spans[0].fragment.handle]
+
+        rows = [sum(span.rows for span in spans) for spans in cut]
+        return replace(old, stream=stream, follows=list(map(follows, cut)), rows=rows)
+
+
+def _continues(last: Span | None, span: Span) -> bool:
+    return last is not None and (last.fragment, last.stop) == (span.fragment, span.start)
+
+
+def _recut(
+    batches: Iterable[Batch], partitions: Sequence[Partition], empty: Batch, backend: Backend
+) -> Iterator[Batch]:
+    source, last, current = iter(batches), None, empty
+    for spans in partitions:
+        pieces = []
+        for span in spans:
+            if not _continues(last, span):
+                current = next(source)
+            pieces.append(current.slice(span.start, span.stop))
+            last = span
+        yield Batch.concat(pieces or [empty.on(backend)])
+
+
+class GroupedByKeys(_Reshaped):
+    """Each key's rows in one partition, in their order."""
+
+    def __init__(self, parent: Flow, keys: Sequence[str], count: int | None) -> None:
+        super().__init__(parent, columnar=False, has_lengths=False)
+        self._keys = keys
+        self._count = count
+
+    def _over(self, parent: Flow) -> Flow:
+        # A workflow may spell a CSV file's columns otherwise, but they keep their places.
+        names = dict(zip(self.schema.column_names, parent.schema.column_names, strict=True))
+        return GroupedByKeys(parent, [names[key] for key in self._keys], self._count)
+
+    def open(self, job: Job, names: Sequence[str]) -> Partitions:
+        partitions = self.parent.open(job, list(dict.fromkeys([*names, *self._keys])))
+        moved = shuffle(job, partitions, partial(route_by_keys, self._keys), self._count)
+        return moved.map(Batch.select, names)
+
+
+class RandomShare(_Reshaped):
+    """The rows whose draw, a hash of the seed and their position, lies in `[low, high)`."""
+
+    def __init__(self, parent: Flow, low: float, high: float, seed: int) -> None:
+        super().__init__(parent, parent.columnar, has_lengths=False)
+        self._draws = (round(low * 2**32), round(high * 2**32), seed)
+
+    def _over(self, parent: Flow) -> Flow:
+        low, high, seed = self._draws
+        return RandomShare(parent, low / 2**32, high / 2**32, seed)
+
+    @property
+    def has_fingerprint(self) -> bool:
+        return self.parent.has_fingerprint
+
+    def fingerprint(self) -> str | None:
+        whole = self.parent.fingerprint()
+        return whole and f"{whole} drawn {self._draws}"
+
+    def open(self, job: Job, names: Sequence[str]) -> Partitions:
+        return self.parent.open_numbered(job, names).map(_draw, *self._draws, same_rows=False)
+
+
+def _draw(batch: Batch, low: int, high: int, seed: int) -> Batch:
+    # Salted, or a TargetEncoding with the same seed would find its folds split by this draw.
+    draws = batch.backend.draw(~batch.positions, seed, 2**32)
+    rows = batch.backend.xp.flatnonzero((draws >= low) & (draws < high))
+    return replace(batch, positions=None).take(rows)

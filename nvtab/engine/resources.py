@@ -1,0 +1,27 @@
+"""The threads and memory of this machine."""
+
+import contextlib
+from pathlib import Path
+
+import dask
+import psutil
+from dask.system import CPU_COUNT
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def local_threads() -> int:
+    return dask.config.get("num_workers", None) or CPU_COUNT
+
+
+def machine_memory() -> int:
+    """Return the bytes that this machine has, or that its container may use."""
+    memory = psutil.virtual_memory().total
+    for path in _CGROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            memory = min(memory, int(Path(path).read_text()))
+    return memory
+
+
+def temporary_directory() -> str | None:
+    return dask.config.get("temporary_directory", None)

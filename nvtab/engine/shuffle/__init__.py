@@ -1,0 +1,1 @@
+"""Moving rows between partitions. The backend splits each, and its pieces travel whole."""

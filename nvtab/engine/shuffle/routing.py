@@ -1,0 +1,74 @@
+"""Deciding where each row goes, and in how many rounds. The executor then moves the pieces."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from nvtab.arithmetic import ceil_div
+from nvtab.backend import Array, ArrayColumn, Batch
+from nvtab.engine.job import Job
+from nvtab.engine.partitions import Partitions
+from nvtab.engine.shuffle.pieces import Pieces
+
+# Gives each row of a partition, whose number it is told, a destination below the count.
+Router = Callable[[Batch, int, int], Array]
+
+# Beyond this many pieces, two rounds with few large pieces beat one with many small ones.
+_MOST_PIECES = 200**2
+_DESTINATION = "\0destination"
+
+
+def route_by_keys(keys: Sequence[str], batch: Batch, index: int, count: int) -> Array:
+    hashes = batch.backend.hash_rows([batch[key] for key in keys])
+    return ((hashes >> 32).view("int64") * count) >> 32
+
+
+def route_at_random(seed: int, batch: Batch, index: int, count: int) -> Array:
+    places = batch.backend.xp.arange(batch.num_rows, dtype="int64") + (index << 40)
+    return batch.backend.draw(places, seed, count)
+
+
+def shuffle(
+    job: Job, partitions: Partitions, router: Router, count: int | None = None
+) -> Partitions:
+    """Send each row where the router says. Rows that meet in a partition keep their order."""
+    count = count or partitions.count
+    if count == partitions.count == 1:
+        return partitions
+    if partitions.count * count <= _MOST_PIECES:
+        return _move(job, partitions, router, count)
+    # Sources mix within blocks of `width`, by destination modulo `width`; then the blocks mix.
+    width = math.isqrt(min(partitions.count, count))
+    marked = partitions.map(_marked, router, count, each=range(partitions.count))
+    blocks = ceil_div(partitions.count, width)
+    halfway = _move(job, marked, partial(_within_block, width), blocks * width)
+    return _move(job, halfway, _as_marked, count).map(_unmarked)
+
+
+def _move(job: Job, partitions: Partitions, router: Router, count: int) -> Partitions:
+    split = partitions.map(_split, router, count, each=range(partitions.count)).stream
+    joined = job.executor.shuffle(job, partitions, split, count)
+    return Partitions.of_results(joined, partitions.nbytes, partitions.backend)
+
+
+def _split(batch: Batch, router: Router, count: int, index: int) -> Pieces:
+    order, borders = batch.backend.group_order(router(batch, index, count), count)
+    return Pieces(index, replace(batch.take(order), origin=""), borders.tolist())
+
+
+def _marked(batch: Batch, router: Router, count: int, index: int) -> Batch:
+    destinations = ArrayColumn(router(batch, index, count).astype("int32"))
+    return batch.with_columns({**batch, _DESTINATION: destinations})
+
+
+def _as_marked(batch: Batch, index: int, count: int) -> Array:
+    return batch.backend.numbers(batch[_DESTINATION]).values
+
+
+def _within_block(width: int, batch: Batch, index: int, count: int) -> Array:
+    return _as_marked(batch, index, count) % width + index // width * width
+
+
+def _unmarked(batch: Batch) -> Batch:
+    return batch.select(name for name in batch if name != _DESTINATION)

@@ -1,0 +1,52 @@
+"""Fitted ops as small frozen records: their constants, and the arithmetic that uses them.
+
+An op is bound once, by `Op._bind`. Programs run the records. The optimiser, `inverse_transform`
+and `coverage` match on their classes, and treat `Opaque` as a call that they cannot look into.
+"""
+
+from nvtab.graph.bound.base import Bound, Copy, Elementwise, Opaque, ReadAs
+from nvtab.graph.bound.elementwise import (
+    Affine,
+    Bucket,
+    Cast,
+    Clip,
+    DatePart,
+    Fill,
+    IsNull,
+    Log1p,
+    Midpoint,
+    NumberText,
+)
+from nvtab.graph.bound.hashes import Cross, Hash
+from nvtab.graph.bound.lists import SliceLists, SplitText
+from nvtab.graph.bound.lookups import GroupValues, Join, Keyed, Lookup, Target, TargetMeans
+from nvtab.graph.bound.similarity import RowProduct
+
+__all__ = [
+    "Affine",
+    "Bound",
+    "Bucket",
+    "Cast",
+    "Clip",
+    "Copy",
+    "Cross",
+    "DatePart",
+    "Elementwise",
+    "Fill",
+    "GroupValues",
+    "Hash",
+    "IsNull",
+    "Join",
+    "Keyed",
+    "Log1p",
+    "Lookup",
+    "Midpoint",
+    "NumberText",
+    "Opaque",
+    "ReadAs",
+    "RowProduct",
+    "SliceLists",
+    "SplitText",
+    "Target",
+    "TargetMeans",
+]

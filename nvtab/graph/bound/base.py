@@ -1,0 +1,91 @@
+"""What every bound record offers, and the records that do no arithmetic of their own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from nvtab.backend import Backend, Batch, Column
+from nvtab.backend.columns import ListColumn
+
+
+class Bound(ABC):
+    """Makes some of a step's outputs. It knows columns by the step's names for them."""
+
+    @property
+    @abstractmethod
+    def outputs(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def apply(self, batch: Batch) -> Mapping[str, Column]:
+        """Return the outputs; as a Batch if they have other rows than the given one."""
+
+
+@dataclass(frozen=True)
+class Opaque(Bound):
+    """A call of an op's own `apply`.
+
+    `copies` names the outputs that hold an input's values unchanged, and those inputs.
+    """
+
+    names: tuple[str, ...]
+    call: Callable[[Batch], Mapping[str, Column]]
+    copies: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return self.names
+
+    def apply(self, batch: Batch) -> Mapping[str, Column]:
+        return self.call(batch)
+
+
+@dataclass(frozen=True)
+class ReadAs(Bound):
+    """Cast an input column to the type that the fit expects."""
+
+    name: str
+    dtype: pa.DataType
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return (self.name,)
+
+    def apply(self, batch: Batch) -> Mapping[str, Column]:
+        return {self.name: batch.backend.cast(batch[self.name], self.dtype)}
+
+
+@dataclass(frozen=True)
+class OneColumn(Bound):
+    """Makes one column from one other."""
+
+    input: str
+    output: str
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return (self.output,)
+
+
+@dataclass(frozen=True)
+class Elementwise(OneColumn):
+    """Maps each value by itself, so it works as well on the values in lists."""
+
+    @abstractmethod
+    def map(self, values: Column, backend: Backend) -> Column: ...
+
+    def apply(self, batch: Batch) -> Mapping[str, Column]:
+        column = batch.columns[self.input]
+        if type(column) is not ListColumn:
+            return {self.output: self.map(column, batch.backend)}
+        values = self.map(column.values, batch.backend)
+        return {self.output: ListColumn(column.offsets, values, column.valid)}
+
+
+@dataclass(frozen=True)
+class Copy(Elementwise):
+    """x."""
+
+    def map(self, values: Column, backend: Backend) -> Column:
+        return values

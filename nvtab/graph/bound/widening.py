@@ -1,0 +1,68 @@
+"""The type and id table that a column needs to hold a constant as well as its own values."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nvtab import dtypes
+from nvtab.schema import ColumnSchema
+
+
+@lru_cache(maxsize=1024, typed=True)
+def type_with(dtype: pa.DataType, value: Any) -> pa.DataType | None:
+    """Return the type if the value fits it, else a wider one; None if they are not alike."""
+    dtype = dtypes.interned(dtype)
+    is_number = isinstance(value, int | float)
+    if pa.types.is_null(dtype):
+        return dtypes.canonical(pa.scalar(value).type)
+    if dtypes.family(dtype) == "numbers":
+        return _number_type_with(dtype, value) if is_number else None
+    try:
+        fits = not is_number and pa.scalar(value).cast(dtype).is_valid
+    except pa.ArrowException:
+        return None
+    return dtype if fits else None
+
+
+@lru_cache(maxsize=1024, typed=True)
+def clip_bounds(low: Any, high: Any, dtype: pa.DataType) -> tuple[pa.DataType, Any, Any]:
+    """Return Clip's output type, and those of its bounds that values of this type can reach."""
+    if pa.types.is_integer(dtype):
+        least = -(2 ** (dtype.bit_width - 1)) if pa.types.is_signed_integer(dtype) else 0
+        low = None if low is None or low <= least else low
+        high = None if high is None or high >= least + 2**dtype.bit_width - 1 else high
+    elif not pa.types.is_floating(dtype):
+        return clip_bounds(low, high, pa.int8() if pa.types.is_boolean(dtype) else pa.float64())
+    for bound in (low, high):
+        dtype = dtype if bound is None else type_with(dtype, bound)
+    storage = np.dtype(dtypes.storage(dtype)).type
+    low, high = (None if bound is None else storage(bound) for bound in (low, high))
+    return dtypes.interned(dtype), low, high
+
+
+def schema_with(column: ColumnSchema, dtype: pa.DataType, value: Any) -> ColumnSchema:
+    """Return the column once it may hold the constant too. An id table gets a row for it."""
+    size, widened = column.properties.get("cardinality"), column.with_values(dtype)
+    if not size or not pa.types.is_integer(dtype):
+        return widened
+    least = min(column.properties.get("domain", {}).get("min", 0), int(value))
+    most = max(size - 1, int(value))
+    return widened.with_properties({"cardinality": most + 1, "domain": {"min": least, "max": most}})
+
+
+def _number_type_with(dtype: pa.DataType, value: float) -> pa.DataType:
+    if pa.types.is_floating(dtype):
+        overflows = np.isfinite(float(value)) and abs(value) > float(np.finfo("float32").max)
+        return pa.float64() if overflows else dtype
+    if pa.types.is_decimal(dtype) or not float(value).is_integer():
+        return pa.float64()
+    if pa.types.is_boolean(dtype) and value in (0, 1):
+        return dtype
+    for candidate in (dtype, pa.int16(), pa.int32(), pa.int64()):
+        if pa.types.is_integer(candidate) and dtypes.unify(dtype, candidate) == candidate:
+            limits = np.iinfo(candidate.to_pandas_dtype())
+            if limits.min <= value <= limits.max:
+                return candidate
+    return pa.float64()

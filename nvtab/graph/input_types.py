@@ -1,0 +1,53 @@
+"""The one rule for the type in which a fitted workflow reads a column or a record's field."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.types as pat
+
+from nvtab import dtypes
+from nvtab.errors import ColumnError
+from nvtab.schema import ColumnSchema
+
+
+def input_type(fitted: ColumnSchema, given: ColumnSchema, origin: str = "") -> pa.DataType:
+    """Return the type to read the given column in, or raise if it is of another kind.
+
+    That is the fitted type, with one exception. Ops take numbers of any type by value, so an id
+    that is too large for the fitted type is merely unseen. Floats must round as in the fit.
+    """
+    if pat.is_null(fitted.dtype):
+        return given.arrow_type
+    _check_same_kind(fitted, given, origin)
+    are_floats = pat.is_floating(fitted.dtype) and pat.is_floating(given.dtype)
+    is_by_value = dtypes.family(given.dtype) == "numbers" and not are_floats
+    return given.arrow_type if is_by_value else fitted.arrow_type
+
+
+def widened(fitted: ColumnSchema, given: ColumnSchema, origin: str = "") -> ColumnSchema:
+    """Return the fitted column as it is once `partial_fit` has added the given one.
+
+    Only integers widen: any other change of type would alter the keys already fitted.
+    """
+    if pat.is_null(fitted.dtype):
+        return replace(given, tags=fitted.tags, nullable=True)
+    read = fitted._with_type(input_type(fitted, given, origin))
+    are_integers = pat.is_integer(fitted.dtype) and pat.is_integer(read.dtype)
+    dtype = dtypes.unify(fitted.dtype, read.dtype) if are_integers else fitted.dtype
+    return replace(fitted, dtype=dtype, nullable=fitted.nullable or given.nullable)
+
+
+def _check_same_kind(fitted: ColumnSchema, given: ColumnSchema, origin: str) -> None:
+    is_unknown = pat.is_null(given.dtype) and (fitted.is_list or not given.is_list)
+    was, now = dtypes.key_family(fitted.arrow_type), dtypes.key_family(given.arrow_type)
+    if is_unknown or was == now:
+        return
+    if dtypes.family(fitted.arrow_type) == dtypes.family(given.arrow_type):
+        advice = "Add or remove the zone, as with tz_localize"
+    else:
+        advice = f"Read it with dtypes={{{fitted.name!r}: {dtypes.type_name(fitted.dtype)!r}}}"
+    where = f" ({origin})" if origin else ""
+    raise ColumnError(
+        f"{fitted.name!r} was {was} when the workflow was fitted, but is {now} here{where}. "
+        f"{advice}, or fit again."
+    )

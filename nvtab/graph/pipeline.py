@@ -1,0 +1,175 @@
+"""The stages that partitions go through within one pass over the data."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from nvtab.graph.blame import Label
+from nvtab.graph.bound import Bound, ReadAs
+from nvtab.graph.op import Op
+from nvtab.graph.optimize import optimize
+from nvtab.graph.plan import NeededStep, Plan
+from nvtab.graph.program import Instruction, Program
+from nvtab.graph.resolve import Ref, RowSet
+from nvtab.graph.step import Step
+
+# The slot that tells where each row was before a Regroup.
+ORIGINAL_PLACE = "\0original place"
+
+
+@dataclass(frozen=True)
+class Map:
+    """Run steps on each partition by itself. Inputs in `casts` are first read in those types."""
+
+    inputs: Sequence[str]
+    steps: Sequence[NeededStep]
+    outputs: Mapping[str, str]
+    casts: Mapping[str, pa.DataType] = field(default_factory=dict)
+
+    @property
+    def changes_rows(self) -> bool:
+        return any(each.planned.row_needs.changes_rows for each in self.steps)
+
+    def program(self) -> Program:
+        """Bind the steps, which must be fitted by now."""
+        instructions = [
+            Instruction(ReadAs(name, dtype), {name: name}, {name: name}, Label(f"Column {name!r}"))
+            for name, dtype in self.casts.items()
+        ]
+        instructions += [each for needed in self.steps for each in _instructions(needed)]
+        results = (result for each in self.steps for result in each.planned.step.stats.values())
+        fitted_bytes = sum(map(sys.getsizeof, results))
+        return optimize(Program(self.inputs, instructions, self.outputs, fitted_bytes))
+
+
+@dataclass(frozen=True)
+class Regroup:
+    """Shuffle rows with equal `keys` into one partition, with all the columns still needed."""
+
+    keys: tuple[str, ...]
+    is_undone_later: bool
+
+    @property
+    def names(self) -> list[str]:
+        """The keys as users know them, which is how their slots begin."""
+        return [slot.partition("\0")[0] for slot in self.keys]
+
+
+@dataclass(frozen=True)
+class RestoreOrder:
+    """Shuffle each row back to the partition and the place that it had before the Regroup."""
+
+
+Stage = Map | Regroup | RestoreOrder
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """How some columns are made from the input columns.
+
+    `whole` is all of it as one Map, which is enough for data that is one partition.
+    `is_numbered` means that rows must be given their positions as they are read.
+    """
+
+    whole: Map
+    stages: Sequence[Stage]
+    is_numbered: bool
+
+    @staticmethod
+    def of(
+        plan: Plan, outputs: Mapping[str, Ref], row_set: RowSet, is_numbered: bool = False
+    ) -> Pipeline:
+        trace = plan.trace(outputs.values(), row_set)
+        slots = {name: ref.slot for name, ref in outputs.items()}
+        casts = {name: plan.casts[name] for name in trace.inputs if name in plan.casts}
+        whole = Map(trace.inputs, trace.needed, slots, casts)
+        is_numbered = is_numbered or any(step.row_needs.uses_positions for step in trace.steps)
+        return Pipeline(whole, _stages(whole), is_numbered)
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        return self.whole.inputs
+
+    @property
+    def regroups(self) -> bool:
+        return len(self.stages) > 1
+
+
+def _stages(whole: Map) -> list[Stage]:
+    """Cut the steps at each shuffle, and work out backwards which slots must cross each cut."""
+    runs, shuffles = _cut_at_shuffles(whole.steps)
+    stages: list[Stage] = []
+    outputs = whole.outputs
+    for steps, keys in zip(runs[:0:-1], shuffles[::-1], strict=True):
+        live = dict.fromkeys(outputs.values())
+        for each in reversed(steps):
+            for ref in each.writes.values():
+                live.pop(ref.slot, None)
+            live.update(dict.fromkeys(ref.slot for ref in each.reads.values()))
+        stages.append(Map(list(live), steps, outputs))
+        if keys:
+            stages.append(Regroup(keys, is_undone_later=ORIGINAL_PLACE in live))
+            live.pop(ORIGINAL_PLACE, None)
+        else:
+            stages.append(RestoreOrder())
+            live[ORIGINAL_PLACE] = None
+        outputs = {slot: slot for slot in live}
+    return [Map(whole.inputs, runs[0], outputs, whole.casts), *reversed(stages)]
+
+
+def _cut_at_shuffles(
+    steps: Sequence[NeededStep],
+) -> tuple[list[list[NeededStep]], list[tuple[str, ...]]]:
+    """Return runs of steps, and the keys of the shuffle after each. No keys restore the order.
+
+    Rows stay regrouped until a step cares about their order, so steps with the same keys share
+    one shuffle.
+    """
+    runs: list[list[NeededStep]] = [[]]
+    shuffles: list[tuple[str, ...]] = []
+
+    def shuffle(keys: tuple[str, ...]) -> None:
+        shuffles.append(keys)
+        runs.append([])
+
+    grouped_by: tuple[str, ...] = ()
+    for each in steps:
+        needs = each.planned.row_needs
+        keys = tuple(each.reads[name].slot for name in needs.regroups_by)
+        if keys != grouped_by and (needs.sees_other_rows or needs.changes_rows):
+            if grouped_by:
+                shuffle(())
+            if keys:
+                shuffle(keys)
+            grouped_by = keys
+        if needs.changes_rows:
+            grouped_by = ()  # these are new rows, with no earlier order to go back to
+        runs[-1].append(each)
+    if grouped_by:
+        shuffle(())
+    return runs, shuffles
+
+
+def _instructions(needed: NeededStep) -> Iterator[Instruction]:
+    planned, needs = needed.planned, needed.planned.row_needs
+    records = _records(planned.op, planned.step_for(needed.writes))
+    for bound in records:
+        writes = {name: needed.writes[name].slot for name in bound.outputs if name in needed.writes}
+        if writes or needs.changes_rows:
+            names = needed.reads if len(records) == 1 else planned.op.required(planned.step, writes)
+            reads = {name: needed.reads[name].slot for name in names}
+            yield Instruction(bound, reads, writes, planned.label, needs, planned.key)
+
+
+def _records(op: Op, step: Step) -> Sequence[Bound]:
+    """Return the op's bound records, unless a user's subclass has replaced its arithmetic."""
+    for cls in type(op).__mro__:
+        if "_bind" in vars(cls):
+            break
+        if "apply" in vars(cls) or "transform" in vars(cls):
+            return Op._bind(op, step)
+    return op._bind(step)

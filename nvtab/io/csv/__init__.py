@@ -1,5 +1,0 @@
-"""Delimited text as people save it. pyarrow parses it; this package finds out how."""
-
-from nvtab.io.csv.source import CsvSource
-
-__all__ = ["CsvSource"]

@@ -1,0 +1,60 @@
+"""The table of file formats. A new format is a module here, and a row in `FORMATS`."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nvtab.io.files import File
+from nvtab.io.formats.avro import AvroSource
+from nvtab.io.formats.csv import CsvSource
+from nvtab.io.formats.hugectr import BinaryOutput
+from nvtab.io.formats.parquet.output import ParquetOutput
+from nvtab.io.formats.parquet.source import ParquetSource
+from nvtab.io.output import Output
+from nvtab.io.source import FileSource
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    """A format by the name that `engine=` and `output_format=` use.
+
+    Attributes:
+        endings: A pattern that the names of its files match, in lower case.
+        magic: The bytes that its files start with, if there are such.
+        reader: The source that reads it, or None.
+        writer: The output that writes it, or None.
+    """
+
+    name: str
+    endings: str
+    magic: bytes | None = None
+    reader: type[FileSource] | None = None
+    writer: Callable[..., Output] | None = None
+
+    def matches_name(self, file: File) -> bool:
+        return bool(re.search(self.endings, file.name.lower()))
+
+
+_PARQUET_ENDINGS = r"\.(parquet|parq|pq)(\.(\d+|snappy|sz|gzip|gz|zstd|zst|lz4|brotli|br))?$"
+
+FORMATS = (
+    FileFormat("parquet", _PARQUET_ENDINGS, b"PAR1", ParquetSource, ParquetOutput),
+    FileFormat("csv", r"\.(csv|tsv|psv|tab)(\.(gz|bz2|zst))?$", reader=CsvSource),
+    FileFormat("avro", r"\.avro$", b"Obj\x01", AvroSource),
+    FileFormat("hugectr", r"^part_.*\.data$", writer=BinaryOutput),
+)
+READERS = {each.name: each.reader for each in FORMATS if each.reader}
+WRITERS = {each.name: each.writer for each in FORMATS if each.writer}
+
+
+def engine_by_name(file: File) -> str | None:
+    """Return the readable format that the file's name shows, if it shows one."""
+    return next((each.name for each in FORMATS if each.reader and each.matches_name(file)), None)
+
+
+def engine_by_magic(file: File) -> str | None:
+    """Return the readable format that the file's first bytes show, if they show one."""
+    start = bytes(file.read(0, 8))
+    return next(
+        (e.name for e in FORMATS if e.reader and e.magic and start.startswith(e.magic)), None
+    )

@@ -1,0 +1,77 @@
+"""The options that settle what a CSV file leaves open. Most are named as in pandas."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from nvtab.errors import ArgumentError
+from nvtab.io.sizes import as_count
+from nvtab.schema import as_names
+
+
+@dataclass(frozen=True)
+class CsvOptions:
+    sep: str | None = None
+    header: int | str | None = "infer"
+    names: tuple[str, ...] | None = None
+    skiprows: int | tuple[int, ...] = 0  # so many lines, or these ones
+    skipfooter: int | None = None
+    encoding: str | None = None
+    quotechar: str | None = '"'
+    decimal: str | None = None
+    thousands: str | None = None
+    na_values: tuple[str, ...] = ()
+    dayfirst: bool | None = None
+    date_format: str | None = None
+
+    @staticmethod
+    def parse(given: Mapping[str, Any]) -> CsvOptions:
+        options = {"sep" if name == "delimiter" else name: value for name, value in given.items()}
+        known = [field.name for field in fields(CsvOptions)]
+        if unknown := [name for name in options if name not in known]:
+            raise ArgumentError(
+                f"Dataset has no option {unknown[0]!r} for CSV. It has {', '.join(known)}, and "
+                "its own columns and dtypes."
+            )
+        if options.get("sep") == r"\t":
+            options["sep"] = "\t"
+        for name in ("sep", "quotechar", "decimal"):
+            value = options.get(name)
+            is_one = isinstance(value, str) and len(value.encode()) == 1 and value not in "\r\n"
+            if value is not None and not is_one:
+                raise ArgumentError(f"{name} must be one ASCII character, but is {value!r}.")
+        if options.get("decimal") not in (None, ".", ","):
+            raise ArgumentError(f"decimal must be '.' or ',', but is {options['decimal']!r}.")
+        if options.get("decimal") and options["decimal"] == options.get("thousands"):
+            raise ArgumentError("decimal and thousands must differ.")
+        if options.get("header", "infer") not in ("infer", None):
+            options["header"] = as_count("header", options["header"], 0)
+        if options.get("names") is not None:
+            options["names"] = as_names(options["names"])
+        if options.get("encoding"):
+            options["encoding"] = _codec(options["encoding"])
+        options["skiprows"] = _skipped(options.get("skiprows") or 0)
+        if options.get("skipfooter") is not None:
+            options["skipfooter"] = as_count("skipfooter", options["skipfooter"], 0)
+        tokens = options.get("na_values", ())
+        if isinstance(tokens, Mapping):
+            raise ArgumentError("na_values must be a value or a list, which holds for all columns.")
+        tokens = tokens if isinstance(tokens, list | tuple | set) else [tokens]
+        options["na_values"] = tuple(sorted(str(token) for token in tokens if token is not None))
+        return CsvOptions(**options)
+
+
+def _skipped(given: Any) -> int | tuple[int, ...]:
+    if isinstance(given, list | tuple | set | range):
+        return tuple(sorted({as_count("each of skiprows", line, 0) for line in given}))
+    return as_count("skiprows", given, 0)
+
+
+def _codec(name: str) -> str:
+    try:
+        return codecs.lookup(name).name.removesuffix("-sig")
+    except LookupError:
+        raise ArgumentError(f"There is no encoding {name!r}.") from None

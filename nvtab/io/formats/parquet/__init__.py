@@ -1,0 +1,1 @@
+"""Parquet files: their footers, reading them as a source, and writing them."""

@@ -1,0 +1,167 @@
+"""Parquet footers: reading them, the `_metadata` summary, and the schema that nvtab keeps there."""
+
+import json
+import posixpath
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nvtab.errors import DataError, NvtabError
+from nvtab.io import hive
+from nvtab.io.files import File, for_each_file
+from nvtab.io.source import check_shape
+from nvtab.schema import ColumnSchema, Schema, schema_from_json, schema_to_json
+
+FORMAT_VERSION = 1
+SUMMARY = "_metadata"
+_KEY = b"nvtab"
+
+
+@dataclass(frozen=True)
+class Footer:
+    """A file's row groups, and their `numbers` in `metadata`, which is its own or its folder's."""
+
+    file: File
+    arrow_schema: pa.Schema
+    groups: Sequence[pq.RowGroupMetaData]
+    metadata: pq.FileMetaData
+    numbers: Sequence[int]
+
+
+@contextmanager
+def naming(file: File) -> Iterator[None]:
+    """Name the file in pyarrow's errors, which do not say which one they are about."""
+    try:
+        yield
+    except (NvtabError, MemoryError, PermissionError, ConnectionError, TimeoutError):
+        raise
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise DataError(f"{file} is cut short, corrupt or not parquet: {error}") from None
+
+
+def read_metadata(file: File) -> pq.FileMetaData:
+    with naming(file), file.open() as opened:
+        return pq.read_metadata(opened)
+
+
+@lru_cache(maxsize=256)
+def cached_metadata(file: File, listing: str) -> pq.FileMetaData:
+    """Read a footer once for all the scans of a file. `listing` tells one Dataset from the next."""
+    return read_metadata(file)
+
+
+def footer_of(file: File, metadata: pq.FileMetaData) -> Footer:
+    with naming(file):
+        schema = metadata.schema.to_arrow_schema().with_metadata(_own_metadata(metadata))
+    check_shape(schema, file)
+    groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+    counts = [group.num_rows for group in groups]
+    # Some old writers leave the file's own count at 0.
+    if min(counts, default=0) < 0 or metadata.num_rows not in (0, sum(counts)):
+        raise DataError(f"{file} is corrupt: its row groups do not add up to its row count.")
+    if any(group.num_columns != metadata.num_columns for group in groups):
+        raise DataError(f"{file} is corrupt: a row group does not hold the file's columns.")
+    return Footer(file, schema, groups, metadata, range(len(groups)))
+
+
+def _own_metadata(metadata: pq.FileMetaData) -> dict[bytes, bytes]:
+    return {key: value for key, value in (metadata.metadata or {}).items() if key == _KEY}
+
+
+def read_footers(files: Sequence[File], listing: str) -> list[Footer]:
+    return (len(files) > 1 and summarised(files)) or for_each_file(
+        lambda file: footer_of(file, cached_metadata(file, listing)), files
+    )
+
+
+def summarised(files: Sequence[File]) -> list[Footer] | None:
+    """Return the footers from the folder's `_metadata`, unless it is missing, damaged or stale."""
+    fs, root = files[0].fs, files[0].root
+    if any(file.root != root for file in files):
+        return None
+    try:
+        summary_file = File.from_info(fs, fs.info(posixpath.join(root, SUMMARY)), root)
+        summary = footer_of(summary_file, read_metadata(summary_file))
+    except (FileNotFoundError, DataError):
+        return None
+    numbers: dict[str, list[int]] = {file.relative_path: [] for file in files}
+    try:
+        with naming(summary_file):
+            for number, group in enumerate(summary.groups):
+                numbers[group.column(0).file_path].append(number)
+            found = [
+                replace(summary, file=file, groups=[summary.groups[n] for n in own], numbers=own)
+                for file, own in ((file, numbers[file.relative_path]) for file in files)
+            ]
+            if all(_is_covered(each.file, each.groups, summary) for each in found):
+                return found
+    except (LookupError, DataError):
+        pass
+    return None
+
+
+def _is_covered(file: File, groups: Sequence[pq.RowGroupMetaData], summary: Footer) -> bool:
+    if file.modified is None or file.modified > (summary.file.modified or 0):
+        return False
+    if file.arrived > summary.file.arrived:
+        return False
+    if groups:
+        return file.size > data_end(groups[-1])
+    own = footer_of(file, read_metadata(file))  # a summary cannot list a file of no row groups
+    return not own.groups and own.arrow_schema.equals(summary.arrow_schema)
+
+
+def data_end(group: pq.RowGroupMetaData) -> int:
+    if not group.num_columns:
+        return 0
+    last = group.column(group.num_columns - 1)
+    return (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
+
+
+def with_saved_schema(arrow: pa.Schema, schema: Schema) -> pa.Schema:
+    saved = {"format_version": FORMAT_VERSION, "columns": schema_to_json(schema)}
+    return arrow.with_metadata({_KEY: json.dumps(saved)})
+
+
+def schema_of(footer: Footer) -> Schema:
+    """Return the file's columns. If nvtab wrote it, they and its hive keys are as described."""
+    stored, keys = Schema.from_arrow(footer.arrow_schema), hive.keys_of(footer.file)
+    columns = {column.name: column for column in stored}
+    saved = {c.name: c for c in _saved_schema(footer) if c.name in stored or c.name in keys}
+    for name, column in saved.items():
+        if name not in stored:
+            columns[name] = column
+        # Another tool may have rewritten the file and carried the description along.
+        elif _as_stored(column) == stored[name].arrow_type:
+            columns[name] = replace(column, nullable=stored[name].nullable)
+    puts_keys_back = len(saved) == len(columns.keys() | keys.keys()) > len(stored)
+    return Schema(columns[name] for name in (saved if puts_keys_back else columns))
+
+
+def _as_stored(column: ColumnSchema) -> pa.DataType:
+    """Parquet has no timestamps in seconds."""
+    if pa.types.is_timestamp(column.dtype) and column.dtype.unit == "s":
+        return replace(column, dtype=pa.timestamp("ms", column.dtype.tz)).arrow_type
+    return column.arrow_type
+
+
+def _saved_schema(footer: Footer) -> Schema:
+    text = (footer.arrow_schema.metadata or {}).get(_KEY)
+    if text is None:
+        return Schema()
+    try:
+        saved = json.loads(text)
+        if saved["format_version"] <= FORMAT_VERSION:
+            return schema_from_json(saved["columns"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise DataError(
+            f"The schema that nvtab saved in {footer.file} is damaged: {error}"
+        ) from None
+    raise DataError(
+        f"{footer.file} was written in format {saved['format_version']}, but this nvtab reads "
+        f"formats up to {FORMAT_VERSION}. Upgrade nvtab."
+    )

@@ -1,0 +1,34 @@
+"""Bases for the ops whose arithmetic lives in bound records."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nvtab.backend import Backend, Batch, Column
+from nvtab.graph import ColumnOp, Op, Step
+from nvtab.graph.bound import Bound, Elementwise
+
+
+@dataclass(frozen=True)
+class BoundOp(Op):
+    """A subclass defines `_bind`. Programs run its records; `apply` is for users' own calls."""
+
+    def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
+        made = [record.apply(batch) for record in self._bind(step)]
+        if len(made) == 1:
+            return made[0]  # which may be a Batch of other rows
+        return {name: column for columns in made for name, column in columns.items()}
+
+
+@dataclass(frozen=True)
+class ElementwiseOp(ColumnOp):
+    """A subclass defines `_record`, which is all that the op does to a column."""
+
+    def _record(self, step: Step, input: str, output: str) -> Elementwise:
+        raise NotImplementedError(f"{type(self).__name__} must define _record.")
+
+    def _bind(self, step: Step) -> Sequence[Bound]:
+        return [self._record(step, step.column.name, step.output.name)]
+
+    def transform(self, step: Step, values: Any, backend: Backend) -> Column:
+        return self._record(step, step.column.name, step.output.name).map(values, backend)

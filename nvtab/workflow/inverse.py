@@ -1,0 +1,115 @@
+"""`inverse_transform`: undoing the bound records that made some columns."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from nvtab import dtypes
+from nvtab.backend import Array, ArrayColumn, Backend, Column
+from nvtab.backend.columns import flat_values, shaped_like
+from nvtab.errors import ArgumentError, ColumnError, NvtabWarning
+from nvtab.graph import bound
+from nvtab.graph.blame import blaming
+from nvtab.graph.resolve import Ref
+from nvtab.io.formats.memory import MemorySource, is_table
+from nvtab.io.options import ReadOptions
+from nvtab.schema import ColumnSchema, Schema
+from nvtab.workflow.fitted import Fit
+from nvtab.workflow.lineage import lineage
+
+
+def inverse_transform(fit: Fit, frame: Any) -> Any:
+    if not is_table(frame):
+        raise ArgumentError(f"inverse_transform takes a frame, not {type(frame).__name__}.")
+    outputs, source = fit.plan().outputs, MemorySource(frame, ReadOptions())
+    source.check_readable(source.schema.column_names)
+    batch, stuck, changed = source.batch, [], set()
+    columns: dict[str, Column] = {}
+    for name in source.schema.column_names:
+        undone = _undone(outputs[name], name, batch[name], batch.backend) if name in outputs else {}
+        if undone is None:
+            stuck.append(name)
+        if not undone:
+            columns[name] = batch[name]
+            continue
+        for part, column in undone.items():
+            # A combo's part never takes the place of a column that was given.
+            if part == name or not (part in batch or part in columns):
+                columns[part] = column
+                changed.add(part)
+    if stuck:
+        message = f"The ops that made {stuck} cannot be undone, so those columns stay as they are."
+        warnings.warn(message, NvtabWarning, stacklevel=3)
+    made = batch.with_columns(columns)
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        return made.to_arrow()
+    schema = (ColumnSchema(n, columns[n].dtype) if n in changed else source.schema[n] for n in made)
+    result: pd.DataFrame = made.to_frame(Schema(schema))
+    result.index = frame.index
+    return result
+
+
+def _undone(ref: Ref, name: str, column: Column, backend: Backend) -> dict[str, Column] | None:
+    """Return the column as it was, or a combo's named parts.
+
+    The result is empty if the column needs no undoing, and None if it cannot be undone.
+    """
+    changed, given = False, ColumnSchema(name, column.dtype).dtype
+    for step, record, source in lineage(ref):
+        with blaming(step.label):
+            parts = _inputs(record, column, backend)
+        if parts is None:
+            if source is None and not changed:
+                return None
+            continue
+        if dtypes.family(given) not in ("nulls", dtypes.family(ref.schema.dtype)):
+            raise ColumnError(
+                f"The workflow gives {name!r} as {dtypes.family(ref.schema.dtype)}, but this frame "
+                f"holds {dtypes.family(given)} there."
+            )
+        if len(parts) > 1:
+            found: dict[str, Column] = {}
+            for part, values in parts.items():
+                found |= _undone(step.reads[part], part, values, backend) or {part: values}
+            return found
+        (column,), changed = parts.values(), True
+    return {name: column} if changed else {}
+
+
+def _inputs(
+    record: bound.Bound | None, column: Column, backend: Backend
+) -> dict[str, Column] | None:
+    """Return the inputs from which a record makes this column, or None if it has no inverse."""
+
+    def mapped(function: Callable[[Array], Array]) -> Column:
+        floats = backend.floats(flat_values(column)).astype("float64")
+        return shaped_like(column, ArrayColumn(function(floats)))
+
+    match record:
+        case bound.Affine(input=name, centre=centre, spread=spread):
+            return {name: mapped(lambda x: x * spread + centre)}
+        case bound.Midpoint(input=name, fitted_value=value):
+            return {name: mapped(lambda x: x * 0 + value)}  # null stays null
+        case bound.Log1p(input=name):
+            return {name: mapped(backend.xp.expm1)}
+        case bound.Lookup():
+            return _keys(record, column, backend)
+    return None
+
+
+def _keys(lookup: bound.Lookup, column: Column, backend: Backend) -> dict[str, Column]:
+    """Return the keys that have these ids, with null for the reserved ids and for padding."""
+    xp, last = backend.xp, lookup.first_known_id + len(lookup.table) - 1
+    ids = backend.fill_array(backend.numbers(backend.cast(flat_values(column), pa.int64())), 0)
+    if (alien := (ids != 0) & ((ids < lookup.offset) | (ids > last))).any():
+        raise ColumnError(f"{int(ids[alien][0])} is not among its ids, which end at {last}.")
+    ranks = ids - lookup.first_known_id
+    found = lookup.table.ranked(backend.to_host(ranks[ranks >= 0]))
+    rows = xp.where(ranks >= 0, xp.cumsum(ranks >= 0) - 1, -1)
+    return {
+        name: shaped_like(column, backend.take(backend.from_arrow(found[key]), rows, missing=True))
+        for name, key in zip(lookup.keys, lookup.table.keys, strict=True)
+    }

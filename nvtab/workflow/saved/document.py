@@ -1,0 +1,140 @@
+"""What a saved workflow holds: how it was built, and its fit."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from nvtab.errors import NvtabError, SavedWorkflowError
+from nvtab.graph import Node
+from nvtab.graph.nodes import Apply, walk
+from nvtab.ops import Categorify
+from nvtab.schema import schema_from_json, schema_to_json
+from nvtab.workflow.definition import Definition, graph_of
+from nvtab.workflow.fingerprint import Fingerprint
+from nvtab.workflow.fitted import Fit
+from nvtab.workflow.list_api import AddCall, Recording
+from nvtab.workflow.saved.decoder import Decoder
+from nvtab.workflow.saved.encoder import Encoder
+from nvtab.workflow.saved.store import Store
+
+
+def save(
+    store: Store,
+    definition: Definition,
+    fit: Fit | None,
+    removed: tuple[str, ...],
+    encoder: Encoder,
+) -> None:
+    # The list API's compiled graph is saved too, so that the fit outlives changes to the compiler.
+    saved_fit = None if fit is None else _encode_fit(fit, encoder)
+    saved_definition = _encode_definition(definition, encoder)
+    store.commit(
+        {
+            "definition": saved_definition,
+            "fit": saved_fit,
+            "removed": list(removed),
+            "nodes": encoder.nodes,
+        }
+    )
+
+
+def _encode_definition(definition: Definition, encoder: Encoder) -> Any:
+    if isinstance(definition, Node):
+        return {"graph": encoder.encode(definition)}
+    calls = [
+        {"is_preprocess": call.is_preprocess, "kind": call.kind, "chain": list(call.chain)}
+        for call in definition.calls
+    ]
+    return encoder.encode({"kinds": list(map(list, definition.kinds.items())), "calls": calls})
+
+
+def _encode_fit(fit: Fit, encoder: Encoder) -> dict[str, Any]:
+    graph, nodes = encoder.encode(fit.graph), list(walk(fit.graph))
+    return {
+        "graph": graph,
+        "schema": schema_to_json(fit.schema),
+        "identities": list(map(asdict, fit.fingerprints)),
+        "stats": [
+            {
+                "node": encoder.node_numbers[nodes[place]],
+                "columns": list(names),
+                "results": encoder.encode(results),
+            }
+            for (place, names), results in fit.stats.items()
+        ],
+    }
+
+
+def load(
+    store: Store, functions: Mapping[str, Any], allow_pickle: bool
+) -> tuple[Definition, Fit | None, tuple[str, ...]]:
+    body, decoder = store.body(), Decoder(store, functions, allow_pickle)
+    try:
+        decoder.decode_nodes(body["nodes"])
+        saved = decoder.decode(body["definition"])
+        fit = None
+        if body["fit"] is not None:
+            graph = decoder.decode(body["fit"]["graph"])
+            fit = _decode_fit(body, graph, decoder.nodes, decoder)
+    except NvtabError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
+        raise SavedWorkflowError(
+            f"The workflow in {store} cannot be rebuilt: {error!r}. Was it saved by a newer nvtab, "
+            "or has a class in functions= changed?"
+        ) from error
+    if "graph" in saved:
+        return saved["graph"], fit, tuple(body["removed"])
+    calls = tuple(AddCall(**{**call, "chain": tuple(call["chain"])}) for call in saved["calls"])
+    return Recording(dict(saved["kinds"]), calls), fit, tuple(body["removed"])
+
+
+def _decode_fit(body: Mapping[str, Any], graph: Node, nodes: list[Node], decoder: Decoder) -> Fit:
+    saved, removed = body["fit"], tuple(body["removed"])
+    places = {node: place for place, node in enumerate(walk(graph))}
+    stats = {
+        (places[nodes[each["node"]]], tuple(each["columns"])): decoder.decode(each["results"])
+        for each in saved["stats"]
+    }
+    fingerprints = tuple(Fingerprint(**each) for each in saved["identities"])
+    return Fit(graph, schema_from_json(saved["schema"]), stats, fingerprints, removed)
+
+
+def load_fit(store: Store, definition: Definition) -> Fit:
+    """Return the saved fit, for a workflow that has been built again with the same ops."""
+    body = store.body()
+    if body["fit"] is None:
+        raise SavedWorkflowError(f"The workflow in {store} was saved before it was fitted.")
+    graph = graph_of(definition, schema_from_json(body["fit"]["schema"]))
+    encoder = Encoder(lambda table: "", allow_pickle=False, needs_names=False)
+    encoder.encode(graph)
+    ours, theirs = encoder.nodes, body["nodes"][: body["fit"]["graph"]["number"] + 1]
+    if _outline(ours) != _outline(theirs):
+        raise SavedWorkflowError(
+            f"The statistics in {store} belong to other ops or columns than this workflow's. "
+            "Build it as it was then, or use Workflow.load."
+        )
+    decoder = Decoder(store, encoder.code, allow_pickle=False)
+    nodes = list(encoder.node_numbers)
+    for node, saved in zip(nodes, theirs, strict=True):
+        if isinstance(node, Apply) and isinstance(node.op, Categorify):
+            _check_vocabs(node.op, decoder.decode(saved["op"]["fields"]["vocabs"]), store)
+    return _decode_fit(body, graph, nodes, decoder)
+
+
+def _check_vocabs(op: Categorify, saved: Mapping[str, Any], store: Store) -> None:
+    """Refuse other vocabs, as statistics further down are keyed by their ids."""
+    for name, table in (op.vocabs or {}).items():
+        if not table.data.equals(saved[name].data):
+            raise SavedWorkflowError(
+                f"The statistics in {store} were fitted with other vocabs for {name!r}. "
+                "Give the same values in the same order, or use Workflow.load."
+            )
+
+
+def _outline(saved: Any) -> Any:
+    """Return saved nodes without the bytes of their tables and code."""
+    if isinstance(saved, dict):
+        unsteady = ("file", "pickle") if "$" in saved else ()
+        return {key: _outline(value) for key, value in saved.items() if key not in unsteady}
+    return [_outline(item) for item in saved] if isinstance(saved, list) else saved

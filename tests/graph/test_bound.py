@@ -1,0 +1,98 @@
+"""Fitted ops as records, and the input types that programs start with."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import nvtab as nvt
+from nvtab import ops
+from nvtab.custom import ArrayColumn
+from nvtab.errors import ColumnError
+from nvtab.graph import bound
+from nvtab.graph.pipeline import Pipeline
+from tests.helpers import assert_close, table, values
+from tests.ops.test_contract import CASES, sample
+
+
+def records(workflow):
+    plan = workflow._fit.plan()
+    program = Pipeline.of(plan, plan.outputs, plan.row_set).whole.program()
+    return [each.bound for each in program.instructions]
+
+
+def test_a_fitted_chain_is_its_constants():
+    node = ["x"] >> ops.FillMedian() >> ops.Clip(0) >> ops.NormalizeMinMax() >> ops.Bucketize([0.5])
+    assert records(nvt.Workflow(node).fit(table(x=[-2.0, None, 3.0, 8.0]))) == [
+        bound.Fill("x", "x", 3.0),
+        bound.Clip("x", "x", 0, None),
+        bound.Affine("x", "x", 0.0, 8.0, pa.float32(), (0.0, 8.0)),
+        bound.Bucket("x", "x", (0.5,)),
+    ]
+
+
+def test_only_users_code_and_ops_on_many_rows_are_opaque():
+    opaque = {
+        type(op).__name__
+        for op, columns in CASES
+        for record in records(nvt.Workflow((columns or sample().column_names) >> op).fit(sample()))
+        if isinstance(record, bound.Opaque)
+    }
+    assert opaque == {"LambdaOp", "Scaled", "Filter", "Dropna", "Groupby", "DifferenceLag"}
+
+
+def test_a_step_that_only_hands_a_column_on_is_not_run():
+    node = ["tags"] >> ops.ValueCount() >> ops.ListSlice(1) >> ops.ValueCount()
+    workflow = nvt.Workflow(node).fit(data := table(tags=[[1, 2], []]))
+    assert list(map(type, records(workflow))) == [bound.SliceLists]
+    assert values(workflow.transform(data)) == {"tags": [[1], []]}
+
+
+@dataclass(frozen=True)
+class Percent(ops.NormalizeMinMax):
+    def transform(self, step, values, backend):
+        return ArrayColumn(super().transform(step, values, backend).values * 100)
+
+
+@dataclass(frozen=True)
+class NegativeIds(ops.Categorify):
+    def apply(self, step, batch):
+        return {name: ArrayColumn(-ids.values) for name, ids in super().apply(step, batch).items()}
+
+
+def test_a_subclass_of_a_built_in_op_keeps_its_own_arithmetic():
+    node = (["x"] >> Percent()) + (["city"] >> NegativeIds())
+    found = nvt.Workflow(node).fit_transform(table(x=[1, 2, 5], city=["a", "b", "a"]))
+    assert_close(found["x"].to_numpy(), [0, 25, 100])
+    assert found["city"].to_pylist() == [-3, -4, -3]
+
+
+@pytest.mark.parametrize(
+    ("fitted", "given", "expected"),
+    [
+        (pa.array([0.1], pa.float32()), pa.array([0.1]), 3),  # it rounds as in the fit
+        (pa.array([7], pa.int8()), pa.array([7.0]), 3),  # numbers go by value
+        (pa.array([7], pa.int8()), pa.array([7 + 256]), 2),
+        (pa.array([1000], pa.timestamp("ms")), pa.array([1], pa.timestamp("s")), 3),
+        (pa.array([b"a"]), pa.array(["a"]), 3),
+        (pa.array(["7"]), pa.array([7]), ColumnError),
+        (pa.array([0.1], pa.float32()), pa.array([1e300]), ColumnError),
+        (pa.array([0], pa.timestamp("s")), pa.array([0], pa.timestamp("s", "UTC")), ColumnError),
+    ],
+)
+def test_datasets_frames_and_records_read_inputs_by_one_rule(fitted, given, expected):
+    workflow = nvt.Workflow(["x"] >> ops.Categorify()).fit(table(x=fitted))
+    data = table(x=given)
+    ways = [
+        lambda: workflow.transform(nvt.Dataset(data)).compute()["x"][0],
+        lambda: workflow.transform(data.to_pandas(types_mapper=pd.ArrowDtype))["x"][0],
+        lambda: workflow.transform_row(data.to_pylist()[0])["x"],
+    ]
+    for way in ways:
+        if expected is ColumnError:
+            with pytest.raises(ColumnError, match="'x'"):
+                way()
+        else:
+            assert np.int64(way()) == expected
