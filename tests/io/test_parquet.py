@@ -238,6 +238,33 @@ def test_filters_keep_the_rows_that_pyarrow_keeps(filters, tmp_path):
         assert (values(dataset), dataset.num_rows) == ({"id": expected}, len(expected))
 
 
+@pytest.mark.parametrize(
+    ("test", "groups"),
+    [
+        (("huge", "==", 5), 1),
+        (("huge", "==", -1), 0),
+        (("small", ">", 300), 0),
+        (("small", "in", [3, 25]), 2),
+        (("kind", "<", "b"), 1),
+        (("share", ">=", 0.25), 1),
+        (("day", ">", dt.date(2024, 1, 10)), 2),
+    ],
+)
+def test_filters_skip_the_row_groups_that_cannot_match(test, groups, tmp_path):
+    rows = range(30)
+    columns = {
+        "huge": pa.array([n if n < 10 else 2**63 + n for n in rows], pa.uint64()),
+        "small": pa.array(rows, pa.int8()),
+        "kind": pa.array(["abc"[n // 10] for n in rows]).dictionary_encode(),
+        "share": pa.array([n / 100 for n in rows], pa.float32()),
+        "day": [dt.date(2024, 1, 1 + n) for n in rows],
+    }
+    pq.write_table(pa.table(columns), tmp_path / "t.parquet", row_group_size=10)
+    # With a partition for each row, their number shows how many rows are left to read.
+    data = nvt.Dataset(tmp_path / "t.parquet", filters=[test], part_size=1)
+    assert data.npartitions == max(10 * groups, 1)
+
+
 def test_filters_skip_the_files_that_cannot_match(summarised):
     Counting.bytes_read.clear()
     assert ids(f"counting://{summarised}", filters=[("id", "==", 15)]) == [15]

@@ -108,6 +108,7 @@ AMBIGUOUS = {
     ),
     "no header": ("1,2\n3,4\n", "names=", {"names": ["a", "b"]}, {"a": [1, 3], "b": [2, 4]}),
     "units": (UNITS, r"line 2.*skiprows=\[1\]", {"skiprows": [1]}, CLEAN),
+    "one unit": (text([HEADER, ["", "", "EUR", ""], *ROWS]), "skiprows=", {"skiprows": [1]}, CLEAN),
     "total": (TOTAL, "line 4.*skipfooter=1", {"skipfooter": 1}, TOTALS),
     "total that is data": (
         TOTAL,
@@ -184,6 +185,16 @@ def test_one_odd_cell_among_numbers_is_named(read):
     with pytest.warns(NvtabWarning, match="'x' is read as text, because '#DIV/0!'"):
         assert read(content)["x"][-2:] == ["19", "#DIV/0!"]
     assert read(content, na_values="#DIV/0!")["x"] == [*range(20), None]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be"])
+def test_a_lone_name_in_utf_16_is_a_header(read, encoding):
+    assert read("id".encode(encoding)) == {"id": []}
+
+
+def test_spaces_are_kept_unless_every_cell_has_them_or_is_quoted(read):
+    assert read('x,y,z\n a,"a",a\n') == {"x": [" a"], "y": ["a"], "z": ["a"]}
+    assert read('x, y,z\na, a,"a"\n') == {"x": ["a"], "y": ["a"], "z": ["a"]}
 
 
 def test_a_zero_byte_in_a_cell_is_data(read):

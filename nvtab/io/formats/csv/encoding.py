@@ -5,7 +5,8 @@ import re
 
 WINDOWS = "cp1252"
 _NARROW = ["utf_8", WINDOWS]
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_MARKED = ["utf_16", "utf_32"]  # by a byte order mark
+_WIDE = [*_MARKED, "utf_16_le", "utf_16_be"]
 
 
 def wide_encoding(head: bytes) -> str | None:
@@ -13,8 +14,11 @@ def wide_encoding(head: bytes) -> str | None:
     if b"\0" not in head:  # in those, every separator and line end has a zero byte
         return None
     whole = re.sub(rb"(?s)([\xd8-\xdb].|.[\xd8-\xdb])\Z", b"", head)  # less half a surrogate pair
-    readings = _readings(whole, _WIDE).items()
-    return next((name for name, text in readings if re.search("[\n\r,;\t|]", text)), None)
+    for name, text in _readings(whole, _WIDE).items():
+        # Other text with a stray zero byte can be read so too, but then as one line of nonsense.
+        if name in _MARKED or "\n" in text or "\r" in text or text.isascii():
+            return name
+    return None
 
 
 def narrow_encoding(rows: bytes) -> str | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -119,7 +119,11 @@ def _refuse_units(text: TextFile, body: Sequence[RawRow], options: CsvOptions) -
         if set(rest) - nulls and all(map(_NUMBER.fullmatch, set(rest) - nulls))
     ]
     words = [top for top in tops if top not in nulls]
-    if len(body) > 2 and len(words) > 1 and not any(map(_NUMBER.fullmatch, words)):
+    if len(body) <= 2 or not words or any(map(_NUMBER.fullmatch, words)):
+        return
+    # One word alone may be a bad cell in a row of data, unless the row holds nothing else.
+    others = [value for value in body[0].values if value not in words]
+    if len(words) > 1 or (len(others) > 1 and not any(others)):
         line = text.line_at(body[0].start)
         raise DataError(
             f"{text}, line {line}: {words[:6]} stand above columns of numbers, like units. Pass "
@@ -240,7 +244,7 @@ def _is_padded(dialect: Dialect, rows: Sequence[RawRow]) -> bool:
     """Return whether the file was typed as `a, b` or set out in columns."""
 
     def is_spaced(row: RawRow) -> bool:
-        quoted = [_was_quoted(dialect, row, cell) for cell in row.cells]
+        quoted = list(_were_quoted(row, dialect.quote))
         return all(
             left.endswith(" ") or right.startswith(" ") or not right or is_quoted
             for (left, right), is_quoted in zip(pairwise(row.cells), quoted[1:], strict=True)
@@ -253,8 +257,10 @@ def _is_padded(dialect: Dialect, rows: Sequence[RawRow]) -> bool:
     return len(rows) > 1 and all(map(is_spaced, rows[1:]))
 
 
-def _was_quoted(dialect: Dialect, row: RawRow, cell: str) -> bool:
-    if not dialect.quote or not cell or dialect.quote not in row.line:
-        return False
-    opening = dialect.quote + cell.rstrip().replace(dialect.quote, dialect.quote * 2)
-    return row.line.startswith(opening) or dialect.separator + opening in row.line
+def _were_quoted(row: RawRow, quote: str | None) -> Iterator[bool]:
+    """Yield for each cell whether it stood in quotes, which the parser does not tell."""
+    start = 0
+    for cell in row.cells:
+        is_quoted = quote is not None and row.line.startswith(quote, start)
+        yield is_quoted
+        start += len(cell) + 1 + (2 + cell.count(quote) if quote and is_quoted else 0)

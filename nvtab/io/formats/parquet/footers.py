@@ -23,13 +23,9 @@ _KEY = b"nvtab"
 
 @dataclass(frozen=True)
 class Footer:
-    """A file's row groups, and their `numbers` in `metadata`, which is its own or its folder's."""
-
     file: File
     arrow_schema: pa.Schema
     groups: Sequence[pq.RowGroupMetaData]
-    metadata: pq.FileMetaData
-    numbers: Sequence[int]
 
 
 @contextmanager
@@ -65,7 +61,7 @@ def footer_of(file: File, metadata: pq.FileMetaData) -> Footer:
         raise DataError(f"{file} is corrupt: its row groups do not add up to its row count.")
     if any(group.num_columns != metadata.num_columns for group in groups):
         raise DataError(f"{file} is corrupt: a row group does not hold the file's columns.")
-    return Footer(file, schema, groups, metadata, range(len(groups)))
+    return Footer(file, schema, groups)
 
 
 def _own_metadata(metadata: pq.FileMetaData) -> dict[bytes, bytes]:
@@ -88,17 +84,13 @@ def summarised(files: Sequence[File]) -> list[Footer] | None:
         summary = footer_of(summary_file, read_metadata(summary_file))
     except (FileNotFoundError, DataError):
         return None
-    numbers: dict[str, list[int]] = {file.relative_path: [] for file in files}
+    groups: dict[str, list[pq.RowGroupMetaData]] = {file.relative_path: [] for file in files}
     try:
         with naming(summary_file):
-            for number, group in enumerate(summary.groups):
-                numbers[group.column(0).file_path].append(number)
-            found = [
-                replace(summary, file=file, groups=[summary.groups[n] for n in own], numbers=own)
-                for file, own in ((file, numbers[file.relative_path]) for file in files)
-            ]
-            if all(_is_covered(each.file, each.groups, summary) for each in found):
-                return found
+            for group in summary.groups:
+                groups[group.column(0).file_path].append(group)
+            if all(_is_covered(file, groups[file.relative_path], summary) for file in files):
+                return [replace(summary, file=f, groups=groups[f.relative_path]) for f in files]
     except (LookupError, DataError):
         pass
     return None

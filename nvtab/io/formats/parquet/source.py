@@ -1,10 +1,10 @@
 """Parquet files as a source: a fragment is a row group."""
 
 import uuid
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -39,12 +39,12 @@ class ParquetSource(FileSource):
         self._listing = uuid.uuid4().hex
 
     @cached_property
-    def footers(self) -> list[footers.Footer]:
+    def _footers(self) -> list[footers.Footer]:
         return footers.read_footers(self.files, self._listing)
 
     def stored_schemas(self) -> Sequence[Schema]:
         schemas, known = [], {}
-        for footer in self.footers:
+        for footer in self._footers:
             same = (footer.arrow_schema.serialize().to_pybytes(), *hive.keys_of(footer.file))
             if same not in known:
                 known[same] = footers.schema_of(footer)
@@ -57,31 +57,29 @@ class ParquetSource(FileSource):
     @cached_property
     def _fragments(self) -> list[Fragment]:
         fragments = []
-        for footer, matching in zip(self.footers, self._matching_groups(), strict=True):
+        for footer in self._footers:
             with footers.naming(footer.file):
-                for index, group in enumerate(footer.groups):
-                    if footer.numbers[index] in matching:
-                        outline = (len(footer.groups), group.num_rows, footers.data_end(group))
-                        handle = _RowGroup(footer.file, index, outline)
-                        nbytes = memory_size(group, self.schema)
-                        fragments.append(Fragment(handle, group.num_rows, nbytes, footer.file))
-        return fragments
-
-    def _matching_groups(self) -> Iterable[Container[int]]:
+                for number, group in enumerate(footer.groups):
+                    outline = (len(footer.groups), group.num_rows, footers.data_end(group))
+                    handle = _RowGroup(footer.file, number, outline)
+                    nbytes = memory_size(group, self.schema)
+                    fragments.append(Fragment(handle, group.num_rows, nbytes, footer.file))
         row_filter = self.options.row_filter
         if row_filter is None or row_filter.alternatives is None:
-            return (set(footer.numbers) for footer in self.footers)
-        keys = []
-        for footer in self.footers:
-            names = hive.keys_of(footer.file).keys() - set(footer.arrow_schema.names)
-            keys.append(hive.key_values(footer.file, (c for c in self.schema if c.name in names)))
-        in_folders = {name for each in keys for name in each}
+            return fragments
+        tested = self.schema.select_by_name(filter(row_filter.may_read, self.schema.column_names))
+        bounds = [each for footer in self._footers for each in self._bounds(footer, tested)]
+        return list(compress(fragments, pruning.may_match(bounds, row_filter.alternatives, tested)))
+
+    def _bounds(self, footer: footers.Footer, tested: Schema) -> list[pruning.Bounds]:
+        """Return the bounds of each of a file's row groups, its hive keys among them."""
+        stored = set(footer.arrow_schema.names)
+        keys = hive.key_values(footer.file, (c for c in tested if c.name not in stored))
+        of_keys = {name: (value.as_py(), value.as_py()) for name, value in keys.items()}
         # A file's statistics say nothing of a column that is read in another type.
-        alternatives = [
-            [t for t in tests if t[0] in in_folders or self.options.type_of(t[0]) is None]
-            for tests in row_filter.alternatives
-        ]
-        return pruning.matching_groups(self.footers, keys, alternatives)
+        names = {name for name in tested.column_names if self.options.type_of(name) is None}
+        with footers.naming(footer.file):
+            return [{**pruning.bounds_of(group, names), **of_keys} for group in footer.groups]
 
     def decoder(self, names: Sequence[str]) -> Decoder:
         return _ParquetDecoder(names, self._listing)
