@@ -18,7 +18,8 @@ def input_type(fitted: ColumnSchema, given: ColumnSchema, origin: str = "") -> p
     """
     if pat.is_null(fitted.dtype):
         return given.arrow_type
-    _check_same_kind(fitted, given, origin)
+    if not is_same_kind(fitted, given):
+        raise _other_kind(fitted, given, origin)
     are_floats = pat.is_floating(fitted.dtype) and pat.is_floating(given.dtype)
     is_by_value = dtypes.family(given.dtype) == "numbers" and not are_floats
     return given.arrow_type if is_by_value else fitted.arrow_type
@@ -37,17 +38,23 @@ def widened(fitted: ColumnSchema, given: ColumnSchema, origin: str = "") -> Colu
     return replace(fitted, dtype=dtype, nullable=fitted.nullable or given.nullable)
 
 
-def _check_same_kind(fitted: ColumnSchema, given: ColumnSchema, origin: str) -> None:
+def is_same_kind(fitted: ColumnSchema, given: ColumnSchema) -> bool:
+    """Return whether the two can be compared at all. Nothing but nulls is of any kind."""
     is_unknown = pat.is_null(given.dtype) and (fitted.is_list or not given.is_list)
-    was, now = dtypes.key_family(fitted.arrow_type), dtypes.key_family(given.arrow_type)
-    if is_unknown or was == now:
-        return
+    return pat.is_null(fitted.dtype) or is_unknown or kind_of(fitted) == kind_of(given)
+
+
+def kind_of(column: ColumnSchema) -> str:
+    return dtypes.key_family(column.arrow_type)
+
+
+def _other_kind(fitted: ColumnSchema, given: ColumnSchema, origin: str) -> ColumnError:
     if dtypes.family(fitted.arrow_type) == dtypes.family(given.arrow_type):
         advice = "Add or remove the zone, as with tz_localize"
     else:
         advice = f"Read it with dtypes={{{fitted.name!r}: {dtypes.type_name(fitted.dtype)!r}}}"
     where = f" ({origin})" if origin else ""
-    raise ColumnError(
-        f"{fitted.name!r} was {was} when the workflow was fitted, but is {now} here{where}. "
-        f"{advice}, or fit again."
+    return ColumnError(
+        f"{fitted.name!r} was {kind_of(fitted)} when the workflow was fitted, but is "
+        f"{kind_of(given)} here{where}. {advice}, or fit again."
     )

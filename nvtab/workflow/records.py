@@ -14,7 +14,7 @@ import pyarrow.types as pat
 from nvtab import dtypes
 from nvtab.backend import ArrayColumn, Batch, Column, ListColumn, casting, host_backend
 from nvtab.errors import ColumnError, GraphError
-from nvtab.graph.input_types import input_type
+from nvtab.graph.input_types import input_type, is_same_kind, kind_of
 from nvtab.schema import ColumnSchema, Schema
 from nvtab.workflow.fitted import Fit
 from nvtab.workflow.transform import Transform, warn_now
@@ -106,12 +106,18 @@ def _reader(column: ColumnSchema) -> Callable[[Any], Column]:
                 return backend.one_text(value)
             if not isinstance(value, kinds):
                 raise ColumnError(f"it must hold {family}, as in the fit.")
-            given = backend.from_series([value])
-            return backend.cast(given, input_type(column, ColumnSchema(column.name, given.dtype)))
+            return _as_input(backend.from_series([value]), column)
         except (ColumnError, UnicodeError) as error:
             raise ColumnError(f"The field {column.name!r} is {value!r:.80}, but {error}") from None
 
     return read
+
+
+def _as_input(cells: Column, fitted: ColumnSchema) -> Column:
+    given = ColumnSchema(fitted.name, cells.dtype)
+    if not is_same_kind(fitted, given):
+        raise ColumnError(f"it must hold {kind_of(fitted)}, as in the fit, not {kind_of(given)}.")
+    return host_backend().cast(cells, input_type(fitted, given))
 
 
 def _value(column: Column) -> Any:

@@ -16,22 +16,12 @@ from nvtab.io.formats.csv import source as csv_source
 from nvtab.io.reader import PartitionReader
 from tests.graph.regrouping import RunningTotal
 from tests.helpers import assert_close
+from tests.ops.test_contract import Scaled
 
 ROWS = 48_000  # four partitions, of which the first is enough for a sample
 DATA = pd.DataFrame(
     {"user": np.arange(ROWS) // 7, "t": np.arange(ROWS) ** 2 % 101, "y": np.arange(ROWS) % 2 * 1.0}
 )
-
-
-class Centre(ops.StatOperator):
-    def fit(self, col_selector, ddf):
-        return ddf[col_selector.names].mean()
-
-    def fit_finalize(self, stats):
-        self.means = stats
-
-    def transform(self, col_selector, df):
-        return df[col_selector.names] - self.means
 
 
 def lags(count, then=None):
@@ -86,13 +76,13 @@ def listed(text, start):
 
 ENCODED = ["user"] >> ops.TargetEncoding("y")
 GRAPHS = {
-    "own fits": (["t"] >> Centre()) + (["y"] >> Centre()) + (["user"] >> ops.Categorify()),
-    "an own fit between statistics": ["t"] >> ops.FillMedian() >> Centre() >> ops.Normalize(),
+    "own fits": (["t"] >> Scaled()) + (["y"] >> Scaled()) + (["user"] >> ops.Categorify()),
+    "an own fit between statistics": ["t"] >> ops.FillMedian() >> Scaled() >> ops.Normalize(),
     "a lag": lags(1) + "y",
     "two lags side by side": lags(1) + (["y"] >> ops.DifferenceLag("user", -2)),
     "lags between statistics": lags(3, ops.Normalize()),
     "target encoding": ENCODED + "y",
-    "all three": (ENCODED >> ops.DifferenceLag("user") >> Centre()) + (lags(1) >> ops.Normalize()),
+    "all three": (ENCODED >> ops.DifferenceLag("user") >> Scaled()) + (lags(1) >> ops.Normalize()),
     "other rows": (["user", "t"] >> ops.Dropna() >> ops.Normalize()),
     "a function of regrouped rows": ["t"] >> RunningTotal("user") >> abs >> ops.Normalize(),
 }
