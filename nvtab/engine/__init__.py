@@ -5,10 +5,10 @@ Callers describe rows as a `Flow`, take a snapshot of the `Workers`, and pass bo
 
 from nvtab.engine.collect import compute, head, iterate, row_bytes, to_dask_frame
 from nvtab.engine.flow import Flow, with_positions
-from nvtab.engine.passes import measure, run_passes
 from nvtab.engine.random_access import RandomAccess
 from nvtab.engine.reshaped import GroupedByKeys, RandomShare, Repartitioned
 from nvtab.engine.resources import local_threads
+from nvtab.engine.runner import measure, run_passes
 from nvtab.engine.sources import DaskFrameFlow, SourceFlow, is_dask_frame
 from nvtab.engine.task_warnings import TaskWarnings
 from nvtab.engine.transformed import TransformedFlow

@@ -43,10 +43,7 @@ def to_dask_frame(flow: Flow, schema: Schema, workers: Workers) -> Any:
 
 
 def as_frame(job: Job, partitions: Partitions, schema: Schema) -> Any:
-    # A lazy frame takes earlier passes into its graph, unless Dask would then hold every
-    # partition of the source in memory from one pass to the next.
-    if not (job.is_lazy and job.reads_afresh):
-        job.run_earlier_passes()
+    job.run_earlier_passes()
     backend = usable(partitions.backend)  # a client with no GPU cannot describe a cuDF frame
     frames = partitions.map(Batch.on, backend).map(Batch.to_frame, schema)
     refs = [job.add("nvtab-partition", next, frames.stream([i])) for i in range(frames.count)]

@@ -41,8 +41,6 @@ class Job(contextlib.AbstractContextManager["Job"]):
         self.shared: dict[Any, Any] = {}  # the values that `share` was given, by their keys
         self.warnings: set[TaskWarnings] = set()
         self.local_scratch = Scratch(None, resources.temporary_directory())
-        # Whether two passes in one graph each read the source, and share no task's result.
-        self.reads_afresh = True
         self._numbers: Counter[str] = Counter()
         self._earlier: list[_EarlierPass] = []
         self._made: dict[Hashable, Any] = {}
@@ -89,7 +87,10 @@ class Job(contextlib.AbstractContextManager["Job"]):
         self, label: str, result: TaskRef, on_done: Callable[[Any], None] | None = None
     ) -> TaskRef:
         """Mark a small result that takes a pass of its own, to be run before all later tasks."""
-        self._earlier.append(_EarlierPass(label, result, on_done))
+        if self.is_lazy:
+            self.tasks[result.key] = self.executor.lazy_pass(self, result)
+        else:
+            self._earlier.append(_EarlierPass(label, result, on_done))
         return result
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:

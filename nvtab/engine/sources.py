@@ -144,7 +144,6 @@ class DaskFrameFlow(Flow):
 
     def open(self, job: Job, names: Sequence[str]) -> Partitions:
         refs, backend = job.once(self, partial(job.add_frame, self._frame)), job.workers.backend
-        job.reads_afresh = False
 
         def stream(indices: Sequence[int]) -> Task:
             frames = List(*(refs[i] for i in indices))

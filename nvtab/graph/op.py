@@ -14,6 +14,7 @@ from nvtab.graph.nodes import Node, as_node
 from nvtab.graph.selection import Selection
 from nvtab.graph.step import Step
 from nvtab.legacy import without_old_arguments
+from nvtab.pickling import SafeToSend
 from nvtab.schema import ColumnSchema
 from nvtab.stats import Request
 
@@ -33,7 +34,7 @@ class _OpType(type):
 
 
 @dataclass(frozen=True)
-class Op(metaclass=_OpType):
+class Op(SafeToSend, metaclass=_OpType):
     """An op is a frozen dataclass of parameters. What it learns in a fit belongs to the workflow.
 
     It declares its outputs, names the statistics that it needs, and applies itself to the

@@ -8,14 +8,13 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from nvtab.graph.binding import records_to_run
 from nvtab.graph.blame import Label
-from nvtab.graph.bound import Bound, ReadAs
-from nvtab.graph.op import Op
+from nvtab.graph.bound import Opaque, ReadAs
 from nvtab.graph.optimize import optimize
 from nvtab.graph.plan import NeededStep, Plan
 from nvtab.graph.program import Instruction, Program
 from nvtab.graph.resolve import Ref, RowSet
-from nvtab.graph.step import Step
 
 # The slot that tells where each row was before a Regroup.
 ORIGINAL_PLACE = "\0original place"
@@ -29,6 +28,7 @@ class Map:
     steps: Sequence[NeededStep]
     outputs: Mapping[str, str]
     casts: Mapping[str, pa.DataType] = field(default_factory=dict)
+    is_before_shuffle: bool = False
 
     @property
     def changes_rows(self) -> bool:
@@ -40,7 +40,8 @@ class Map:
             Instruction(ReadAs(name, dtype), {name: name}, {name: name}, Label(f"Column {name!r}"))
             for name, dtype in self.casts.items()
         ]
-        instructions += [each for needed in self.steps for each in _instructions(needed)]
+        for needed in self.steps:
+            instructions += _instructions(needed, self.is_before_shuffle)
         results = (result for each in self.steps for result in each.planned.step.stats.values())
         fitted_bytes = sum(map(sys.getsizeof, results))
         return optimize(Program(self.inputs, instructions, self.outputs, fitted_bytes))
@@ -110,7 +111,7 @@ def _stages(whole: Map) -> list[Stage]:
             for ref in each.writes.values():
                 live.pop(ref.slot, None)
             live.update(dict.fromkeys(ref.slot for ref in each.reads.values()))
-        stages.append(Map(list(live), steps, outputs))
+        stages.append(Map(list(live), steps, outputs, is_before_shuffle=bool(stages)))
         if keys:
             stages.append(Regroup(keys, is_undone_later=ORIGINAL_PLACE in live))
             live.pop(ORIGINAL_PLACE, None)
@@ -118,21 +119,21 @@ def _stages(whole: Map) -> list[Stage]:
             stages.append(RestoreOrder())
             live[ORIGINAL_PLACE] = None
         outputs = {slot: slot for slot in live}
-    return [Map(whole.inputs, runs[0], outputs, whole.casts), *reversed(stages)]
+    return [Map(whole.inputs, runs[0], outputs, whole.casts, bool(stages)), *reversed(stages)]
 
 
 def _cut_at_shuffles(
     steps: Sequence[NeededStep],
-) -> tuple[list[list[NeededStep]], list[tuple[str, ...]]]:
-    """Return runs of steps, and the keys of the shuffle after each. No keys restore the order.
+) -> tuple[list[list[NeededStep]], list[tuple[str, ...] | None]]:
+    """Return runs of steps, and after each the keys to regroup by, or None to restore the order.
 
     Rows stay regrouped until a step cares about their order, so steps with the same keys share
     one shuffle.
     """
     runs: list[list[NeededStep]] = [[]]
-    shuffles: list[tuple[str, ...]] = []
+    shuffles: list[tuple[str, ...] | None] = []
 
-    def shuffle(keys: tuple[str, ...]) -> None:
+    def shuffle(keys: tuple[str, ...] | None) -> None:
         shuffles.append(keys)
         runs.append([])
 
@@ -142,7 +143,7 @@ def _cut_at_shuffles(
         keys = tuple(each.reads[name].slot for name in needs.regroups_by)
         if keys != grouped_by and (needs.sees_other_rows or needs.changes_rows):
             if grouped_by:
-                shuffle(())
+                shuffle(None)
             if keys:
                 shuffle(keys)
             grouped_by = keys
@@ -150,26 +151,23 @@ def _cut_at_shuffles(
             grouped_by = ()  # these are new rows, with no earlier order to go back to
         runs[-1].append(each)
     if grouped_by:
-        shuffle(())
+        shuffle(None)
     return runs, shuffles
 
 
-def _instructions(needed: NeededStep) -> Iterator[Instruction]:
+def _instructions(needed: NeededStep, is_before_shuffle: bool) -> Iterator[Instruction]:
     planned, needs = needed.planned, needed.planned.row_needs
-    records = _records(planned.op, planned.step_for(needed.writes))
+    records = records_to_run(planned.op, planned.step_for(needed.writes))
     for bound in records:
         writes = {name: needed.writes[name].slot for name in bound.outputs if name in needed.writes}
         if writes or needs.changes_rows:
             names = needed.reads if len(records) == 1 else planned.op.required(planned.step, writes)
             reads = {name: needed.reads[name].slot for name in names}
             yield Instruction(bound, reads, writes, planned.label, needs, planned.key)
-
-
-def _records(op: Op, step: Step) -> Sequence[Bound]:
-    """Return the op's bound records, unless a user's subclass has replaced its arithmetic."""
-    for cls in type(op).__mro__:
-        if "_bind" in vars(cls):
-            break
-        if "apply" in vars(cls) or "transform" in vars(cls):
-            return Op._bind(op, step)
-    return op._bind(step)
+        if is_before_shuffle and isinstance(bound, Opaque):
+            # Pieces of many partitions will meet, so all must have the declared types by then.
+            for name, slot in writes.items():
+                column = needed.writes[name].schema
+                if name not in bound.copies and not pa.types.is_null(column.dtype):
+                    cast = ReadAs(name, column.arrow_type)
+                    yield Instruction(cast, {name: slot}, {name: slot}, planned.label)

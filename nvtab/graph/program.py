@@ -12,6 +12,7 @@ from nvtab.graph.blame import Label, blame
 from nvtab.graph.bound import Bound
 from nvtab.graph.resolve import StepKey
 from nvtab.graph.rows import RowNeeds
+from nvtab.pickling import SafeToSend
 
 # The rows just before a partition, and those just after it.
 Halo = tuple[Batch, Batch]
@@ -62,7 +63,7 @@ class Instruction:
 
 
 @dataclass(frozen=True)
-class Program:
+class Program(SafeToSend):
     """`inputs` are the slots that a batch fills, and `outputs` maps each name to its slot."""
 
     inputs: Sequence[str]
@@ -75,7 +76,7 @@ class Program:
 
     def run(self, batch: Batch, halos: Mapping[StepKey, Halo] | None = None) -> Batch:
         slots: dict[str, Column] = {name: batch[name] for name in self.inputs}
-        for instruction, sources, spent in self._routine:
+        for instruction, sources, spent in self._with_slots:
             reads = {}
             for name, slot in sources:
                 reads[name] = slots[slot]
@@ -89,14 +90,14 @@ class Program:
         return batch.with_columns({name: slots[slot] for name, slot in self.outputs.items()})
 
     @cached_property
-    def _routine(self) -> list[tuple[Instruction, list[tuple[str, str]], list[str]]]:
+    def _with_slots(self) -> list[tuple[Instruction, list[tuple[str, str]], list[str]]]:
         """Each instruction with what it reads, and with the slots that it is the last to read.
 
         Freeing those at once lets the next column reuse memory that is still in the cache.
         """
-        needed, routine = set(self.outputs.values()), []
+        needed, found = set(self.outputs.values()), []
         for each in reversed(self.instructions):
             spent = list(set(each.reads.values()) - needed)
-            routine.append((each, list(each.reads.items()), spent))
+            found.append((each, list(each.reads.items()), spent))
             needed.update(spent)
-        return routine[::-1]
+        return found[::-1]

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from nvtab.errors import ColumnError
+from nvtab.graph.binding import records_to_read
 from nvtab.graph.blame import Label, pointing_to
 from nvtab.graph.bound import Bound
 from nvtab.graph.nodes import Apply, Drop, Node, Pick, Select, Union, Update, walk
@@ -71,7 +72,7 @@ class PlannedStep:
     @cached_property
     def bound(self) -> Sequence[Bound]:
         """The records that describe the step, once it is fitted."""
-        return self.op._bind(self.step_for(self.outputs))
+        return records_to_read(self.op, self.step_for(self.outputs))
 
     def step_for(self, wanted: Iterable[str]) -> Step:
         """Return what the op is told when only these outputs are wanted."""

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from nvtab.pickling import SafeToSend
 from nvtab.schema import ColumnSchema, Schema
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(SafeToSend):
     """An op's work on one column, on one group or on all its columns, as its `scope` says.
 
     Attributes:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 from nvtab.backend import Batch
+from nvtab.pickling import SafeToSend
 
 
 @dataclass(frozen=True)
-class Request:
+class Request(SafeToSend):
     """Something to learn from some columns. Equal requests on the same columns run once.
 
     The result is saved with the workflow, so it must consist of None, numbers, text, lists,

@@ -35,7 +35,10 @@ class Schedules:
     @staticmethod
     def of(fit: Fit) -> "Schedules":
         plan = fit.plan(out_of_fold=True)
-        steps = [step for step in plan.used.steps if step.requests]
+        # A step whose columns the fit then dropped is no longer used, but it took its pass.
+        fitted = (s for s in plan.steps if s.step.stats and not any(map(plan.lacks, s.measured)))
+        taken = {*plan.used.steps, *fitted}
+        steps = [step for step in plan.steps if step.requests and step in taken]
         fingerprint = None if fit.known.has_files else fingerprint_for(plan, steps)
         asked = [*measurements_for(steps, {}), *digests_for(plan, fingerprint)]
         passes = [each for passes in schedule_fit(plan, asked, fit.known) for each in passes]

@@ -1,7 +1,7 @@
 """What a workflow has learnt. It never changes, so a fit that fails leaves the earlier one."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -32,7 +32,7 @@ class Fit:
     stats: Fitted
     fingerprints: tuple[Fingerprint, ...] = ()
     removed: tuple[str, ...] = ()
-    known: Known = field(default_factory=Known)
+    known: Known = Known()  # noqa: RUF009 (it is frozen)
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}

@@ -1,5 +1,6 @@
 """Fitted ops as records, and the input types that programs start with."""
 
+import pickle
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import nvtab as nvt
 from nvtab import ops
-from nvtab.custom import ArrayColumn
+from nvtab.custom import ArrayColumn, Moments
 from nvtab.errors import ColumnError
 from nvtab.graph import bound
 from nvtab.graph.pipeline import Pipeline
@@ -67,6 +68,50 @@ def test_a_subclass_of_a_built_in_op_keeps_its_own_arithmetic():
     found = nvt.Workflow(node).fit_transform(table(x=[1, 2, 5], city=["a", "b", "a"]))
     assert_close(found["x"].to_numpy(), [0, 25, 100])
     assert found["city"].to_pylist() == [-3, -4, -3]
+
+
+@dataclass(frozen=True)
+class AboveMean(ops.Bucketize):
+    """It shares no statistic with its base."""
+
+    def statistics(self, step):
+        return {"moments": Moments((step.column.name,))}
+
+    def output_column(self, step):
+        return step.column.with_values("bool")
+
+    def transform(self, step, values, backend):
+        return ArrayColumn(backend.floats(values) > step.stats["moments"]["mean"])
+
+
+def test_a_subclass_can_be_looked_into_as_far_as_its_base_describes_it():
+    data = table(x=[1, 2, 6], y=[1, 2, 6], city=["a", "b", "a"])
+    node = (["x"] >> Percent()) + (["y"] >> AboveMean(num_buckets=2)) + (["city"] >> NegativeIds())
+    workflow = nvt.Workflow(node).fit(data).partial_fit(data)
+    assert workflow.stats["means"] == {"x": 3}
+    assert workflow.vocabulary("city")["count"].tolist() == [4, 2]
+    assert workflow.coverage(data)["nulls"].tolist() == [0, 0, 0]
+    assert values(workflow.transform(data))["y"] == [False, False, True]
+
+
+class Meddler:
+    """Stands for a thread that starts to use an object while another is pickling it."""
+
+    def __init__(self, victim):
+        self.victim = victim
+
+    def __reduce__(self):
+        vars(self.victim)["cached meanwhile"] = 1
+        return int, ()
+
+
+def test_what_a_worker_sends_may_cache_attributes_meanwhile():
+    plan = nvt.Workflow(["x"] >> ops.Categorify()).fit(table(x=[1]))._fit.plan()
+    (planned,), program = plan.steps, Pipeline.of(plan, plan.outputs, None).whole.program()
+    sent = [program, planned.step, planned.op, *planned.bound, *planned.requests.values()]
+    for each in sent:
+        vars(each).update(first=Meddler(each), then=0)
+        assert pickle.loads(pickle.dumps(each)).first == 0
 
 
 @pytest.mark.parametrize(

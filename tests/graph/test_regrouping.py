@@ -167,3 +167,21 @@ class PositionBefore(Op):
 
 def test_an_op_sees_its_neighbours_positions():
     assert run(["t"] >> PositionBefore(), log(20), 6)["before"].tolist() == list(range(-1, 19))
+
+
+@dataclass(frozen=True)
+class Loosely(RunningTotal):
+    """Its raw type is whatever NumPy makes of a list: floats if that is empty, else integers."""
+
+    def output_schema(self, step):
+        return [nvt.ColumnSchema("big", "int64")]
+
+    def apply(self, step, batch):
+        return {"big": ArrayColumn(np.array([2**60 + int(t) for t in batch["t"].values]))}
+
+
+def test_an_op_whose_raw_type_varies_with_the_partition_gets_its_declared_one(any_client):
+    data = nvt.Dataset(log(30), npartitions=9, client=any_client)  # three cities leave some empty
+    made = nvt.Workflow(["t"] >> Loosely("city")).fit_transform(data)
+    for frame in (made.compute(), made.to_ddf().compute(scheduler=any_client)):
+        assert frame["big"].tolist() == [2**60 + t for t in range(30)]

@@ -145,6 +145,28 @@ def test_a_dask_frame_is_built_without_running_anything(reads, npartitions, monk
         assert_close(found, expected[column])
 
 
+@pytest.mark.parametrize("kind", ["filtered", "dask"])
+def test_a_dask_frame_makes_its_earlier_passes_once(kind, tmp_path, monkeypatch):
+    data, lengths, read = source(kind, tmp_path), [], PartitionReader.partitions
+
+    def counted(self, partitions):
+        lengths.append(len(partitions))
+        return read(self, partitions)
+
+    monkeypatch.setattr(PartitionReader, "partitions", counted)
+    frame = nvt.Workflow(lags(2)).transform(data).to_ddf()
+    assert not lengths
+    for partition in frame.partitions:
+        partition.compute()
+    assert sum(lengths) == 3 * 4
+
+
+def test_a_pass_for_columns_that_the_fit_dropped_is_still_listed(reads, tmp_path):
+    node = (["y"] >> ops.Categorify() >> ops.DropLowCardinality(9) >> ops.Normalize()) + "t"
+    workflow = nvt.Workflow(node).fit(source("parquet", tmp_path))
+    assert reads() == listed(workflow.explain(), "Pass") == [["y"]]
+
+
 def test_the_diagram_counts_the_passes_that_explain_lists():
     workflow = nvt.Workflow(GRAPHS["all three"]).fit(DATA[:99])
     count = len(listed(workflow.explain(), "Pass"))

@@ -57,6 +57,10 @@ class Executor(ABC):
         """Return the node of a graph that gives this value."""
 
     @abstractmethod
+    def lazy_pass(self, job: Job, result: TaskRef) -> Any:
+        """Return the node that gives an earlier pass's result in a frame that the user will run."""
+
+    @abstractmethod
     def shuffle(self, job: Job, partitions: Partitions, split: Split, count: int) -> list[TaskRef]:
         """Add the tasks that bring the partitions' pieces to their `count` destinations."""
 

@@ -99,6 +99,9 @@ class Cluster(Executor):
         # user to see, where a task that fails to arrive would take the worker down.
         return Task(key, pickle.loads, shipper.pickled(value))
 
+    def lazy_pass(self, job: Job, result: TaskRef) -> Any:
+        return job.tasks[result.key]  # its tasks stay in the graph, to be spread over the workers
+
     def shuffle(self, job: Job, partitions: Partitions, split: Split, count: int) -> list[TaskRef]:
         return shuffle_through_dask(job, partitions, split, count, "p2p")
 

@@ -20,10 +20,28 @@ from nvtab.engine.shuffle.in_process import shuffle_in_process
 from nvtab.engine.shuffle.pieces import Split
 from nvtab.engine.shuffle.through_dask import shuffle_through_dask
 from nvtab.engine.stopping import stop_when
-from nvtab.engine.tasks import DataNode, TaskRef
+from nvtab.engine.tasks import DataNode, Graph, Task, TaskRef
 
 if TYPE_CHECKING:
     from nvtab.engine.job import Job
+
+
+class _RunOnce:
+    """A whole pass as one task, whose result later computations of the same frame reuse."""
+
+    def __init__(self, graph: Graph, key: Any) -> None:
+        self._graph, self._key = graph, key
+        self._result: Any = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _RunOnce, (self._graph, self._key)
+
+    def __call__(self) -> Any:
+        with self._lock:
+            if self._result is None:
+                self._result = dask.threaded.get(self._graph, self._key, callbacks=[])
+            return self._result
 
 
 class Threads(Executor):
@@ -46,6 +64,9 @@ class Threads(Executor):
 
     def value_node(self, job: Job, key: Any, value: Any) -> Any:
         return DataNode(key, value)
+
+    def lazy_pass(self, job: Job, result: TaskRef) -> Any:
+        return Task(result.key, _RunOnce(job.graph([result]), result.key))
 
     def shuffle(self, job: Job, partitions: Partitions, split: Split, count: int) -> list[TaskRef]:
         if job.is_lazy:

@@ -25,6 +25,7 @@ def route_by_keys(keys: Sequence[str], batch: Batch, index: int, count: int) -> 
 
 
 def route_at_random(seed: int, batch: Batch, index: int, count: int) -> Array:
+    # A number for each row that no other has. The order for a seed depends on this shift.
     places = batch.backend.xp.arange(batch.num_rows, dtype="int64") + (index << 40)
     return batch.backend.draw(places, seed, count)
 

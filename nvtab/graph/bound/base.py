@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from nvtab.backend import Backend, Batch, Column
 from nvtab.backend.columns import ListColumn
+from nvtab.pickling import SafeToSend
 
 
-class Bound(ABC):
+class Bound(SafeToSend, ABC):
     """Makes some of a step's outputs. It knows columns by the step's names for them."""
 
     @property
@@ -43,7 +44,7 @@ class Opaque(Bound):
 
 @dataclass(frozen=True)
 class ReadAs(Bound):
-    """Cast an input column to the type that the fit expects."""
+    """Cast a whole column, under its own name, to the type that the plan expects."""
 
     name: str
     dtype: pa.DataType
