@@ -166,7 +166,7 @@ class _Rank:
         loaders = {"training data": self.task.train, "validation data": self.task.valid}
         # Each host may hold its copy under another path, so the rows stand for the data.
         ours = self._identity() | asdict(self.settings)
-        ours |= {k: None if v is None else list(v._fetcher.rows) for k, v in loaders.items()}
+        ours |= {k: None if v is None else list(v._partitions.rows) for k, v in loaders.items()}
         every: Any = [None] * self.place.world_size
         dist.all_gather_object(every, ours)
         if others := [name for name in ours if any(each[name] != ours[name] for each in every)]:
