@@ -4,6 +4,7 @@ python -m benchmarks.run [NAME ...] [--rows N] [--rounds N] [--data DIR] [--plot
 """
 
 import argparse
+import compileall
 import json
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -140,6 +141,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"there is no benchmark {unknown.pop()!r}")
+    # As pip does on installing, which it has done for the peers.
+    compileall.compile_dir(Path(__file__).parents[1] / "nvtab", quiet=1)
     with tempfile.TemporaryDirectory(prefix="nvtab-bench-") as scratch:
         data = options.data or Path(scratch)
         bench = Bench(options.rows, options.rounds, data, Path(scratch), options.plot)

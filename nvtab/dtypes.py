@@ -5,10 +5,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.types as pat
 
+from nvtab.deferred import pd
 from nvtab.errors import ArgumentError
 
 TIME_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -20,6 +20,8 @@ def to_type(dtype: Any) -> pa.DataType:
         return canonical(dtype)
     if isinstance(dtype, str) and dtype in ("date", "date32"):
         return pa.date32()
+    if isinstance(dtype, str) and dtype in _PLAIN_NAMES:  # which spares importing pandas
+        return from_numpy(np.dtype(dtype))
     try:
         known = pd.api.types.pandas_dtype(dtype)
         if isinstance(known, pd.ArrowDtype):
@@ -107,6 +109,7 @@ _PLAIN = {
         *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)),
     )
 }
+_PLAIN_NAMES = {held.name for held in _PLAIN}
 _STORAGE_BY_IDENTITY = {id(dtype): held for held, dtype in _PLAIN.items()}
 
 

@@ -14,25 +14,28 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nvtab.backend.cpu import arrow, parquet
+from nvtab.backend.cpu import CPU
 
 
 def main(source_dir: Path, out_dir: Path, encoded_dir: Path) -> None:
     footers = {path: pq.read_metadata(path) for path in source_dir.glob("*.parquet")}
     groups = [(path, n) for path, footer in footers.items() for n in range(footer.num_row_groups)]
-    encoded = pq.read_table(min(encoded_dir.glob("*.parquet")))
-    columns = {name: arrow.from_arrow(encoded[name]) for name in encoded.column_names}
+    example = min(encoded_dir.glob("*.parquet"))
+    footer = pq.read_metadata(example)
+    schema = footer.schema.to_arrow_schema()
+    with pa.OSFile(str(example)) as file:
+        (columns,) = CPU.read_row_group(file, footer, 0, schema.names, footer.num_rows)
 
     def decode(path: Path, number: int) -> None:
         footer = footers[path]
         with pa.OSFile(str(path)) as file:
-            list(parquet.read_row_group(file, footer, number, footer.schema.names, footer.num_rows))
+            list(CPU.read_row_group(file, footer, number, footer.schema.names, footer.num_rows))
 
     def work(index: int) -> None:
         for _ in range(2):
             decode(*groups[index])
         with (out_dir / f"{index}.parquet").open("wb") as file:
-            writer = parquet.Writer(file, encoded.schema, "auto")
+            writer = CPU.parquet_writer(file, schema, "auto")
             writer.write(columns)
             writer.close()
 

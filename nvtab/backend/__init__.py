@@ -3,13 +3,14 @@
 from nvtab.backend.base import Backend, KeyIndex, ParquetWriter
 from nvtab.backend.batch import Batch
 from nvtab.backend.choice import gpu_backend, host_backend
-from nvtab.backend.columns import Array, ArrayColumn, Column, ListColumn, NativeColumn
+from nvtab.backend.columns import Array, ArrayColumn, CodedColumn, Column, ListColumn, NativeColumn
 
 __all__ = [
     "Array",
     "ArrayColumn",
     "Backend",
     "Batch",
+    "CodedColumn",
     "Column",
     "KeyIndex",
     "ListColumn",

@@ -2,19 +2,40 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import casting
-from nvtab.backend.columns import Array, ArrayColumn, Column, ListColumn, NativeColumn, all_valid
+from nvtab.backend import casting, coded
+from nvtab.backend.columns import (
+    Array,
+    ArrayColumn,
+    CodedColumn,
+    Column,
+    ListColumn,
+    NativeColumn,
+    all_valid,
+)
 from nvtab.errors import ColumnError
 from nvtab.schema import Schema
 
 Reduction = Literal["add", "min", "max", "first"]
+
+
+class Rescaling(NamedTuple):
+    """Fill nulls, clip, perhaps take ln(1 + x) as float32, and give (x - centre) / spread."""
+
+    fill: float = math.nan
+    low: float = -math.inf
+    high: float = math.inf
+    takes_log: bool = False
+    centre: float = 0.0
+    spread: float = 1.0
+    dtype: pa.DataType = dtypes.interned(pa.float32())
 
 
 class KeyIndex(Protocol):
@@ -181,6 +202,14 @@ class Backend(ABC):
         """The column's size once every value is spelt out."""
         return column.nbytes
 
+    def rescale(self, column: ArrayColumn, how: Rescaling) -> tuple[Array, int]:
+        """The values, worked out in float64, and how many had no logarithm."""
+        floats, undefined = self.floats(column).astype("float64", copy=False), 0
+        floats = self.xp.clip(self.xp.where(floats == floats, floats, how.fill), how.low, how.high)
+        if how.takes_log:
+            floats, undefined = self.log1p(ArrayColumn(floats))
+        return self.scale(floats, how.centre, how.spread, how.dtype), undefined
+
     def device_setter(self) -> Callable[[], Any]:
         """What a new thread must call to compute where this one does."""
         return lambda: None
@@ -202,6 +231,10 @@ class Backend(ABC):
         """False at nulls, or None if there are none."""
         if isinstance(column, NativeColumn):
             return self.valid_native(column)
+        if isinstance(column, CodedColumn):
+            known = self.valid(column.entries)
+            rows = None if known is None else self.gather(known, column.codes)
+            return None if rows is None or rows.all() else rows
         if isinstance(column, ArrayColumn) and column.values.dtype.kind == "f":
             known = column.values == column.values
             return None if known.all() else known
@@ -217,6 +250,8 @@ class Backend(ABC):
             return self.fill_native(column, pa.scalar(value).cast(column.dtype))
         if isinstance(column, ListColumn):
             return ListColumn(column.offsets, self.fill_null(column.values, value), column.valid)
+        if isinstance(column, CodedColumn):
+            return column.with_entries(self.fill_null(column.entries, value))
         if column.valid is None and column.values.dtype.kind != "f":
             return column
         if dtypes.family(column.dtype) != "numbers":
@@ -230,6 +265,8 @@ class Backend(ABC):
         if isinstance(column, ListColumn) and dtypes.is_list(dtype):
             values = self.cast(column.values, dtype.value_type)
             return ListColumn(column.offsets, values, column.valid)
+        if isinstance(column, CodedColumn) and not dtypes.is_list(dtype):
+            return coded.map_entries(self, column, lambda entries: self.cast(entries, dtype))
         if isinstance(column, ArrayColumn) and casting.both_plain_numbers(column.dtype, dtype):
             cast, lost = casting.cast_numbers(self.xp, column, dtype, may_round=True)
             if lost is not None:
@@ -244,12 +281,17 @@ class Backend(ABC):
         """A column of numbers as integers or floats, whatever type it came in."""
         if isinstance(column, ArrayColumn) and column.values.dtype.kind != "b":
             return column
+        if isinstance(column, CodedColumn):
+            return coded.plain(self, coded.map_entries(self, column, self.numbers))
         cast = self.cast(column, pa.int8() if column.dtype == pa.bool_() else pa.float64())
         assert isinstance(cast, ArrayColumn)
         return cast
 
     def floats(self, column: Column) -> Array:
         """A column of numbers as floats, with NaN at nulls. Large integers round."""
+        if isinstance(column, CodedColumn):
+            column = coded.counted(self, column)
+            return self.gather(self.floats(column.entries), column.codes)
         numbers = self.numbers(column)
         if numbers.values.dtype.kind == "f":
             return numbers.values
@@ -262,6 +304,12 @@ class Backend(ABC):
         """The given rows. With `missing`, a row of -1 gives null."""
         if isinstance(column, NativeColumn):
             return self.take_native(column, rows)
+        if isinstance(column, CodedColumn):
+            codes = self.gather(column.codes, rows)
+            if missing:
+                codes = self.xp.where(rows < 0, -1, codes.astype("int32"))
+                return self.take(column.entries, codes, missing=True)
+            return coded.of(self, codes, column.entries)
         kept = None if column.valid is None else self.gather(column.valid, rows)
         valid = all_valid(kept, rows >= 0 if missing else None)
         if isinstance(column, ArrayColumn):
@@ -284,6 +332,8 @@ class Backend(ABC):
     def slice(self, column: Column, start: int, stop: int) -> Column:
         if isinstance(column, NativeColumn):
             return NativeColumn(column.data[start:stop], column.dtype)
+        if isinstance(column, CodedColumn):
+            return coded.of(self, column.codes[start:stop], column.entries)
         valid = None if column.valid is None else column.valid[start:stop]
         if isinstance(column, ArrayColumn):
             return ArrayColumn(column.values[start:stop], valid, column.dtype)
@@ -296,6 +346,8 @@ class Backend(ABC):
         first, xp = columns[0], self.xp
         if len(columns) == 1:
             return first
+        if any(isinstance(column, CodedColumn) for column in columns):
+            return coded.concat(self, columns)
         if isinstance(first, NativeColumn):
             return self.concat_native(columns)
         valid = None

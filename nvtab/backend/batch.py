@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from nvtab.backend import coded
 from nvtab.backend.base import Backend
 from nvtab.backend.choice import host_backend, usable
 from nvtab.backend.columns import Array, Column, ListColumn, all_valid
@@ -86,6 +87,10 @@ class Batch(Mapping[str, Column]):
         """The same rows with other columns."""
         return Batch(columns, self.num_rows, self.backend, self.positions, self.origin)
 
+    def plain(self) -> Batch:
+        """The same rows with no dictionary codes, as users' code gets them."""
+        return self.with_columns({n: coded.plain(self.backend, c) for n, c in self.items()})
+
     def select(self, names: Iterable[str]) -> Batch:
         return self.with_columns({name: self.columns[name] for name in names})
 
@@ -129,7 +134,7 @@ class Batch(Mapping[str, Column]):
 
     def to_frame(self, schema: Schema) -> Any:
         """A pandas or cuDF frame of the schema's columns, which shares no memory with them."""
-        return self.backend.to_frame(self.conform(schema), schema, self.num_rows)
+        return self.backend.to_frame(self.conform(schema).plain(), schema, self.num_rows)
 
 
 def _arrived(batch: Batch, backend: Backend) -> Batch:

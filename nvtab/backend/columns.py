@@ -1,4 +1,4 @@
-"""The three shapes that a column takes on any backend. Nothing changes a column in place."""
+"""The four shapes that a column takes on any backend. Nothing changes a column in place."""
 
 from __future__ import annotations
 
@@ -57,6 +57,39 @@ class NativeColumn:
         return self.data.nbytes
 
 
+PlainColumn: TypeAlias = ArrayColumn | NativeColumn
+
+
+class CodedColumn:
+    """Row i holds `entries[codes[i]]`. Users' ops and statistics are never given this shape.
+
+    The codes are uint16 or int32. An entry may be null, repeat another, or be one that no row uses.
+    `counts`, if known, says how many rows use each entry; every entry is then used.
+    """
+
+    __slots__ = ("codes", "counts", "entries")
+
+    def __init__(self, codes: Array, entries: PlainColumn, counts: Array | None = None) -> None:
+        self.codes = codes
+        self.entries = entries
+        self.counts: Array = counts
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def dtype(self) -> pa.DataType:
+        return self.entries.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self.codes.nbytes + self.entries.nbytes
+
+    def with_entries(self, entries: Any) -> CodedColumn:
+        """The same codes, with another value for each entry."""
+        return CodedColumn(self.codes, entries, self.counts)
+
+
 class ListColumn:
     """Lists as flat values: row i holds `values[offsets[i]:offsets[i + 1]]`.
 
@@ -86,7 +119,12 @@ class ListColumn:
         return self.offsets.nbytes + self.values.nbytes
 
 
-Column: TypeAlias = ArrayColumn | NativeColumn | ListColumn
+Column: TypeAlias = ArrayColumn | NativeColumn | CodedColumn | ListColumn
+
+
+def code_type(entries: int) -> str:
+    """Narrow codes keep a partition's column in the cache while it is shuffled."""
+    return "uint16" if entries <= 1 << 16 else "int32"
 
 
 def flat_values(column: Column) -> Column:

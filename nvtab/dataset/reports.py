@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import pandas as pd
-
 from nvtab import markup
+from nvtab.deferred import pd
 
 _HEADINGS = ["column", "type", "nulls", "min", "max", "distinct"]
 

@@ -3,19 +3,21 @@
 import contextlib
 from pathlib import Path
 
-import dask
-import psutil
-from dask.system import CPU_COUNT
+from nvtab.engine.tasks import dask
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def local_threads() -> int:
+    from dask.system import CPU_COUNT
+
     return dask.config.get("num_workers", None) or CPU_COUNT
 
 
 def machine_memory() -> int:
     """Return the bytes that this machine has, or that its container may use."""
+    import psutil
+
     memory = psutil.virtual_memory().total
     for path in _CGROUP_LIMITS:
         with contextlib.suppress(OSError, ValueError):

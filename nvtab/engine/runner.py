@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import dask
-
 from nvtab.backend import Backend, Batch
 from nvtab.engine.collect import SAMPLE_ROWS, as_frame
 from nvtab.engine.flow import Flow
@@ -12,7 +10,7 @@ from nvtab.engine.job import Job
 from nvtab.engine.partitions import Partitions, first_rows
 from nvtab.engine.stages import Edges, add_edges, open_pipeline
 from nvtab.engine.statistics import run_scans
-from nvtab.engine.tasks import tree
+from nvtab.engine.tasks import dask, tree
 from nvtab.engine.workers import Workers
 from nvtab.graph.blame import blaming
 from nvtab.graph.passes import (
@@ -84,7 +82,7 @@ def _run_samples(
     partitions = open_pipeline(job, flow, each.pipeline, edges)
     for sample in _samples(job, partitions, each.pipeline.regroups):
         for measurement, request in list(unsettled.items()):
-            own = sample.with_columns({n: sample[slot] for n, slot in measurement.slots.items()})
+            own = sample.with_columns({n: sample[s] for n, s in measurement.slots.items()}).plain()
             with blaming(measurement.label, sample.origin):
                 results[measurement], is_settled = _measure_sample(job, request, own)
             if is_settled:

@@ -1,15 +1,17 @@
 """Flows that start from files, from a table in memory or from a Dask frame."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 
 from nvtab.backend import Backend, Batch
+from nvtab.deferred import pd
 from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
 from nvtab.engine.partitions import Partitions

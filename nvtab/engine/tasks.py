@@ -5,16 +5,24 @@ import uuid
 from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
-from dask.optimization import cull
-from dask.task_spec import DataNode, List, Task, TaskRef
 
 from nvtab.arithmetic import ceil_div, even_ranges
 from nvtab.backend import Batch
+from nvtab.deferred import Deferred, deferred_call
 
-__all__ = ["DataNode", "List", "Task", "TaskRef"]
+if TYPE_CHECKING:
+    import dask
+    from dask.task_spec import DataNode, List, Task, TaskRef
+else:  # a process that only serves records has no use for Dask
+    dask = Deferred("dask")
+    DataNode, List, Task, TaskRef = (
+        deferred_call("dask.task_spec", name) for name in ("DataNode", "List", "Task", "TaskRef")
+    )
+
+__all__ = ["DataNode", "List", "Task", "TaskRef", "dask"]
 
 Graph = dict[Any, Any]
 
@@ -23,6 +31,8 @@ _TREE_WIDTH = 8
 
 def needed_tasks(graph: Graph, results: Sequence[TaskRef]) -> Graph:
     """Return the tasks that these results need."""
+    from dask.optimization import cull
+
     needed, _ = cull(graph, [result.key for result in results])
     return needed
 

@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from nvtab.arithmetic import ceil_div, even_ranges
-from nvtab.backend import Batch, Column, host_backend
+from nvtab.backend import Batch, Column, coded, host_backend
 from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
 from nvtab.engine.partitions import Partitions
@@ -128,7 +128,7 @@ def _permuted(batch: Batch, seed: Sequence[int]) -> Batch:
     backend, columns = batch.backend, cast(dict[str, Column], batch.columns)
     order = backend.permutation(batch.num_rows, seed)
     # Each column then lands in the memory of the one before, which is still in the cache.
-    taken = {name: backend.take(columns.pop(name), order) for name in list(columns)}
+    taken = {name: coded.permuted(backend, columns.pop(name), order) for name in list(columns)}
     return Batch(taken, batch.num_rows, backend, origin=batch.origin)
 
 

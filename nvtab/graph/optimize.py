@@ -1,10 +1,12 @@
 """Rewrites of a program that leave its results as they are."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
-from nvtab.graph.bound import Copy
-from nvtab.graph.program import Program
+from nvtab.graph.bound import FUSED_ORDER, Affine, Copy, Fused, Log1p
+from nvtab.graph.program import Instruction, Program
 
 
 def skip_copies(program: Program) -> Program:
@@ -21,7 +23,39 @@ def skip_copies(program: Program) -> Program:
     return replace(program, instructions=instructions, outputs=outputs)
 
 
-REWRITES: tuple[Callable[[Program], Program], ...] = (skip_copies,)
+def fuse_chains(program: Program) -> Program:
+    """Join a Fill, Clip, Log1p and Affine, where each is the only reader of the one before."""
+    readers = Counter(slot for each in program.instructions for slot in each.reads.values())
+    readers.update(program.outputs.values())
+    writers = {slot: each for each in program.instructions for slot in each.writes.values()}
+
+    def chain_to(last: Instruction) -> list[Instruction]:
+        (slot,) = last.reads.values()
+        before, earlier_kinds = (
+            writers.get(slot),
+            FUSED_ORDER[: FUSED_ORDER.index(type(last.bound))],
+        )
+        if before and readers[slot] == 1 and type(before.bound) in earlier_kinds:
+            return [*chain_to(before), last]
+        return [last]
+
+    instructions, absorbed = [], set[int]()
+    for each in reversed(program.instructions):
+        if id(each) not in absorbed:
+            chain = chain_to(each) if type(each.bound) in (Log1p, Affine) else [each]
+            absorbed.update(map(id, chain))
+            instructions.append(each if len(chain) == 1 else _fused(chain))
+    return replace(program, instructions=instructions[::-1])
+
+
+def _fused(chain: Sequence[Instruction]) -> Instruction:
+    parts: Any = tuple(each.bound for each in chain)
+    label = replace(chain[0].label, text=", then ".join(each.label.text for each in chain))
+    bound = Fused(parts[0].input, parts[-1].output, parts)
+    return Instruction(bound, chain[0].reads, chain[-1].writes, label)
+
+
+REWRITES: tuple[Callable[[Program], Program], ...] = (skip_copies, fuse_chains)
 
 
 def optimize(program: Program) -> Program:

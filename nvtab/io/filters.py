@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nvtab.backend import Batch
+from nvtab.deferred import pc
 from nvtab.errors import ArgumentError
 from nvtab.schema import Schema
 

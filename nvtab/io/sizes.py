@@ -4,8 +4,6 @@ import contextlib
 from numbers import Integral, Real
 from typing import Any
 
-from dask.utils import parse_bytes
-
 from nvtab.errors import ArgumentError
 
 
@@ -13,6 +11,8 @@ def as_bytes(name: str, size: Any) -> int:
     """Return the bytes that a number, or text such as "128MB" or "1GiB", stands for."""
     count = size
     if isinstance(size, str) and size.strip()[:1].isdigit():
+        from dask.utils import parse_bytes
+
         with contextlib.suppress(ValueError, OverflowError):
             count = parse_bytes(size.strip())
     if not isinstance(count, Real) or isinstance(count, bool) or not 1 <= float(count) < 2**63:

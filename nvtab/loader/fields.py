@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, ListColumn
+from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, ListColumn, coded
 from nvtab.errors import ColumnError
 from nvtab.loader.blocks import Ragged
 from nvtab.schema import ColumnSchema, Tags
@@ -80,7 +80,7 @@ class Field:
                 numbers = backend.numbers(column)
                 if numbers.values.dtype.kind != "f":
                     return ArrayColumn(numbers.values.astype("float32"), numbers.valid).values
-            cast: Any = backend.cast(column, self.dtype)
+            cast = coded.plain(backend, backend.cast(column, self.dtype))
         except ColumnError as error:
             raise ColumnError(f"The loader cannot convert {self._where(batch)}: {error}") from None
         if cast.valid is not None and not cast.valid.all():

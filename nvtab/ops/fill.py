@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 
 from nvtab import dtypes
+from nvtab.deferred import pd
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Step, bound
 from nvtab.graph.bound.widening import schema_with, type_with
@@ -62,7 +62,8 @@ class FillMissing(_Fill):
 
     def __post_init__(self) -> None:
         value = checks.plain_value(self.fill_val)
-        if not pd.api.types.is_scalar(value) or pd.isna(value):
+        is_number = isinstance(value, int | float) and value == value  # which needs no pandas
+        if not is_number and (not pd.api.types.is_scalar(value) or pd.isna(value)):
             raise ArgumentError(f"FillMissing: fill_val must be one value, not null: {value!r}.")
         self._settle(fill_val=value)
 

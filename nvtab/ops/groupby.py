@@ -131,7 +131,8 @@ class Groupby(Op):
         for name, (column, how) in self._aggregates(step).items():
             if how in ("list", "first", "last"):
                 copies[name] = column.name
-        return [bound.Opaque(tuple(step.outputs.column_names), partial(self.apply, step), copies)]
+        names = tuple(step.outputs.column_names)
+        return [bound.Opaque(names, partial(self.apply, step), copies, takes_codes=True)]
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         order = [batch[name] for name in as_names(self.sort_cols)]

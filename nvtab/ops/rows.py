@@ -37,7 +37,8 @@ class _RowFilter(Op):
 
     def _bind(self, step: Step) -> Sequence[bound.Bound]:
         names = tuple(step.outputs.column_names)
-        return [bound.Opaque(names, partial(self.apply, step), {name: name for name in names})]
+        copies = {name: name for name in names}
+        return [bound.Opaque(names, partial(self.apply, step), copies, takes_codes=True)]
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         outputs = batch.select(step.outputs.column_names)

@@ -66,9 +66,10 @@ class _MergingAccumulator:
     def __init__(self, statistic: Statistic) -> None:
         self._statistic = statistic
         self._states: list[Any] = []
+        self._takes_codes = statistic.partial.__module__.startswith("nvtab.stats.")
 
     def add(self, batch: Batch) -> None:
-        self._states.append(self._statistic.partial(batch))
+        self._states.append(self._statistic.partial(batch if self._takes_codes else batch.plain()))
         if len(self._states) > 1:
             self._states = [self._statistic.merge(self._states)]
 

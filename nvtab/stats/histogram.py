@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nvtab import dtypes
 from nvtab.backend import ArrayColumn, Batch
+from nvtab.deferred import pc
 from nvtab.stats.base import Statistic
 
 SAMPLE_ROWS = 4096

@@ -9,6 +9,7 @@ import pyarrow as pa
 from nvtab import dtypes
 from nvtab.backend import Batch
 from nvtab.backend.columns import flat_values
+from nvtab.deferred import pc
 from nvtab.stats.base import Statistic
 
 State = tuple[int, int, list[Any]]
@@ -24,7 +25,7 @@ class Profile(Statistic):
         if dtypes.is_key(values.dtype) and not pa.types.is_null(values.dtype):
             array = backend.to_arrow(values)
             ordered = array.cast(pa.int64()) if pa.types.is_duration(array.type) else array
-            ends = pa.compute.min_max(ordered)
+            ends = pc.min_max(ordered)
             bounds = [end.cast(array.type).as_py() for end in ends.values() if end.is_valid]
         return batch.num_rows, backend.null_count(column), bounds
 

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nvtab.arithmetic import ceil_div
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, host_backend
+from nvtab.deferred import pc
 from nvtab.errors import SavedWorkflowError
 from nvtab.io.files import display
 from nvtab.io.scratch import Scratch

@@ -32,8 +32,8 @@ class Totals:
     def arrays(self) -> Arrays:
         return {key: self._array(key, a.dtype)[: self.size] for key, a in self._arrays.items()}
 
-    def add_rows(self, groups: Array) -> None:
-        self._backend.reduce_at("add", self._array(ROWS, "int64"), groups, None)
+    def add_rows(self, groups: Array, counts: Array | None = None) -> None:
+        self._backend.reduce_at("add", self._array(ROWS, "int64"), groups, counts)
 
     def add_sum(self, name: str, column: Column, groups: Array) -> None:
         """Fold a column into its `total`, and count its `nulls` if it has any."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column
+from nvtab.backend import Array, ArrayColumn, Backend, Batch, CodedColumn, Column, coded
 from nvtab.backend.columns import all_valid, flat_values
 from nvtab.stats.keyed import KeyedState, KeyedStatistic, Tally
 from nvtab.stats.table import ROW, Table
@@ -33,7 +33,11 @@ class Vocabulary(KeyedStatistic):
     def update(self, tally: Tally, batch: Batch) -> None:
         columns = [flat_values(batch[name]) for name in self.columns]
         for keys in [[column] for column in columns] if len(self.key_types) == 1 else [columns]:
-            tally.totals.add_rows(tally.number(keys))
+            if len(keys) == 1 and isinstance(keys[0], CodedColumn):
+                column = coded.counted(batch.backend, keys[0])
+                tally.totals.add_rows(tally.number([column.entries]), column.counts)
+            else:
+                tally.totals.add_rows(tally.number(keys))
 
     def finalize(self, state: KeyedState) -> dict[str, Table]:
         rows = self.candidates(state)

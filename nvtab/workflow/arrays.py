@@ -53,7 +53,7 @@ def _lists(offsets: np.ndarray, values: pa.Array) -> pa.Array:
 
 def from_batch(batch: Batch, schema: Schema) -> dict[str, np.ndarray]:
     """Return arrays in which null is NaN among floats, masked among integers, and None in text."""
-    arrays = {}
+    arrays, batch = {}, batch.plain()
     for column in schema:
         name, cells = column.name, batch[column.name]
         if not isinstance(cells, ListColumn):

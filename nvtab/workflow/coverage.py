@@ -1,10 +1,11 @@
 """How much of some data a fit has not seen."""
 
+from __future__ import annotations
+
 from typing import Any
 
-import pandas as pd
-
 from nvtab import engine
+from nvtab.deferred import pd
 from nvtab.engine import Flow, Workers
 from nvtab.graph import bound
 from nvtab.graph.passes import Measurement

@@ -1,15 +1,17 @@
 """`inverse_transform`: undoing the bound records that made some columns."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend import Array, ArrayColumn, Backend, Column
 from nvtab.backend.columns import flat_values, shaped_like
+from nvtab.deferred import pd
 from nvtab.errors import ArgumentError, ColumnError, NvtabWarning
 from nvtab.graph import bound
 from nvtab.graph.blame import blaming

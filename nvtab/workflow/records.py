@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.types as pat
 
 from nvtab import dtypes
 from nvtab.backend import ArrayColumn, Batch, Column, ListColumn, casting, host_backend
+from nvtab.deferred import pd
 from nvtab.errors import ColumnError, GraphError
 from nvtab.graph.input_types import input_type, is_same_kind, kind_of
 from nvtab.schema import ColumnSchema, Schema

@@ -1,9 +1,11 @@
 """A fitted vocabulary as a frame."""
 
-import pandas as pd
+from __future__ import annotations
+
 import pyarrow as pa
 
 from nvtab.backend import Batch, host_backend
+from nvtab.deferred import pd
 from nvtab.graph.bound import Lookup
 from nvtab.schema import Schema, missing_column
 from nvtab.stats.table import ROW

@@ -26,12 +26,22 @@ def records(workflow):
 
 def test_a_fitted_chain_is_its_constants():
     node = ["x"] >> ops.FillMedian() >> ops.Clip(0) >> ops.NormalizeMinMax() >> ops.Bucketize([0.5])
-    assert records(nvt.Workflow(node).fit(table(x=[-2.0, None, 3.0, 8.0]))) == [
+    chain = (
         bound.Fill("x", "x", 3.0),
         bound.Clip("x", "x", 0, None),
         bound.Affine("x", "x", 0.0, 8.0, pa.float32(), (0.0, 8.0)),
+    )
+    assert records(nvt.Workflow(node).fit(table(x=[-2.0, None, 3.0, 8.0]))) == [
+        bound.Fused("x", "x", chain),
         bound.Bucket("x", "x", (0.5,)),
     ]
+
+
+def test_a_chain_is_fused_only_where_nothing_else_reads_from_it():
+    filled = ["x"] >> ops.FillMissing()
+    logs = filled >> ops.Clip(0) >> ops.LogOp() >> ops.Rename(name="log")
+    fill, fused = records(nvt.Workflow(filled + logs).fit(table(x=[-2.0, None])))
+    assert [type(each) for each in (fill, *fused.parts)] == [bound.Fill, bound.Clip, bound.Log1p]
 
 
 def test_only_users_code_and_ops_on_many_rows_are_opaque():

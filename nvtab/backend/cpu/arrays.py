@@ -5,39 +5,43 @@ from typing import Any
 
 import numpy as np
 
+from nvtab import dtypes
+from nvtab.backend.base import Rescaling
 from nvtab.backend.columns import ArrayColumn
 from nvtab.backend.cpu.kernels import numeric
 from nvtab.backend.cpu.kernels import rows as row_kernels
-from nvtab.backend.cpu.kernels.jit import allocate
+from nvtab.backend.cpu.memory import allocate, mask_or_none
 
 _CACHED_WORDS = 1 << 16
+# Counts are mostly small, and a look-up is several times as fast as a logarithm.
+_SMALL_LOGS = np.log1p(np.arange(8192)).astype("float32")
 _NONE = np.empty(0, "int64")
-_REDUCTIONS = {
-    "add": numeric.add_at,
-    "min": numeric.min_at,
-    "max": numeric.max_at,
-    "first": numeric.first_at,
-}
 
 
-def _bits(values: np.ndarray) -> np.ndarray:
+def bits(values: np.ndarray) -> np.ndarray:
     """Kernels that only move values are compiled once for each width, not for each type."""
     return values.view(f"u{values.itemsize}")
 
 
 def fill(values: np.ndarray, valid: np.ndarray, value: Any) -> np.ndarray:
     out = allocate(len(values), values.dtype)
-    numeric.fill_masked(_bits(values), valid, _bits(np.array([value], values.dtype)), _bits(out))
+    numeric.fill_masked(bits(values), valid, bits(np.array([value], values.dtype)), bits(out))
     return out
 
 
 def gather(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    out, words = allocate(len(rows), values.dtype), _bits(values)
+    out, words = allocate(len(rows), values.dtype), bits(values)
     if values.itemsize == 8 and _CACHED_WORDS < len(words) <= len(rows):
         words = _narrowed(words)
-    if not row_kernels.gather(words, rows, _bits(out)):
+    if not row_kernels.gather(words, rows, bits(out)):
         raise IndexError(f"A row lies outside a column of {len(values)} rows.")
     return out
+
+
+def compress(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """`values[kept]`, which NumPy is slow at when the mask has no pattern."""
+    out = allocate(len(values), values.dtype)
+    return out[: row_kernels.compress(bits(values), kept, bits(out))]
 
 
 def _narrowed(words: np.ndarray) -> np.ndarray:
@@ -63,20 +67,9 @@ def expand_ranges(starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return out
 
 
-def log1p(column: ArrayColumn) -> tuple[np.ndarray, int]:
-    values, out = column.values, allocate(len(column), "float32")
-    if values.dtype.kind == "f":
-        return out, numeric.log1p_floats(values, out)
-    if column.valid is None:
-        return out, numeric.log1p_integers(values, numeric.SMALL_LOGS, out)
-    undefined = numeric.log1p_integers(fill(values, column.valid, 0), numeric.SMALL_LOGS, out)
-    return fill(out, column.valid, np.nan), undefined
-
-
-def scale(values: np.ndarray, centre: float, spread: float, dtype: Any) -> np.ndarray:
-    out = allocate(len(values), dtype)
-    numeric.scale(values, float(centre), float(spread), out)
-    return out
+def rescale(column: ArrayColumn, how: Rescaling) -> tuple[np.ndarray, int]:
+    out, valid = allocate(len(column.values), dtypes.storage(how.dtype)), mask_or_none(column.valid)
+    return out, numeric.rescale(column.values, valid, *how[:-1], _SMALL_LOGS, out)
 
 
 def moments(values: np.ndarray) -> tuple[int, float, float, float, float]:
@@ -91,20 +84,20 @@ def moments(values: np.ndarray) -> tuple[int, float, float, float, float]:
 
 
 def reduce_at(how: str, totals: np.ndarray, groups: np.ndarray, values: np.ndarray | None) -> None:
-    if len(groups) and _bits(groups).max() >= len(totals):
+    if len(groups) and bits(groups).max() >= len(totals):
         raise IndexError(f"A group lies outside the {len(totals)} totals.")
     if values is None:
         numeric.count_at(totals, groups)
     elif len(values) == len(groups):
-        _REDUCTIONS[how](totals, groups, values)
+        getattr(numeric, f"{how}_at")(totals, groups, values)
     else:
         raise IndexError(f"There are {len(values)} values for {len(groups)} rows.")
 
 
 def renumber(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct codes (from -1, below `size`) in order of first use, and each row's place."""
-    used, out = allocate(size + 1, "int32"), allocate(len(codes), "int32")
-    count = row_kernels.renumber(codes, np.full(size + 1, -1, "int32"), used, out)
+    """The distinct codes (below `size`) in order of first use, and each row's place."""
+    used, out = allocate(size, "int32"), allocate(len(codes), "int32")
+    count = row_kernels.renumber(codes, np.full(size, -1, "int32"), used, out)
     return used[:count], out
 
 
@@ -144,5 +137,7 @@ def stack(columns: Sequence[np.ndarray], order: np.ndarray | None) -> np.ndarray
         row_kernels.invert(order, places)
     held = [np.ascontiguousarray(column) for column in columns]
     out = allocate(size * len(held), dtype)
-    row_kernels.interleave(np.array([each.ctypes.data for each in held], "u8"), places, _bits(out))
+    addresses = np.array([each.ctypes.data for each in held], "u8")
+    tile = np.empty(row_kernels.TILE_ROWS * len(held), dtype)
+    row_kernels.interleave(addresses, places, bits(tile), bits(out))
     return out.reshape(size, len(held))

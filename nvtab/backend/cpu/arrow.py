@@ -1,19 +1,19 @@
 """Columns from and to Arrow arrays, without a copy where the layouts agree.
 
-Text is held as a large_string or large_binary array, or as a dictionary of one: work on a
-dictionary's few values then stands for work on every row.
+Text is held as a large_string or large_binary array. A dictionary of text stays coded.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.types as pat
 
 from nvtab import dtypes
-from nvtab.backend.columns import ArrayColumn, Column, ListColumn, NativeColumn
+from nvtab.backend.columns import ArrayColumn, CodedColumn, Column, ListColumn, NativeColumn
 from nvtab.backend.cpu import arrays
+from nvtab.deferred import pc
 
 _LARGE = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
 
@@ -29,10 +29,7 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> Column:
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     if pat.is_dictionary(array.type):
-        if dtype in _LARGE and not array.dictionary.null_count:
-            values = array.dictionary.cast(_LARGE[dtype])
-            return NativeColumn(as_dictionary(array.indices.cast(pa.int32()), values), dtype)
-        return from_arrow(array.dictionary_decode())
+        return _coded_text(array) if dtype in _LARGE else from_arrow(array.dictionary_decode())
     if dtypes.is_list(dtype):
         return _list_column(array)
     if array.type != held_type(dtype):
@@ -46,6 +43,15 @@ def _one_array(chunked: pa.ChunkedArray, dtype: pa.DataType) -> pa.Array:
     if chunked.num_chunks == 0:
         return pa.nulls(0, dtype)
     return pa.concat_arrays(chunked.cast(held_type(dtype)).chunks)
+
+
+def _coded_text(array: pa.DictionaryArray) -> CodedColumn:
+    dtype, codes = dtypes.canonical(array.type), _array_column(array.indices.cast(pa.int32()))
+    entries = array.dictionary.cast(_LARGE[dtype])
+    if codes.valid is None:
+        return CodedColumn(codes.values, NativeColumn(entries, dtype))
+    with_null = NativeColumn(pa.concat_arrays([entries, pa.nulls(1, entries.type)]), dtype)
+    return CodedColumn(arrays.fill(codes.values, codes.valid, len(entries)), with_null)
 
 
 def _array_column(array: pa.Array) -> ArrayColumn:
@@ -68,7 +74,7 @@ def _list_column(array: pa.Array) -> ListColumn:
         offsets = np.zeros(len(array) + 1, "int64")
         np.cumsum(pc.list_value_length(array).fill_null(0).to_numpy(), out=offsets[1:])
     else:
-        offsets = array.offsets.to_numpy().astype("int64")
+        offsets = _array_column(array.offsets).values.astype("int64")
         offsets -= offsets[0]
     return ListColumn(offsets, from_arrow(array.flatten()), validity(array))
 
@@ -94,7 +100,9 @@ def validity(array: pa.Array) -> np.ndarray | None:
 def to_arrow(column: Column) -> pa.Array:
     """The column in its schema's type."""
     if isinstance(column, NativeColumn):
-        return plain(column).cast(column.dtype)
+        return column.data.cast(column.dtype)
+    if isinstance(column, CodedColumn):
+        return to_arrow(column.entries).take(to_arrow(ArrayColumn(column.codes)))
     if isinstance(column, ListColumn):
         offsets = pa.array(column.offsets, pa.int32())
         buffers = [_pack(column.valid), offsets.buffers()[1]]
@@ -105,25 +113,6 @@ def to_arrow(column: Column) -> pa.Array:
         valid = values == values
     data = _pack(values) if values.dtype.kind == "b" else pa.py_buffer(values)
     return pa.Array.from_buffers(column.dtype, len(values), [_pack(valid), data])
-
-
-def is_dictionary(column: NativeColumn) -> bool:
-    return isinstance(column.data, pa.DictionaryArray)
-
-
-def as_dictionary(codes: pa.Array, values: pa.Array) -> pa.DictionaryArray:
-    return pa.DictionaryArray.from_arrays(codes, values, safe=False)
-
-
-def plain(column: NativeColumn) -> pa.Array:
-    return column.data.dictionary_decode() if is_dictionary(column) else column.data
-
-
-def dictionary_parts(column: NativeColumn) -> tuple[NativeColumn, np.ndarray]:
-    """A dictionary's values, and each row's place among them, or -1 for null."""
-    codes = _array_column(column.data.indices)
-    rows = codes.values if codes.valid is None else arrays.fill(codes.values, codes.valid, -1)
-    return NativeColumn(column.data.dictionary, column.dtype), rows
 
 
 def text_buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -148,34 +137,21 @@ def take(column: NativeColumn, rows: np.ndarray) -> NativeColumn:
 
 
 def concat(columns: Sequence[NativeColumn]) -> NativeColumn:
-    dtype = columns[0].dtype
-    if all(is_dictionary(c) and len(c.data.dictionary) <= len(c) for c in columns):
-        # A value may then stand twice in the dictionary, which costs less than merging them.
-        codes, seen = [], 0
-        for column in columns:
-            codes.append(pc.add(column.data.indices, pa.scalar(seen, pa.int32())))
-            seen += len(column.data.dictionary)
-        values = pa.concat_arrays([column.data.dictionary for column in columns])
-        return NativeColumn(as_dictionary(pa.concat_arrays(codes), values), dtype)
-    return NativeColumn(pa.concat_arrays([plain(column) for column in columns]), dtype)
+    return NativeColumn(pa.concat_arrays([column.data for column in columns]), columns[0].dtype)
 
 
-def compact(column: Column) -> Column:
+def compact(column: Any) -> Any:
     # Pickling a slice of an Arrow array would send the whole array.
     if isinstance(column, ListColumn):
         return ListColumn(column.offsets, compact(column.values), column.valid)
-    if isinstance(column, ArrayColumn):
-        return column
-    if is_dictionary(column) and len(column.data.dictionary) <= len(column):
-        codes = pa.concat_arrays([column.data.indices])
-        return NativeColumn(as_dictionary(codes, column.data.dictionary), column.dtype)
-    return NativeColumn(pa.concat_arrays([plain(column)]), column.dtype)
+    if isinstance(column, CodedColumn):
+        return column.with_entries(compact(column.entries))
+    return concat([column]) if isinstance(column, NativeColumn) else column
 
 
 def nbytes(column: Column) -> int:
     if isinstance(column, ListColumn):
         return column.offsets.nbytes + nbytes(column.values)
-    if isinstance(column, NativeColumn) and is_dictionary(column):
-        values = column.data.dictionary
-        return len(column) * values.nbytes // max(len(values), 1)
+    if isinstance(column, CodedColumn):
+        return len(column) * column.entries.nbytes // max(len(column.entries), 1)
     return column.nbytes

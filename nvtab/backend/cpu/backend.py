@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nvtab import dtypes
-from nvtab.backend.base import Backend, KeyIndex
-from nvtab.backend.columns import ArrayColumn, Column, ListColumn, NativeColumn
+from nvtab.backend import coded
+from nvtab.backend.base import Backend, KeyIndex, ParquetWriter, Rescaling
+from nvtab.backend.columns import ArrayColumn, CodedColumn, Column, ListColumn, NativeColumn
 from nvtab.backend.cpu import arrays, arrow, frames, hashing, keys, parquet, sorting, text
-from nvtab.backend.cpu.kernels.jit import allocate
+from nvtab.backend.cpu.memory import allocate
+from nvtab.deferred import pc
 from nvtab.errors import ColumnError
 
+_LOG = Rescaling(takes_log=True)
 _DATE_PARTS = {"weekday": "day_of_week", "dayofyear": "day_of_year", "week": "iso_week"}
 
 
@@ -25,8 +27,7 @@ class CpuBackend(Backend):
     to_arrow = staticmethod(arrow.to_arrow)
     to_frame = staticmethod(frames.to_frame)
     read_row_group = staticmethod(parquet.read_row_group)
-    parquet_writer = staticmethod(parquet.Writer)
-    log1p = staticmethod(arrays.log1p)
+    rescale = staticmethod(arrays.rescale)
     moments = staticmethod(arrays.moments)
     reduce_at = staticmethod(arrays.reduce_at)
     permutation = staticmethod(arrays.permutation)
@@ -41,7 +42,6 @@ class CpuBackend(Backend):
     concat_native = staticmethod(arrow.concat)
     compact = staticmethod(arrow.compact)
     nbytes = staticmethod(arrow.nbytes)
-    parse_hex = staticmethod(text.parse_hex)
 
     def __reduce__(self) -> str:
         return "CPU"
@@ -49,8 +49,15 @@ class CpuBackend(Backend):
     def from_series(self, values: Any) -> Column:
         return arrow.from_arrow(frames.series_to_arrow(values))
 
+    def parquet_writer(self, file: Any, schema: pa.Schema, compression: Any) -> ParquetWriter:
+        return parquet.Writer(self, file, schema, compression)
+
+    def log1p(self, column: ArrayColumn) -> tuple[np.ndarray, int]:
+        return arrays.rescale(column, _LOG)
+
     def scale(self, values: Any, centre: float, spread: float, dtype: pa.DataType) -> np.ndarray:
-        return arrays.scale(values, centre, spread, dtypes.storage(dtype))
+        how = Rescaling(centre=float(centre), spread=float(spread), dtype=dtype)
+        return arrays.rescale(ArrayColumn(values), how)[0]
 
     def shift(self, integers: Any, amount: int, dtype: pa.DataType) -> np.ndarray:
         return arrays.shift(integers, amount, dtypes.storage(dtype))
@@ -66,6 +73,11 @@ class CpuBackend(Backend):
 
     def split_text(self, column: Any, separator: str) -> ListColumn:
         return text.split(self, column, separator)
+
+    def parse_hex(self, column: Any) -> Column:
+        if isinstance(column, CodedColumn):
+            return coded.map_entries(self, column, text.parse_hex)
+        return text.parse_hex(column)
 
     def date_part(self, column: Column, part: str) -> Column:
         times = arrow.to_arrow(column)
@@ -83,8 +95,7 @@ class CpuBackend(Backend):
     def fill_native(self, column: NativeColumn, value: pa.Scalar) -> Column:
         if not column.data.null_count:
             return column
-        data = arrow.plain(column)
-        return NativeColumn(data.fill_null(value.cast(data.type)), column.dtype)
+        return NativeColumn(column.data.fill_null(value.cast(column.data.type)), column.dtype)
 
     def cast_native(self, column: Column, dtype: pa.DataType) -> Column:
         array = arrow.to_arrow(column)

@@ -1,15 +1,17 @@
 """Columns from and to pandas."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.types as pat
 
 from nvtab.backend.columns import ArrayColumn, Column, NativeColumn
 from nvtab.backend.cpu import arrow
+from nvtab.deferred import pd
 from nvtab.errors import ColumnError
 from nvtab.schema import Schema
 
@@ -46,7 +48,7 @@ def _to_pandas(column: Column, nullable: bool) -> Any:
         masked = pd.arrays.BooleanArray if pat.is_boolean(dtype) else pd.arrays.IntegerArray
         return masked(values, missing)
     if isinstance(column, NativeColumn) and pat.is_string(dtype):
-        return pd.array(arrow.plain(column), dtype=pd.StringDtype("pyarrow", na_value=np.nan))
+        return pd.array(column.data, dtype=pd.StringDtype("pyarrow", na_value=np.nan))
     if pat.is_timestamp(dtype) or pat.is_duration(dtype):
         return arrow.to_arrow(column).to_pandas().array.copy()
     if pat.is_null(dtype):

@@ -3,22 +3,22 @@
 import numpy as np
 
 from nvtab import dtypes
+from nvtab.backend import coded
 from nvtab.backend.as_uint64 import NULL_HASH, hashed_words
 from nvtab.backend.base import Backend
-from nvtab.backend.columns import Column, NativeColumn
+from nvtab.backend.columns import CodedColumn, Column, NativeColumn
 from nvtab.backend.cpu import arrays, arrow
 from nvtab.backend.cpu.kernels import xxh64
-from nvtab.backend.cpu.kernels.jit import allocate
+from nvtab.backend.cpu.memory import allocate
 
 
 def hash_column(backend: Backend, column: Column) -> np.ndarray:
+    if isinstance(column, CodedColumn):
+        column = coded.counted(backend, column)
+        return arrays.gather(hash_column(backend, column.entries), column.codes)
     out = allocate(len(column), "uint64")
     if isinstance(column, NativeColumn) and dtypes.family(column.dtype) == "text":
-        if arrow.is_dictionary(column):
-            values, codes = arrow.dictionary_parts(column)
-            out = arrays.gather(hash_column(backend, values), codes)
-        else:
-            xxh64.hash_texts(*arrow.text_buffers(column.data), out)
+        xxh64.hash_texts(*arrow.text_buffers(column.data), out)
     else:
         xxh64.hash_words(hashed_words(backend, column), out)
     valid = backend.valid(column)

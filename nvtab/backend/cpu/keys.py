@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import casting
+from nvtab.backend import casting, coded
 from nvtab.backend.base import Backend, KeyIndex
-from nvtab.backend.columns import ArrayColumn, Column, NativeColumn
+from nvtab.backend.columns import ArrayColumn, CodedColumn, Column, NativeColumn
 from nvtab.backend.cpu import arrays, arrow
 from nvtab.backend.cpu.kernels import tables
-from nvtab.backend.cpu.kernels.jit import allocate, mask_or_none
+from nvtab.backend.cpu.memory import allocate, mask_or_none, zeros
 from nvtab.backend.keys import SingleIndex, TupleIndex, compared_type
 from nvtab.errors import ColumnError
 
@@ -30,9 +30,9 @@ def key_index(backend: Backend, types: Sequence[pa.DataType], capacity: int) -> 
     return table(backend, dtype, capacity)
 
 
-def _room(slots: int) -> int:
-    """How many keys a table takes. One that fits the cache stays sparse, to spare collisions."""
-    return slots // 8 if slots <= 1 << 16 else slots // 4 if slots <= 1 << 19 else slots // 2
+def _slots_for(keys: int) -> int:
+    """A table that fits the cache stays sparse, to spare collisions."""
+    return max(min(8 * keys, 1 << 16), min(4 * keys, 1 << 18), keys * 7 // 4)
 
 
 def _resized(array: np.ndarray, used: int, size: int) -> np.ndarray:
@@ -46,17 +46,33 @@ class _HashIndex(SingleIndex):
         super().__init__(backend, dtype)
         self._slots = np.empty(0, word)
 
+    def add(self, keys: Sequence[Column]) -> np.ndarray:
+        (column,) = keys
+        if not isinstance(column, CodedColumn):
+            return self._add(column)
+        # Only the entries in use are keys, and they count in the order in which rows use them.
+        used, renumbered = arrays.renumber(column.codes, len(column.entries))
+        return arrays.gather(self._add(self._backend.take(column.entries, used)), renumbered)
+
+    def find(self, keys: Sequence[Column]) -> np.ndarray:
+        (column,) = keys
+        if not isinstance(column, CodedColumn):
+            return super().find(keys)
+        column = coded.counted(self._backend, column)
+        return arrays.gather(super().find([column.entries]), column.codes)
+
+    def _add(self, column: Any) -> np.ndarray:
+        raise NotImplementedError
+
     def _grow_slots(self, capacity: int) -> int:
-        if capacity > _MAX_KEYS:
+        if capacity >= 2 * _MAX_KEYS:
             raise ColumnError(f"There are more than {_MAX_KEYS:,} distinct keys.")
-        count = 1024
-        while _room(count) <= capacity + tables.BLOCK:
-            count *= 2
-        slots = allocate(2 * count, self._slots.dtype)
-        slots.fill(0)
-        tables.move_slots(self._slots, slots)
+        room = min(capacity, _MAX_KEYS) + 2 * tables.BLOCK
+        slots = zeros(2 * _slots_for(room), self._slots.dtype)
+        if len(self._slots):
+            tables.move_slots(self._slots, slots)
         self._slots = slots
-        return _room(count)
+        return room
 
     def _key_validity(self) -> np.ndarray | None:
         return None if self._null_code < 0 else np.arange(self._size) != self._null_code
@@ -77,8 +93,8 @@ class _NumberIndex(_HashIndex):
         word = self._slots.dtype
         return values.view(word) if values.itemsize == word.itemsize else values.astype(word)
 
-    def add(self, keys: Sequence[Column]) -> np.ndarray:
-        column = self._backend.cast(keys[0], self._compared)
+    def _add(self, column: Any) -> np.ndarray:
+        column = self._backend.cast(column, self._compared)
         words, valid = self._words(column), mask_or_none(self._backend.valid(column))
         codes, done = allocate(len(words), _CODE), 0
         while True:
@@ -88,7 +104,7 @@ class _NumberIndex(_HashIndex):
             done += count
             if done == len(words):
                 return codes
-            self._keys = _resized(self._keys, self._size, self._grow_slots(len(self._keys)))
+            self._keys = _resized(self._keys, self._size, self._grow_slots(2 * len(self._keys)))
 
     def _find(self, column: Any) -> np.ndarray:
         lost = None
@@ -121,15 +137,13 @@ class _TextIndex(_HashIndex):
         tables.text_words(offsets, data, words)
         return words, offsets, data
 
-    def add(self, keys: Sequence[Column]) -> np.ndarray:
-        column: Any = self._backend.cast(keys[0], self._dtype)
-        if arrow.is_dictionary(column):
-            return self._add_dictionary(column)
+    def _add(self, column: Any) -> np.ndarray:
+        column = self._backend.cast(column, self._dtype)
         (words, offsets, data), valid = self._buffers(column), arrow.validity(column.data)
         used = int(self._ends[self._size])
         needed = used + int(offsets[-1] - offsets[0])
         if needed > len(self._heap):
-            self._heap = _resized(self._heap, used, needed + used)
+            self._heap = _resized(self._heap, used, needed + used // 2)
         codes, done = allocate(len(words), _CODE), 0
         while True:
             state = (self._slots, self._ends, self._heap, self._size, self._null_code)
@@ -138,23 +152,11 @@ class _TextIndex(_HashIndex):
             done += count
             if done == len(words):
                 return codes
-            self._ends = _resized(self._ends, self._size + 1, self._grow_slots(len(self._ends)))
-
-    def _add_dictionary(self, column: NativeColumn) -> np.ndarray:
-        # Only the entries in use are keys, and they count in the order in which rows use them.
-        values, rows = arrow.dictionary_parts(column)
-        used, renumbered = arrays.renumber(rows, len(values))
-        return arrays.gather(self.add([arrow.take(values, used)]), renumbered)
+            self._ends = _resized(self._ends, self._size + 1, self._grow_slots(2 * len(self._ends)))
 
     def _find(self, column: NativeColumn) -> np.ndarray:
-        if not arrow.is_dictionary(column):
-            codes = allocate(len(column), _CODE)
-            tables.find_texts(self._slots, self._ends, self._heap, *self._buffers(column), codes)
-        elif len(column.data.dictionary) > len(column):
-            return self._find(NativeColumn(arrow.plain(column), column.dtype))
-        else:
-            values, rows = arrow.dictionary_parts(column)
-            codes = arrays.gather(self._find(values), rows)
+        codes = allocate(len(column), _CODE)
+        tables.find_texts(self._slots, self._ends, self._heap, *self._buffers(column), codes)
         return self._with_nulls(codes, arrow.validity(column.data))
 
     def keys(self) -> list[Column]:

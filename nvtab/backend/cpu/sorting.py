@@ -7,15 +7,17 @@ are packed into 64-bit words and sorted, least significant first, in as few roun
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pyarrow.compute as pc
 
 from nvtab import dtypes
 from nvtab.backend.as_uint64 import ordered_words
 from nvtab.backend.base import Backend
-from nvtab.backend.columns import ArrayColumn, Column, NativeColumn
+from nvtab.backend.columns import ArrayColumn, CodedColumn, Column, NativeColumn
 from nvtab.backend.cpu import arrays, arrow
 from nvtab.backend.cpu.kernels import rows
-from nvtab.backend.cpu.kernels.jit import allocate
+from nvtab.backend.cpu.memory import allocate
+from nvtab.deferred import pc
+
+_MOST_COUNTED_BITS = 12  # so narrow a digit is quicker to sort by counting
 
 
 def sort_order(backend: Backend, keys: Sequence[Column], descending: Sequence[bool]) -> np.ndarray:
@@ -36,20 +38,23 @@ def _sort_fields(fields: Sequence[np.ndarray], size: int) -> np.ndarray:
     if size < 2:
         return np.arange(size)
     row_bits, order = (size - 1).bit_length(), None
-    numbers = np.arange(size, dtype="uint64")
-    for packed in _digits(fields, 64 - row_bits):
-        if order is not None:
-            packed = arrays.gather(packed, order)
-        packed <<= row_bits
-        packed |= numbers
-        packed.sort()
-        packed &= (1 << row_bits) - 1
-        order = packed.view("int64") if order is None else arrays.gather(order, packed.view("i8"))
-    return numbers.view("int64") if order is None else order
+    numbers = np.arange(size, dtype="uint32" if size < 2**32 else "uint64")
+    for digit, bits in _digits(fields, 64 - row_bits):
+        packed = digit if order is None else arrays.gather(digit, order)
+        if bits <= min(row_bits, _MOST_COUNTED_BITS):
+            ranked = arrays.group_order(packed.view("int64"), 1 << bits)[0]
+        else:
+            packed <<= row_bits
+            packed |= numbers
+            packed.sort()
+            packed &= (1 << row_bits) - 1
+            ranked = packed.view("int64")
+        order = ranked if order is None else arrays.gather(order, ranked)
+    return np.arange(size) if order is None else order
 
 
-def _digits(fields: Sequence[np.ndarray], width: int) -> Iterator[np.ndarray]:
-    """The fields' bits in words of `width` bits, least significant first."""
+def _digits(fields: Sequence[np.ndarray], width: int) -> Iterator[tuple[np.ndarray, int]]:
+    """The fields' bits in words of up to `width` bits, and how many; least significant first."""
     digit, filled = None, 0
     for field in reversed(fields):
         least = field.min()
@@ -68,24 +73,23 @@ def _digits(fields: Sequence[np.ndarray], width: int) -> Iterator[np.ndarray]:
                 digit |= part
             filled += taken
             if filled == width:
-                yield digit
+                yield digit, filled
                 digit, filled = None, 0
     if digit is not None:
-        yield digit
+        yield digit, filled
 
 
 def _ordered_words(column: Column) -> list[np.ndarray]:
     """Unsigned words, most significant first, that sort as the values do."""
     if isinstance(column, ArrayColumn):
         return [ordered_words(np, column.values)]
+    if isinstance(column, CodedColumn):
+        return [arrays.gather(word, column.codes) for word in _ordered_words(column.entries)]
     assert isinstance(column, NativeColumn)
     if column.data.null_count == len(column):
         return []
     if dtypes.family(column.dtype) != "text":
         return [pc.rank(column.data, tiebreaker="dense").to_numpy()]
-    if arrow.is_dictionary(column):
-        values, codes = arrow.dictionary_parts(column)
-        return [arrays.gather(word, codes) for word in _ordered_words(values)]
     offsets, data = arrow.text_buffers(column.data)
     words, rest = _prefixes(offsets, data, np.arange(len(column)), 0)
     return [words, rest] if rest.max() <= 8 else [_text_ranks(offsets, data)]

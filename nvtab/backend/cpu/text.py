@@ -4,24 +4,24 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nvtab.backend.base import Backend
-from nvtab.backend.columns import ArrayColumn, Column, ListColumn, NativeColumn
+from nvtab.backend.columns import ArrayColumn, CodedColumn, Column, ListColumn, NativeColumn
 from nvtab.backend.cpu import arrow
 from nvtab.backend.cpu.kernels import digits, text_rows
-from nvtab.backend.cpu.kernels.jit import allocate, mask_or_none
+from nvtab.backend.cpu.memory import allocate, mask_or_none
+from nvtab.deferred import pc
 from nvtab.errors import ColumnError
 
 
-def split(backend: Backend, column: NativeColumn, separator: str) -> ListColumn:
-    if arrow.is_dictionary(column) and len(column.data.dictionary) < len(column):
-        values, codes = arrow.dictionary_parts(column)
-        lists = split(backend, values, separator)
-        coded = arrow.from_arrow(arrow.to_arrow(lists.values).dictionary_encode())
-        rows: Any = backend.take(ListColumn(lists.offsets, coded), codes)
-        return ListColumn(rows.offsets, rows.values, backend.valid(column))
-    text = arrow.plain(column)
+def split(backend: Backend, column: NativeColumn | CodedColumn, separator: str) -> ListColumn:
+    if isinstance(column, CodedColumn):
+        entries: Any = column.entries
+        lists = split(backend, entries, separator)
+        words = arrow.from_arrow(arrow.to_arrow(lists.values).dictionary_encode())
+        rows: Any = backend.take(ListColumn(lists.offsets, words, lists.valid), column.codes)
+        return rows
+    text = column.data
     parts: Any = arrow.from_arrow(pc.split_pattern(text, separator))
     # Arrow splits empty text into one empty value, but a row with no genres has none.
     filled = np.diff(arrow.text_buffers(text)[0]) > 0
@@ -31,7 +31,7 @@ def split(backend: Backend, column: NativeColumn, separator: str) -> ListColumn:
 
 
 def parse_hex(column: Any) -> Column:
-    text = arrow.plain(column)
+    text = column.data
     if text.null_count:
         text = text.fill_null("")
     (offsets, data), out = arrow.text_buffers(text), allocate(len(text), "int64")

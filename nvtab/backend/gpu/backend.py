@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.types as pat
 
 from nvtab import dtypes
-from nvtab.backend import as_uint64, casting
+from nvtab.backend import as_uint64, casting, coded
 from nvtab.backend.base import Backend, KeyIndex, ParquetWriter, Reduction
 from nvtab.backend.columns import Array, ArrayColumn, Column, ListColumn, NativeColumn
 from nvtab.backend.cpu import CPU
@@ -67,9 +67,9 @@ class GpuBackend(Backend):
 
     def from_arrow(self, array: pa.Array | pa.ChunkedArray) -> Column:
         series.require_supported(dtypes.canonical(array.type))
-        return self._uploaded(CPU.from_arrow(array))
+        return self._uploaded(coded.plain(CPU, CPU.from_arrow(array)))
 
-    def _uploaded(self, column: Column) -> Column:
+    def _uploaded(self, column: Any) -> Column:
         if isinstance(column, NativeColumn):
             if pat.is_null(column.dtype):
                 return series.to_column(self.library, range(len(column)), column.dtype)
@@ -82,7 +82,7 @@ class GpuBackend(Backend):
     def to_arrow(self, column: Column) -> pa.Array:
         return CPU.to_arrow(self._downloaded(column))
 
-    def _downloaded(self, column: Column) -> Column:
+    def _downloaded(self, column: Any) -> Column:
         if isinstance(column, NativeColumn):
             if pat.is_null(column.dtype) or not len(column):
                 return CPU.nulls(column.dtype, len(column))

@@ -65,7 +65,7 @@ def to_column(library: Library, series: Series, dtype: pa.DataType) -> Column:
     return ArrayColumn(values.astype(storage, copy=False), valid, dtype)
 
 
-def to_series(library: Library, column: Column) -> Series:
+def to_series(library: Library, column: Any) -> Series:
     xp, dtype = library.xp, column.dtype
     if isinstance(column, ListColumn):
         if len(column.values) >= 2**31:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nvtab import dtypes
 from nvtab.backend.columns import Array, ArrayColumn
 from nvtab.backend.gpu.series import DAY_SECONDS, to_series
+from nvtab.deferred import pc
 
 
 def date_part(backend: Any, column: Any, part: str) -> ArrayColumn:

@@ -11,9 +11,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any
 
-import dask
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-
 from nvtab.backend import Batch
 from nvtab.backend.gpu import GpuBackend
 from nvtab.engine import resources
@@ -24,7 +21,7 @@ from nvtab.engine.partitions import Partitions
 from nvtab.engine.shuffle.pieces import Split
 from nvtab.engine.shuffle.through_dask import shuffle_through_dask
 from nvtab.engine.task_warnings import current_worker
-from nvtab.engine.tasks import Task, TaskRef
+from nvtab.engine.tasks import Task, TaskRef, dask
 from nvtab.errors import ClusterError
 from nvtab.extras import if_imported
 from nvtab.io.files import display
@@ -130,6 +127,8 @@ class Cluster(Executor):
     def submitted(self, job: Job, results: Sequence[TaskRef]) -> Iterator[list[Any]]:
         """Yield futures for the results, which are cancelled if the caller gives up."""
         # Given a plain dict, the client would hash every task.
+        from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+
         layer = MaterializedLayer(job.graph(results))
         graph = HighLevelGraph({job.token: layer}, {job.token: set()})
         with self._failures_explained():

@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-import dask.threaded
-
 from nvtab.backend import Batch
 from nvtab.backend.gpu import GpuBackend
+from nvtab.deferred import Deferred
 from nvtab.engine import resources
 from nvtab.engine.executors import progress
 from nvtab.engine.executors.base import Executor, Probe, Process
@@ -24,6 +23,8 @@ from nvtab.engine.tasks import DataNode, Graph, Task, TaskRef
 
 if TYPE_CHECKING:
     from nvtab.engine.job import Job
+
+_threaded = Deferred("dask.threaded")
 
 
 class _RunOnce:
@@ -40,7 +41,7 @@ class _RunOnce:
     def __call__(self) -> Any:
         with self._lock:
             if self._result is None:
-                self._result = dask.threaded.get(self._graph, self._key, callbacks=[])
+                self._result = _threaded.get(self._graph, self._key, callbacks=[])
             return self._result
 
 
@@ -87,7 +88,7 @@ class Threads(Executor):
             progress.callbacks(label) as callbacks,
         ):
             try:
-                return list(dask.threaded.get(graph, keys, pool=pool, callbacks=callbacks))
+                return list(_threaded.get(graph, keys, pool=pool, callbacks=callbacks))
             finally:
                 stop.set()
 

@@ -8,14 +8,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-import dask
-import pandas as pd
-
 from nvtab.backend import Backend, Batch
+from nvtab.deferred import pd
 from nvtab.engine.partitions import Partitions
 from nvtab.engine.shuffle.pieces import Pieces, Split
 from nvtab.engine.spill_file import from_streams, to_batch, to_stream, to_table
-from nvtab.engine.tasks import TaskRef
+from nvtab.engine.tasks import TaskRef, dask
 
 if TYPE_CHECKING:
     from nvtab.engine.job import Job

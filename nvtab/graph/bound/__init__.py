@@ -17,12 +17,14 @@ from nvtab.graph.bound.elementwise import (
     Midpoint,
     NumberText,
 )
+from nvtab.graph.bound.fused import FUSED_ORDER, Fused
 from nvtab.graph.bound.hashes import Cross, Hash
 from nvtab.graph.bound.lists import SliceLists, SplitText
 from nvtab.graph.bound.lookups import GroupValues, Join, Keyed, Lookup, Target, TargetMeans
 from nvtab.graph.bound.similarity import RowProduct
 
 __all__ = [
+    "FUSED_ORDER",
     "Affine",
     "Bound",
     "Bucket",
@@ -33,6 +35,7 @@ __all__ = [
     "DatePart",
     "Elementwise",
     "Fill",
+    "Fused",
     "GroupValues",
     "Hash",
     "IsNull",

@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 
-from nvtab.backend import Backend, Batch, Column
-from nvtab.backend.columns import ListColumn
+from nvtab.backend import Backend, Batch, CodedColumn, Column, ListColumn, coded
 from nvtab.pickling import SafeToSend
 
 
@@ -28,18 +28,20 @@ class Opaque(Bound):
     """A call of an op's own `apply`.
 
     `copies` names the outputs that hold an input's values unchanged, and those inputs.
+    Users' ops are given plain columns; one of ours may say that it `takes_codes`.
     """
 
     names: tuple[str, ...]
     call: Callable[[Batch], Mapping[str, Column]]
     copies: Mapping[str, str] = field(default_factory=dict)
+    takes_codes: bool = False
 
     @property
     def outputs(self) -> Sequence[str]:
         return self.names
 
     def apply(self, batch: Batch) -> Mapping[str, Column]:
-        return self.call(batch)
+        return self.call(batch if self.takes_codes else batch.plain())
 
 
 @dataclass(frozen=True)
@@ -77,11 +79,7 @@ class Elementwise(OneColumn):
     def map(self, values: Column, backend: Backend) -> Column: ...
 
     def apply(self, batch: Batch) -> Mapping[str, Column]:
-        column = batch.columns[self.input]
-        if type(column) is not ListColumn:
-            return {self.output: self.map(column, batch.backend)}
-        values = self.map(column.values, batch.backend)
-        return {self.output: ListColumn(column.offsets, values, column.valid)}
+        return {self.output: each_value(self.map, batch.columns[self.input], batch.backend)}
 
 
 @dataclass(frozen=True)
@@ -90,3 +88,15 @@ class Copy(Elementwise):
 
     def map(self, values: Column, backend: Backend) -> Column:
         return values
+
+
+def each_value(
+    function: Callable[[Any, Backend], Column], column: Column, backend: Backend
+) -> Column:
+    """Map a plain column, the values in a column's lists, or the entries of a coded one."""
+    if type(column) is CodedColumn:
+        return coded.map_entries(backend, column, lambda entries: function(entries, backend))
+    if type(column) is ListColumn:
+        values = each_value(function, column.values, backend)
+        return ListColumn(column.offsets, values, column.valid)
+    return function(column, backend)

@@ -85,11 +85,14 @@ class Log1p(Elementwise):
     def map(self, values: Column, backend: Backend) -> Column:
         logs, undefined = backend.log1p(backend.numbers(values))
         if undefined:
-            self.warn(
-                f"LogOp gave null for values of {self.input!r} that are -1 or less. "
-                "Put Clip(min_value=0) before it."
-            )
+            self.warn_of_nulls()
         return ArrayColumn(logs)
+
+    def warn_of_nulls(self) -> None:
+        self.warn(
+            f"LogOp gave null for values of {self.input!r} that are -1 or less. "
+            "Put Clip(min_value=0) before it."
+        )
 
 
 @dataclass(frozen=True)

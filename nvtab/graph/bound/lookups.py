@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, ListColumn
-from nvtab.backend.columns import flat_values, shaped_like
-from nvtab.graph.bound.base import Bound
+from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column
+from nvtab.backend.columns import flat_values
+from nvtab.graph.bound.base import Bound, each_value
 from nvtab.stats.groups import fold_of
 from nvtab.stats.sharded import ShardedTable
 from nvtab.stats.table import Table
@@ -52,12 +52,12 @@ class Lookup(Keyed):
         return self.offset + FIRST_UNSEEN_ID + self.buckets
 
     def apply(self, batch: Batch) -> Mapping[str, Column]:
-        backend, first = batch.backend, batch.columns[self.keys[0]]
         if len(self.keys) > 1:
-            return {self.output: self._ids(self._keys_of(batch), backend)}
-        if type(first) is ListColumn:
-            return {self.output: shaped_like(first, self._ids([first.values], backend))}
-        return {self.output: self._ids([first], backend)}
+            return {self.output: self._ids(self._keys_of(batch), batch.backend)}
+        return {self.output: each_value(self._ids_of, batch.columns[self.keys[0]], batch.backend)}
+
+    def _ids_of(self, key: Column, backend: Backend) -> Column:
+        return self._ids([key], backend)
 
     def _ids(self, keys: list[Column], backend: Backend) -> Column:
         rows = self.table.find(keys, backend)

@@ -9,14 +9,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend import Backend, Batch, Column, gpu_backend, host_backend
 from nvtab.backend.choice import is_device_frame
 from nvtab.backend.columns import flat_values
+from nvtab.deferred import pd
 from nvtab.errors import ColumnError
+from nvtab.extras import is_instance
 from nvtab.io.options import ReadOptions
 from nvtab.io.partitions import Span
 from nvtab.io.source import Decoder, Fragment, Source, Spread
@@ -24,7 +25,8 @@ from nvtab.schema import ColumnSchema, Schema
 
 
 def is_table(data: Any) -> bool:
-    return isinstance(data, pd.DataFrame | pa.Table | pa.RecordBatch) or is_device_frame(data)
+    is_frame = is_instance(data, "pandas", "DataFrame") or is_device_frame(data)
+    return is_frame or isinstance(data, pa.Table | pa.RecordBatch)
 
 
 def column_names(data: Any) -> list[str]:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from nvtab.backend import Array, ArrayColumn, Backend, Column, ListColumn
+from nvtab.backend import Array, ArrayColumn, Backend, Column, ListColumn, coded
 from nvtab.stats import totals
 
 
@@ -47,6 +47,7 @@ class Grouping:
             return ArrayColumn(self._count(backend.numbers(groups).values, backend.valid(values)))
         if how == "median":
             return self._median(backend.floats(column))
+        column = coded.plain(backend, column)
         if how in ("min", "max") and not isinstance(column, ArrayColumn):
             return self._end(column, self._sorted([column], []), is_last=how == "max")
         running = totals.Totals(backend)

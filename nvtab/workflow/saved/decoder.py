@@ -1,5 +1,7 @@
 """Ops, nodes and fitted values from JSON. No name in a file is ever imported or looked up."""
 
+from __future__ import annotations
+
 import base64
 import datetime
 import decimal
@@ -7,10 +9,10 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 
 from nvtab import dtypes
+from nvtab.deferred import pd
 from nvtab.errors import SavedWorkflowError
 from nvtab.graph import ColumnSelector, Node, nodes
 from nvtab.ops.registry import BUILT_IN
@@ -25,7 +27,7 @@ _FROM_TEXT: dict[str, Callable[[str], Any]] = {
     "float": float,
     "bytes": base64.b64decode,
     "decimal": decimal.Decimal,
-    "time": pd.Timestamp,
+    "time": lambda text: pd.Timestamp(text),
     "date": datetime.date.fromisoformat,
 }
 

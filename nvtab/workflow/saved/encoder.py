@@ -1,5 +1,7 @@
 """Ops, nodes and fitted values to JSON. Tables are handed to a store, and named by digest."""
 
+from __future__ import annotations
+
 import base64
 import dataclasses
 import datetime
@@ -10,10 +12,10 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from nvtab import dtypes
+from nvtab.deferred import pd
 from nvtab.errors import SavedWorkflowError
 from nvtab.graph import Node, Op
 from nvtab.graph.nodes import walk

@@ -1,1 +1,20 @@
-"""The compiled hot loops. They release the GIL and start no threads: Dask supplies those."""
+"""Loops that Numba compiles. Numba is imported when the first of them is called."""
+
+from typing import TYPE_CHECKING
+
+from nvtab.deferred import Deferred
+
+__all__ = [
+    "digits",
+    "numeric",
+    "packing",
+    "pages",
+    "rows",
+    "snappy",
+    "tables",
+    "text_rows",
+    "xxh64",
+]
+
+if not TYPE_CHECKING:
+    globals().update({name: Deferred(f"{__name__}.{name}") for name in __all__})

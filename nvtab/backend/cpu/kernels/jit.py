@@ -7,31 +7,30 @@ from typing import Any
 
 import numba
 import numpy as np
-import pyarrow as pa
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from nvtab.backend.cpu.kernels import numba_internals
 
 Kernel = Callable[..., Any]
 
-NO_NULLS = np.empty(0, bool)  # stands for `valid=None`, which would compile each kernel twice
 # The lowest and the highest bit of each byte of a word.
 ONES, TOPS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
-_POOLED_ITEMS = 1 << 14
+_OPTIONS = {"nogil": True, "error_model": "numpy", **numba_internals.lean_options()}
 
 
 def kernel(*written: str, reorder_sums: bool = False) -> Callable[[Kernel], Kernel]:
     """Compile a function that writes only to the arrays named.
 
     The others are passed as read-only, so that Arrow's buffers and NumPy's share one build.
-    A kernel releases the GIL and starts no threads, as Dask supplies those.
+    A kernel releases the GIL and starts no threads, as Dask supplies those. It cannot allocate.
     """
 
     def compile_kernel(function: Kernel) -> Kernel:
         liberties = {"reassoc"} if reorder_sums else False
-        options = {"nogil": True, "error_model": "numpy", "fastmath": liberties}
+        options = {**_OPTIONS, "fastmath": liberties}
         try:
             compiled = numba.njit(cache=True, **options)(function)
             numba_internals.load_cache_quickly(compiled)
@@ -70,7 +69,7 @@ def _form_of(parameter: inspect.Parameter, written: tuple[str, ...]) -> Callable
 
 def helper(function: Kernel) -> Kernel:
     """Compile a function that only kernels call."""
-    return numba.njit(nogil=True, error_model="numpy", forceinline=True)(function)
+    return numba.njit(**_OPTIONS, forceinline=True, no_cpython_wrapper=True)(function)
 
 
 def _read_only(value: Any) -> Any:
@@ -81,20 +80,20 @@ def _read_only(value: Any) -> Any:
     return view
 
 
-def allocate(size: int, dtype: Any) -> np.ndarray:
-    """An uninitialised array. Arrow's pool reuses pages that malloc would fault in afresh."""
-    if size < _POOLED_ITEMS:
-        return np.empty(size, dtype)
-    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
-
-
-def mask_or_none(valid: np.ndarray | None) -> np.ndarray:
-    return NO_NULLS if valid is None else valid
-
-
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     return builder.gep(array.data, [arguments[1]])
+
+
+@intrinsic(prefer_literal=True)
+def scratch(_typing: Any, size: Any) -> Any:
+    """Room on the stack for a constant number of int64. It can be indexed, and nothing else."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        room = cgutils.alloca_once(builder, ir.ArrayType(ir.IntType(64), size.literal_value))
+        return builder.bitcast(room, ir.IntType(64).as_pointer())
+
+    return types.CPointer(types.int64)(size), generate
 
 
 @intrinsic
@@ -122,6 +121,18 @@ def load_word(_typing: Any, data: Any, index: Any) -> Any:
         return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
 
     return types.uint64(data, index), generate
+
+
+@intrinsic
+def store_word(_typing: Any, data: Any, index: Any, word: Any) -> Any:
+    """Set the eight bytes at `data[index]`, which must all lie within `data`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        builder.store(arguments[2], builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.void(data, index, types.uint64), generate
 
 
 @helper

@@ -7,6 +7,16 @@ from typing import Any
 _sharing = threading.Lock()
 
 
+def lean_options() -> dict[str, bool]:
+    """Leave out reference counts and the entry for C, which take much of the time to compile."""
+    with contextlib.suppress(Exception):
+        from numba.core.cpu import CPUTargetOptions
+
+        wanted = {"_nrt": False, "no_cfunc_wrapper": True}
+        return {name: value for name, value in wanted.items() if hasattr(CPUTargetOptions, name)}
+    return {}
+
+
 def share_builds(compiled: Any, frozen: Any) -> bool:
     """Give one dispatcher the builds of another, and stop it compiling. Return if that worked."""
     with _sharing, contextlib.suppress(Exception):

@@ -1,14 +1,13 @@
 """Elementwise arithmetic, moments and grouped reductions."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy import uint64
 
 from nvtab.backend.cpu.kernels.jit import kernel, prefetch
 
-# Counts are mostly small, and a look-up is several times as fast as a logarithm.
-SMALL_LOGS = np.log1p(np.arange(8192)).astype("float32")
 _AHEAD = 16
 
 
@@ -21,40 +20,34 @@ def fill_masked(values: np.ndarray, valid: np.ndarray, fill: np.ndarray, out: np
 
 
 @kernel("out")
-def log1p_integers(values: np.ndarray, small: np.ndarray, out: np.ndarray) -> int:
-    """Returns how many values have no logarithm."""
+def rescale(
+    values: np.ndarray,
+    valid: np.ndarray,
+    fill: float,
+    low: float,
+    high: float,
+    takes_log: bool,
+    centre: float,
+    spread: float,
+    small_logs: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """Apply a Rescaling. Returns how many values have no logarithm."""
     undefined = 0
     for i in range(len(values)):
-        value = values[i]
-        if uint64(value) < uint64(len(small)):
-            out[i] = small[uint64(value)]
-        elif value > 0:
-            out[i] = math.log(value + 1.0)
-        else:
-            out[i] = np.nan
-            undefined += 1
+        x: Any = np.float64(values[i])
+        x = x if (x == x) & (valid[i] if len(valid) else True) else fill
+        x = low if x < low else x
+        x = high if x > high else x
+        if takes_log:
+            if 0.0 <= x < len(small_logs) and np.int64(x) == x:
+                x = small_logs[uint64(np.int64(x))]
+            elif x <= -1.0:
+                x, undefined = np.nan, undefined + 1
+            else:  # 1 + x would round a tiny x away, for which the series is exact enough
+                x = np.float32(x - 0.5 * x * x if -1e-5 < x < 1e-5 else math.log(x + 1.0))
+        out[i] = (x - centre) / spread
     return undefined
-
-
-@kernel("out")
-def log1p_floats(values: np.ndarray, out: np.ndarray) -> int:
-    undefined = 0
-    for i in range(len(values)):
-        value = np.float64(values[i])
-        if value <= -1.0:
-            out[i] = np.nan
-            undefined += 1
-        elif abs(value) < 1e-5:  # 1 + x would round x away; the series is exact enough here
-            out[i] = value - 0.5 * value * value
-        else:
-            out[i] = math.log(value + 1.0)
-    return undefined
-
-
-@kernel("out")
-def scale(values: np.ndarray, centre: float, spread: float, out: np.ndarray) -> None:
-    for i in range(len(values)):
-        out[i] = (np.float64(values[i]) - centre) / spread
 
 
 @kernel(reorder_sums=True)

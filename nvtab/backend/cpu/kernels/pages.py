@@ -1,4 +1,4 @@
-"""The parts of parquet's format that a dictionary-encoded column chunk uses.
+"""The parts of parquet's format that a plain or dictionary-encoded column chunk uses, for reading.
 
 Each kernel checks every position that it takes from the data, and reports a failure instead of
 reading or writing out of bounds.
@@ -9,24 +9,37 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from nvtab.backend.cpu.kernels.jit import helper, kernel, load_word
+from nvtab.backend.cpu.kernels.jit import helper, kernel, load_word, scratch, store_word
+from nvtab.backend.cpu.parquet_format import (
+    ABSENT,
+    CELLS,
+    COUNT,
+    DATA_PAGE,
+    DICTIONARY_PAGE,
+    ENCODING,
+    IS_COMPRESSED,
+    KIND,
+    LEVEL_ENCODING,
+    LEVEL_SIZE,
+    NULLS,
+    PLAIN,
+    PLAIN_DICTIONARY,
+    REPEAT_SIZE,
+    RLE,
+    RLE_DICTIONARY,
+    SECOND_DATA_PAGE,
+    SECOND_ENCODING,
+    SIZE,
+    START,
+    STORED_SIZE,
+)
 
-# The cells in a page's row. All but the first are fields of its header, by their Thrift numbers.
-START, KIND, SIZE, STORED_SIZE, _CHECKSUM, COUNT, ENCODING, LEVEL_ENCODING = range(8)
-_SECOND_ENCODING, LEVEL_SIZE, _REPEAT_SIZE, IS_COMPRESSED = range(8, 12)  # of the second version
-_NULLS = _REPEAT_SIZE  # once that is known to be zero
-CELLS = 12
-ABSENT = 1 << 40
-PADDING = 8  # bytes after the last page, so that a word can be loaded from anywhere within it
-
-DATA_PAGE, DICTIONARY_PAGE, SECOND_DATA_PAGE = 0, 2, 3
-PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY = 0, 2, 3, 8
 _TRUE, _FALSE, _INT16, _INT64, _BINARY, _STRUCT = 1, 2, 4, 6, 8, 12
 _int64: Any = np.int64  # in a kernel, `int` would leave a byte as narrow as it is
 
 
 @helper
-def _varint(data: np.ndarray, at: int, stop: int) -> tuple[int, int]:
+def read_varint(data: np.ndarray, at: int, stop: int) -> tuple[int, int]:
     """The value, and the position after it, which is beyond `stop` if there is none."""
     value = 0
     for shift in range(0, 63, 7):
@@ -42,7 +55,8 @@ def _varint(data: np.ndarray, at: int, stop: int) -> tuple[int, int]:
 @helper
 def _header(data: np.ndarray, at: int, page: np.ndarray) -> int:
     """Read one header in Thrift's compact form. Returns its end, or -1."""
-    fields, depth = np.zeros(3, np.int64), 0
+    fields, depth = scratch(3), 0
+    fields[0] = 0
     while depth >= 0:
         if at >= len(data):
             return -1
@@ -58,10 +72,10 @@ def _header(data: np.ndarray, at: int, page: np.ndarray) -> int:
             depth += 1
             fields[depth] = 0
         elif kind == _BINARY:
-            length, at = _varint(data, at, len(data))
-            at += min(length, len(data))
+            length, at = read_varint(data, at, len(data))
+            at += length if length < len(data) else len(data)
         elif _INT16 <= kind <= _INT64:
-            zigzag, at = _varint(data, at, len(data))
+            zigzag, at = read_varint(data, at, len(data))
             value = (zigzag >> 1) ^ -(zigzag & 1)
         elif kind not in (_TRUE, _FALSE):
             return -1
@@ -76,7 +90,8 @@ def list_pages(data: np.ndarray, pages: np.ndarray) -> int:
     at = 0
     for number in range(len(pages)):
         page = pages[number]
-        page[:] = ABSENT
+        for cell in range(CELLS):
+            page[cell] = ABSENT
         at = page[START] = _header(data, at, page)
         if at < 0 or not 0 <= page[STORED_SIZE] <= len(data) - at:
             break
@@ -84,11 +99,15 @@ def list_pages(data: np.ndarray, pages: np.ndarray) -> int:
             break
         if page[KIND] != SECOND_DATA_PAGE:
             page[LEVEL_SIZE], page[IS_COMPRESSED] = 0, 1
-        elif page[_REPEAT_SIZE] or not 0 <= page[LEVEL_SIZE] <= min(page[SIZE], page[STORED_SIZE]):
+        elif (
+            page[REPEAT_SIZE]
+            or not 0 <= page[LEVEL_SIZE] <= page[SIZE]
+            or page[LEVEL_SIZE] > page[STORED_SIZE]
+        ):
             break
         else:
-            page[_NULLS], page[LEVEL_ENCODING] = page[ENCODING], RLE
-            page[ENCODING] = page[_SECOND_ENCODING]
+            page[NULLS], page[LEVEL_ENCODING] = page[ENCODING], RLE
+            page[ENCODING] = page[SECOND_ENCODING]
         at += page[STORED_SIZE]
         if at == len(data):
             return number + 1
@@ -96,21 +115,30 @@ def list_pages(data: np.ndarray, pages: np.ndarray) -> int:
 
 
 @helper
+def _bits_at(data: np.ndarray, at: int, bit: int) -> uint64:
+    return load_word(data, uint64(at + (bit >> 3))) >> uint64(bit & 7)
+
+
+@helper
 def _unpack(data: np.ndarray, at: int, stop: int, width: int, out: np.ndarray) -> bool:
     """Fill `out` from runs that each repeat one value, or pack values of `width` bits."""
     done, mask = 0, (uint64(1) << uint64(width)) - uint64(1)
     while done < len(out):
-        header, at = _varint(data, at, stop)
+        header, at = read_varint(data, at, stop)
         if header < 2 or header >= 2**32:
             return False
         if header & 1:
-            count = min((header >> 1) * 8, len(out) - done)
+            count = (header >> 1) * 8
+            count = count if count < len(out) - done else len(out) - done
             if at + (count * width + 7) // 8 > stop:
                 return False
-            for i in range(count):
-                bit = uint64(i * width)
-                word = load_word(data, uint64(at) + (bit >> uint64(3)))
-                out[uint64(done + i)] = (word >> (bit & uint64(7))) & mask
+            fours, step = count // 4 if width <= 14 else 0, uint64(width)
+            for i in range(fours):  # one load serves four narrow values
+                word, row = _bits_at(data, at, 4 * i * width), uint64(done + 4 * i)
+                for j in range(4):
+                    out[row + uint64(j)] = word >> uint64(j) * step & mask
+            for i in range(4 * fours, count):
+                out[uint64(done + i)] = _bits_at(data, at, i * width) & mask
             at += (header >> 1) * width
         else:
             count, size = header >> 1, (width + 7) // 8
@@ -139,8 +167,11 @@ def decode_codes(data: np.ndarray, pages: np.ndarray, valid: np.ndarray, codes: 
     to. Each page's START, SIZE and COUNT are narrowed to its entries. `valid` is empty for a column
     that cannot be null.
     """
-    row, known, entries = 0, 0, pages[0, COUNT]
-    for page in pages[1:]:
+    first = _int64(pages[0, KIND] == DICTIONARY_PAGE)
+    row, known = 0, 0
+    entries = in_dictionary = first * pages[0, COUNT]
+    for number in range(first, len(pages)):
+        page = pages[number]
         at, stop, count = page[START], page[START] + page[SIZE], page[COUNT]
         if count > len(codes) - row:
             return -1
@@ -154,7 +185,7 @@ def decode_codes(data: np.ndarray, pages: np.ndarray, valid: np.ndarray, codes: 
             count = 0
             for i in range(len(levels)):
                 count += _int64(levels[i])
-        if page[KIND] == SECOND_DATA_PAGE and page[_NULLS] != page[COUNT] - count:
+        if page[KIND] == SECOND_DATA_PAGE and page[NULLS] != page[COUNT] - count:
             return -1
         at, out, known = end, codes[known : known + count], known + count
         page[START], page[SIZE], page[COUNT] = at, 0, 0
@@ -169,34 +200,47 @@ def decode_codes(data: np.ndarray, pages: np.ndarray, valid: np.ndarray, codes: 
                 return -1
             greatest = out[0]
             for i in range(count):
-                greatest = max(greatest, out[i])
-            if greatest >= pages[0, COUNT]:
+                greatest = out[i] if out[i] > greatest else greatest
+            if greatest >= in_dictionary:
                 return -1
     return known if row == len(codes) and entries < 2**31 else -1
 
 
-@kernel("codes")
-def spread(valid: np.ndarray, known: int, null_code: int, codes: np.ndarray) -> None:
-    """Move the first `known` codes to the valid rows."""
-    for step in range(len(codes)):
-        row = uint64(len(codes) - 1 - step)
-        is_valid, code = _int64(valid[row]), codes[uint64(max(known - 1, 0))]
-        codes[row] = null_code + is_valid * (code - null_code)  # with no branch to mispredict
-        known -= is_valid
+@kernel("counts", "out")
+def spread(known: np.ndarray, valid: np.ndarray, counts: np.ndarray, out: np.ndarray) -> None:
+    """Give the valid rows the `known` codes and the others the last, and count each code.
+
+    `valid` is empty if all rows are.
+    """
+    null_code, used = len(counts) - 1, 0
+    if len(valid):
+        for row in range(len(out)):
+            # All ones at a null, which leaves no branch to mispredict.
+            mask, code = _int64(valid[row]) - 1, known[uint64(used)]
+            out[row] = code ^ (code ^ null_code) & mask
+            used += mask + 1
+        counts[null_code] = len(out) - used
+    else:
+        used = len(out)
+        for row in range(used):
+            out[row] = known[row]
+    for i in range(used):
+        counts[uint64(np.uint32(known[i]))] += 1
 
 
 @kernel("offsets", "heap")
 def split_texts(data: np.ndarray, pages: np.ndarray, offsets: np.ndarray, heap: np.ndarray) -> bool:
-    """Copy the pages' entries, each of which follows its length. `heap` is as large as they are."""
+    """Copy the pages' entries, each of which follows its length. `heap` holds them and PADDING."""
     entry = used = offsets[0] = 0
-    for page in pages:
+    for number in range(len(pages)):
+        page = pages[number]
         at, stop = page[START], page[START] + page[SIZE]
         for _ in range(page[COUNT]):
             length, at = _length_at(data, at), at + 4
             if length > stop - at:
                 return False
-            for i in range(length):
-                heap[uint64(used + i)] = data[uint64(at + i)]
+            for i in range(0, length, 8):
+                store_word(heap, used + i, load_word(data, at + i))
             at, used, entry = at + length, used + length, entry + 1
             offsets[uint64(entry)] = used
     return True

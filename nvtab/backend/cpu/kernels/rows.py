@@ -5,25 +5,37 @@ from numpy import uint64
 
 from nvtab.backend.cpu.kernels.jit import kernel, load_like, load_prefix, prefetch
 
-_TILE_ROWS = 256
+TILE_ROWS = 256
 _AHEAD = 12
 _GATHER_AHEAD = 32
+_CACHED_BYTES = 1 << 19
 
 
 @kernel("out")
 def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> bool:
     """Row -1 gives zero. Returns whether every other row lay within `values`."""
-    within = True
+    within, size = True, uint64(len(values))
+    # Fetching ahead pays only if the values are too many for the cache.
+    fetched = len(rows) - _GATHER_AHEAD if len(values) * values.itemsize > _CACHED_BYTES else 0
     for i in range(len(rows)):
-        if i + _GATHER_AHEAD < len(rows):
+        if i < fetched:
             prefetch(values, np.int64(rows[uint64(i + _GATHER_AHEAD)]))
         row = uint64(np.int64(rows[i]))
-        if row < uint64(len(values)):
+        if row < size:
             out[i] = values[row]
         else:
             out[i] = 0
             within &= rows[i] == -1
     return within
+
+
+@kernel("out")
+def compress(values: np.ndarray, kept: np.ndarray, out: np.ndarray) -> int:
+    count = 0
+    for i in range(len(values)):
+        out[uint64(count)] = values[i]
+        count += kept[i]
+    return count
 
 
 @kernel("out")
@@ -75,10 +87,10 @@ def text_prefixes(
 
 @kernel("numbers", "used", "out")
 def renumber(codes: np.ndarray, numbers: np.ndarray, used: np.ndarray, out: np.ndarray) -> int:
-    """Number codes from -1 up in order of first use, and list them. `numbers` starts as all -1."""
+    """Number codes in order of first use, and list them. `numbers` starts as all -1."""
     count = 0
     for i in range(len(codes)):
-        at = uint64(codes[i] + 1)
+        at = uint64(codes[i])
         if numbers[at] < 0:
             numbers[at], used[count] = count, codes[i]
             count += 1
@@ -95,16 +107,18 @@ def place_by_group(groups: np.ndarray, free: np.ndarray, order: np.ndarray) -> N
         free[group] += 1
 
 
-@kernel("out")
-def interleave(addresses: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+@kernel("tile", "out")
+def interleave(
+    addresses: np.ndarray, places: np.ndarray, tile: np.ndarray, out: np.ndarray
+) -> None:
     """Row i of the columns at `addresses` becomes row `places[i]` of a flat matrix.
 
     Addresses, because a tuple of arrays would be compiled anew for each count of columns.
+    Rows pass through `tile`, so that both reads and writes are in runs.
     """
     width, line = len(addresses), 64 // out.itemsize
-    tile = np.empty(_TILE_ROWS * width, out.dtype)  # so that both reads and writes are in runs
-    for first in range(0, len(places), _TILE_ROWS):
-        count = min(_TILE_ROWS, len(places) - first)
+    for first in range(0, len(places), TILE_ROWS):
+        count = min(TILE_ROWS, len(places) - first)
         for j in range(width):
             address = addresses[j]
             for i in range(count):

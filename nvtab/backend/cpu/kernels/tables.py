@@ -10,7 +10,7 @@ Indexes are unsigned, which spares Numba's check for negative ones.
 import numpy as np
 from numpy import uint64
 
-from nvtab.backend.cpu.kernels.jit import helper, kernel, load_prefix, load_word, prefetch
+from nvtab.backend.cpu.kernels.jit import helper, kernel, load_prefix, load_word, prefetch, scratch
 from nvtab.backend.cpu.kernels.xxh64 import hash_bytes
 
 # Rows whose slots are fetched together, so that their cache misses overlap.
@@ -19,31 +19,33 @@ ONE, TWO, HALF, LOW = uint64(1), uint64(2), uint64(32), uint64(0xFFFFFFFF)
 
 
 @helper
-def _home(word: uint64, mask: uint64) -> uint64:
+def _home(word: uint64, slots: np.ndarray) -> uint64:
+    """Where the search for a key starts. Scaling the hash lets a table have any size."""
     mixed = uint64(word) * uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> HALF)) * uint64(0xD6E8FEB86659FD93)
-    return (mixed >> uint64(31)) & mask
+    return (mixed >> HALF) * (uint64(len(slots)) >> ONE) >> HALF << ONE
 
 
 @helper
-def _mask(slots: np.ndarray) -> uint64:
-    return uint64(len(slots) - 2)
+def _next(at: uint64, slots: np.ndarray) -> uint64:
+    return at + TWO if at + TWO < uint64(len(slots)) else uint64(0)
 
 
 @helper
 def _fetch_homes(slots: np.ndarray, words: np.ndarray, start: int, homes: np.ndarray) -> int:
-    count, mask = min(BLOCK, len(words) - start), _mask(slots)
+    count = BLOCK if start + BLOCK < len(words) else len(words) - start
     for j in range(count):
-        home = _home(words[uint64(start + j)], mask)
+        home = _home(words[uint64(start + j)], slots)
         homes[j] = home
         prefetch(slots, home)
     return count
 
 
 @helper
-def _probe_word(slots: np.ndarray, at: uint64, word: uint64) -> uint64:
+def _probe_word(slots: np.ndarray, home: int, word: uint64) -> uint64:
+    at = uint64(home)
     while slots[at] != word and slots[at + ONE] != 0:
-        at = (at + TWO) & _mask(slots)
+        at = _next(at, slots)
     return at
 
 
@@ -58,7 +60,7 @@ def add_words(
     codes: np.ndarray,
 ) -> tuple[int, int, int]:
     """Add rows while `keys` has room. Returns the rows done, the size and the number of null."""
-    homes = np.empty(BLOCK, uint64)
+    homes = scratch(BLOCK)
     for start in range(0, len(words), BLOCK):
         if size + BLOCK > len(keys):
             return start, size, null_code
@@ -81,7 +83,7 @@ def add_words(
 
 @kernel("codes")
 def find_words(slots: np.ndarray, words: np.ndarray, codes: np.ndarray) -> None:
-    homes = np.empty(BLOCK, uint64)
+    homes = scratch(BLOCK)
     for start in range(0, len(words), BLOCK):
         for j in range(_fetch_homes(slots, words, start, homes)):
             i = uint64(start + j)
@@ -90,12 +92,11 @@ def find_words(slots: np.ndarray, words: np.ndarray, codes: np.ndarray) -> None:
 
 @kernel("new")
 def move_slots(old: np.ndarray, new: np.ndarray) -> None:
-    mask = _mask(new)
     for source in range(0, len(old), 2):
         if old[source + 1] != 0:
-            at = _home(old[source], mask)
+            at = _home(old[source], new)
             while new[at + ONE] != 0:
-                at = (at + TWO) & mask
+                at = _next(at, new)
             new[at], new[at + ONE] = old[source], old[source + 1]
 
 
@@ -122,12 +123,13 @@ def _probe_text(
     slots: np.ndarray,
     ends: np.ndarray,
     heap: np.ndarray,
-    at: uint64,
+    home: int,
     word: uint64,
     data: np.ndarray,
     start: int,
     length: int,
 ) -> uint64:
+    at = uint64(home)
     while True:
         entry = slots[at + ONE]
         if entry == 0:
@@ -137,7 +139,7 @@ def _probe_text(
                 return at
             if _same_long_text(heap, ends[(entry & LOW) - ONE], data, start, length):
                 return at
-        at = (at + TWO) & _mask(slots)
+        at = _next(at, slots)
 
 
 @kernel("slots", "ends", "heap", "codes")
@@ -154,7 +156,7 @@ def add_texts(
     codes: np.ndarray,
 ) -> tuple[int, int, int]:
     """As `add_words`. Key k is `heap[ends[k]:ends[k + 1]]`, and the heap has room for all rows."""
-    homes = np.empty(BLOCK, uint64)
+    homes = scratch(BLOCK)
     for first in range(0, len(words), BLOCK):
         if size + BLOCK >= len(ends):
             return first, size, null_code
@@ -189,7 +191,7 @@ def find_texts(
     data: np.ndarray,
     codes: np.ndarray,
 ) -> None:
-    homes = np.empty(BLOCK, uint64)
+    homes = scratch(BLOCK)
     for first in range(0, len(words), BLOCK):
         for j in range(_fetch_homes(slots, words, first, homes)):
             i = uint64(first + j)

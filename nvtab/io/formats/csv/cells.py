@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.types as pat
 
 from nvtab import dtypes
 from nvtab.backend.cpu.text import first_padded, short_integers
+from nvtab.deferred import pc, pd
 
 # Null among numbers and times. Among text they are words like any other.
 NULL_WORDS = (

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend import Backend, Batch, Column
+from nvtab.deferred import pc
 from nvtab.errors import ColumnError, DataError
 from nvtab.io.formats.csv import cells
 from nvtab.io.formats.csv.blocks import TextBlock
@@ -88,8 +89,8 @@ class CsvDecoder:
             return backend.parse_hex(backend.from_arrow(text))
         except ColumnError:
             text = cells.tidy(text)
-        is_hex = pa.compute.match_substring_regex(text, "^(0[xX])?[0-9a-fA-F]{1,16}$")
-        if (row := pa.compute.index(is_hex, False).as_py()) >= 0:
+        is_hex = pc.match_substring_regex(text, "^(0[xX])?[0-9a-fA-F]{1,16}$")
+        if (row := pc.index(is_hex, False).as_py()) >= 0:
             raise cells.BadCell(row)
         return backend.parse_hex(backend.from_arrow(text))
 

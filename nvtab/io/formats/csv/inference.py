@@ -6,9 +6,9 @@ from itertools import product
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nvtab import dtypes
+from nvtab.deferred import pc
 from nvtab.io.formats.csv.cells import ISO, BadCell, Spelling, convert, grouped_pattern, tidy
 from nvtab.io.formats.csv.options import CsvOptions
 

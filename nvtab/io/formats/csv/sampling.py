@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from nvtab.deferred import pc
 from nvtab.errors import DataError
 from nvtab.io.formats.csv.blocks import TextBlock, text_blocks
 from nvtab.io.formats.csv.cells import BLANKS, tidy, without_nulls
@@ -21,11 +22,11 @@ _SEARCH_BYTES = 1 << 28
 def cleaned(cells: pa.Array, dialect: Dialect, options: CsvOptions) -> pa.Array:
     """Return cells without what the file's dialect adds to them, and with the user's nulls."""
     if dialect.is_padded:
-        cells = pa.compute.utf8_trim(cells, BLANKS)
+        cells = pc.utf8_trim(cells, BLANKS)
         if dialect.quote:
             # The parser takes a quote after a space for plain text.
             quote = rf"\x{ord(dialect.quote):02x}"
-            cells = pa.compute.replace_substring_regex(cells, f"(?s)^{quote}(.*){quote}$", r"\1")
+            cells = pc.replace_substring_regex(cells, f"(?s)^{quote}(.*){quote}$", r"\1")
         cells = without_nulls(cells, ("",))
     return without_nulls(cells, options.na_values) if options.na_values else cells
 
@@ -39,7 +40,7 @@ def sample(dialect: Dialect, places: list[int], options: CsvOptions) -> tuple[li
     def add(block: TextBlock, wanted: list[int]) -> list[int]:
         columns = [cleaned(cells, dialect, options) for cells in block.cells(wanted)]
         for place, cells in zip(wanted, columns, strict=True):
-            found[place].append(pa.compute.unique(cells))
+            found[place].append(pc.unique(cells))
         return [place for place in wanted if not len(tidy(found[place][-1]).drop_null())]
 
     empty, saw_all = places, True

@@ -1,14 +1,16 @@
 """Which row groups can hold rows that pass a filter, as pyarrow judges from their bounds."""
 
+from __future__ import annotations
+
 import contextlib
 import datetime
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from nvtab.deferred import pc
 from nvtab.io.filters import Test
 from nvtab.schema import Schema
 

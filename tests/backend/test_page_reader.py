@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nvtab as nvt
-from nvtab.backend.cpu import arrow, dictionary_pages
+from nvtab.backend.cpu import arrow
+from nvtab.backend.cpu.parquet import page_reader, reader
 
 ROWS = 17_000
 TYPES = [pa.string(), pa.large_binary(), pa.int32(), pa.int64(), pa.float32(), pa.float64()]
@@ -35,10 +36,10 @@ def written(array, **options):
 
 def decoded(data):
     """By the kernels alone; None if they leave it to pyarrow."""
-    file = pa.BufferReader(data)
-    reader = pq.ParquetFile(file)
-    found = dictionary_pages.read_columns(file, reader, reader.metadata.row_group(0), {0: ["x"]})
-    return arrow.to_arrow(found["x"]) if found else None
+    footer = pq.read_metadata(pa.BufferReader(data))
+    (leaf,) = reader.leaves_of(footer)["x"]
+    found = page_reader.read_chunk(pa.BufferReader(data), footer.row_group(0), leaf)
+    return None if found is None else arrow.to_arrow(found)
 
 
 def same(ours, theirs):
@@ -58,11 +59,12 @@ def same(ours, theirs):
             "dictionary_pagesize_limit": st.sampled_from([500, 1 << 20]),
             "data_page_size": st.sampled_from([1, 1 << 20]),
             "write_page_checksum": st.booleans(),
+            "use_dictionary": st.booleans(),
         }
     ),
 )
 def test_every_usual_form_is_decoded_to_what_was_written(dtype, distinct, nulls, run, options):
-    array = values(dtype, distinct, nulls or 0.02 * pa.types.is_primitive(dtype), run)
+    array = values(dtype, distinct, nulls, run)
     assert same(decoded(written(array, write_batch_size=1001, **options)), array)
 
 
@@ -81,11 +83,10 @@ def test_text_from_other_writers(writer, tmp_path):
 @pytest.mark.parametrize(
     ("dtype", "options"),
     [
-        (pa.uint32(), {}),
-        (pa.duration("s"), {}),
-        (pa.int16(), {}),
+        (pa.bool_(), {}),
+        (pa.timestamp("ns"), {"use_deprecated_int96_timestamps": True}),
         (pa.int64(), {"compression": "gzip"}),
-        (pa.int64(), {"use_dictionary": False}),
+        (pa.int64(), {"use_dictionary": False, "column_encoding": "DELTA_BINARY_PACKED"}),
     ],
 )
 def test_other_forms_are_left_to_pyarrow(dtype, options):
@@ -93,9 +94,23 @@ def test_other_forms_are_left_to_pyarrow(dtype, options):
     assert decoded(written(array, **options)) is None
 
 
+@pytest.mark.parametrize("version", ["1.0", "2.4", "2.6"])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        *map(pa.type_for_alias, ["int8", "uint8", "int16", "uint16", "uint32", "uint64"]),
+        *(pa.date32(), pa.duration("s"), pa.timestamp("s"), pa.timestamp("us", "Asia/Tokyo")),
+    ],
+)
+def test_types_that_parquet_stores_as_others_equal_pyarrows(dtype, version):
+    numbers = values(pa.int64(), 50, 0.2).cast(f"int{dtype.bit_width}")  # some are negative
+    data = written(numbers.view(dtype), version=version)
+    assert decoded(data).equals(pq.read_table(io.BytesIO(data))["x"].combine_chunks())
+
+
 @pytest.mark.parametrize("dtype", [pa.binary(), pa.int32()])
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
-@pytest.mark.parametrize("compression", ["none", "snappy"])
+@pytest.mark.parametrize("compression", ["none", "snappy", "zstd"])
 @pytest.mark.parametrize("has_checksums", [False, True])
 def test_damage_never_reads_otherwise_than_in_pyarrow(dtype, version, compression, has_checksums):
     array, rng = values(dtype, 90, 0.1, run=60), np.random.default_rng(0)
