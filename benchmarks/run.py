@@ -86,9 +86,12 @@ class Bench:
         self.race("Sessions", self.event_log(), {"nvtab": ["nvtab_sessions.py"], **ways})
 
     def csv(self) -> None:
-        scripts = {"nvtab": ["nvtab_clicks.py"], "Polars": ["polars_clicks.py"]}
         source = self.click_log("hex", self.rows, "--csv")
-        self.race("Click log from CSV, hex ids", source, scripts)
+        self.race("Click log from CSV, hex ids", source, _CLICK_SCRIPTS)
+
+    def no_dictionaries(self) -> None:
+        source = self.click_log("int", self.rows, "--plain")
+        self.race("Click log with no dictionaries, int ids", source, _CLICK_SCRIPTS)
 
     def shuffle(self) -> None:
         scripts = {"Shuffle.FULL": ["nvtab_rewrite.py", "FULL"], "No shuffle": ["nvtab_rewrite.py"]}
@@ -112,7 +115,8 @@ class Bench:
         scaling.growth(sources, self.outputs, self.rounds)
 
     def workers(self) -> None:
-        scripts = {f"{n} workers": ["nvtab_clicks.py", str(n)] for n in (2, 1)}
+        scripts = {"2 workers": ["nvtab_clicks.py", "2"], "Threads": ["nvtab_clicks.py"]}
+        scripts["1 worker"] = ["nvtab_clicks.py", "1"]
         self.race("Click log on single-threaded workers", self.click_log("int", self.rows), scripts)
 
     def graph(self) -> None:
@@ -126,7 +130,16 @@ class Bench:
 
 
 NAMES = [
-    *("clicks", "other_data", "encoding", "sessions", "csv", "shuffle", "loaders"),
+    *(
+        "clicks",
+        "no_dictionaries",
+        "other_data",
+        "encoding",
+        "sessions",
+        "csv",
+        "shuffle",
+        "loaders",
+    ),
     *("vocabularies", "growth", "workers", "graph", "serving", "start"),
 ]
 

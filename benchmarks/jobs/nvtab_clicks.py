@@ -4,10 +4,13 @@ python nvtab_clicks.py IN_DIR OUT_DIR [WORKERS]
 """
 
 import contextlib
+import importlib
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+import nvtab_libraries  # noqa: F401
 
 import nvtab as nvt
 from nvtab.ops import Categorify, Clip, FillMissing, LogOp, Normalize
@@ -37,7 +40,7 @@ def cluster(workers: int) -> Iterator[None]:
 
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with Client(n_workers=workers, threads_per_worker=1, **local) as client:
-        client.run(lambda: nvt.__version__)
+        client.run(lambda: [importlib.import_module(name).__name__ for name in ("nvtab", "numba")])
         yield
 
 

@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+import nvtab_libraries  # noqa: F401
+
 import nvtab as nvt
 from nvtab.ops import JoinGroupby, TargetEncoding
 

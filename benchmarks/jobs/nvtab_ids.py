@@ -12,6 +12,7 @@ import sys
 import time
 from pathlib import Path
 
+import nvtab_libraries  # noqa: F401
 import pyarrow.parquet as pq
 from distributed import Client
 

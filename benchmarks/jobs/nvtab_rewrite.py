@@ -6,6 +6,8 @@ python nvtab_rewrite.py IN_DIR OUT_DIR [FULL]
 import sys
 import time
 
+import nvtab_libraries  # noqa: F401
+
 import nvtab as nvt
 
 if __name__ == "__main__":

@@ -9,6 +9,9 @@ import sys
 import time
 from pathlib import Path
 
+import nvtab_libraries  # noqa: F401
+import pandas  # noqa: F401 (for the Filter's function)
+
 import nvtab as nvt
 from nvtab.ops import Categorify, Filter, Groupby, ListSlice
 

@@ -66,6 +66,7 @@ class Backend(ABC):
 
     name: str
     xp: Any
+    keeps_codes = False  # whether every primitive takes a CodedColumn
     problem: str | None = None  # why it cannot run in this process
 
     # In and out
@@ -106,8 +107,13 @@ class Backend(ABC):
         """x + amount, in a new array of an integer type that the caller knows to be wide enough."""
 
     @abstractmethod
-    def moments(self, values: Array) -> tuple[int, float, float, float, float]:
-        """Count, mean, centred squares, least and greatest of the floats that are not NaN."""
+    def moments(
+        self, values: Array, counts: Array | None = None
+    ) -> tuple[int, float, float, float, float]:
+        """Count, mean, centred squares, least and greatest of the floats that are not NaN.
+
+        `counts` says how often each value occurs, which is at least once.
+        """
 
     @abstractmethod
     def reduce_at(self, how: Reduction, totals: Array, groups: Array, values: Array | None) -> None:

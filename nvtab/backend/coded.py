@@ -12,6 +12,8 @@ from nvtab.backend.columns import Array, CodedColumn, Column, ListColumn, PlainC
 if TYPE_CHECKING:
     from nvtab.backend.base import Backend
 
+_EXPECTED_ENTRIES = 2048
+
 
 def plain(backend: Backend, column: Column) -> Any:
     """Return the column with every value spelt out, also within lists."""
@@ -26,6 +28,15 @@ def of(backend: Backend, codes: Array, entries: PlainColumn) -> Column:
     """Return `entries[codes]`, as codes unless there are more entries than rows."""
     column = CodedColumn(codes, entries)
     return column if len(entries) <= len(codes) else plain(backend, column)
+
+
+def encoded(backend: Backend, column: Column) -> Column:
+    """Return a column of keys as codes, unless that would take more memory."""
+    index = backend.key_index([column.dtype], min(len(column), _EXPECTED_ENTRIES))
+    codes = index.add([column])
+    entries: Any = index.keys()[0]
+    found = CodedColumn(codes.astype(code_type(len(index)), copy=False), entries)
+    return found if found.nbytes < backend.nbytes(column) else column
 
 
 def counted(backend: Backend, column: CodedColumn) -> CodedColumn:
@@ -44,7 +55,7 @@ def counted(backend: Backend, column: CodedColumn) -> CodedColumn:
 def map_entries(backend: Backend, column: CodedColumn, function: Callable[[Any], Any]) -> Column:
     """Apply an elementwise function. It sees only values that a row has, as it may refuse some."""
     column = counted(backend, column)
-    return column.with_entries(function(column.entries))
+    return column.with_entries(plain(backend, function(column.entries)))
 
 
 def permuted(backend: Backend, column: Column, order: Array) -> Column:

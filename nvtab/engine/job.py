@@ -36,6 +36,7 @@ class Job(contextlib.AbstractContextManager["Job"]):
         self.workers = workers
         self.executor = workers.executor
         self.is_lazy = is_lazy
+        self.is_fit = False  # so that other passes over the same data are likely to follow
         self.token = uuid.uuid4().hex
         self.tasks: Graph = {}
         self.shared: dict[Any, Any] = {}  # the values that `share` was given, by their keys

@@ -36,12 +36,17 @@ def measure(
 ) -> list[Any]:
     """Return the result of each measurement. None of them may wait for another."""
     passes = schedule_measurements(plan, measurements, flow.known(workers))
-    results = run_passes(plan, passes, flow, workers, {})
+    results = run_passes(plan, passes, flow, workers, {}, is_fit=False)
     return [results[each] for each in measurements]
 
 
 def run_passes(
-    plan: Plan, passes: Sequence[Pass], flow: Flow, workers: Workers, halos: dict[StepKey, Any]
+    plan: Plan,
+    passes: Sequence[Pass],
+    flow: Flow,
+    workers: Workers,
+    halos: dict[StepKey, Any],
+    is_fit: bool = True,
 ) -> Results:
     """Run passes in order. What edge passes find is put in `halos`, for later calls too."""
     results: Results = {}
@@ -52,6 +57,7 @@ def run_passes(
             flow.row_counts(workers)
         else:
             with flow.job(workers) as job:
+                job.is_fit = is_fit and not isinstance(each, SamplePass)
                 edges = {key: job.share("halos", {key: found}) for key, found in halos.items()}
                 match each:
                     case EdgePass():

@@ -5,8 +5,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nvtab.graph.bound import FUSED_ORDER, Affine, Copy, Fused, Log1p
+from nvtab.graph.bound import (
+    FUSED_ORDER,
+    Affine,
+    Bound,
+    Copy,
+    FindRows,
+    Fused,
+    GroupValues,
+    Log1p,
+    TargetMeans,
+)
 from nvtab.graph.program import Instruction, Program
+from nvtab.stats.table import Table
+
+_FOUND = "\0rows found"
 
 
 def skip_copies(program: Program) -> Program:
@@ -55,7 +68,36 @@ def _fused(chain: Sequence[Instruction]) -> Instruction:
     return Instruction(bound, chain[0].reads, chain[-1].writes, label)
 
 
-REWRITES: tuple[Callable[[Program], Program], ...] = (skip_copies, fuse_chains)
+def share_lookups(program: Program) -> Program:
+    """Look keys up once where tables have the same ones, as when one scan has fitted them all."""
+    first_of: dict[int, Instruction] = {}
+    lookups = [each for each in program.instructions if _can_share(each.bound)]
+    for place, each in enumerate(lookups):
+        if first := next((other for other in lookups[:place] if _same_keys(each, other)), None):
+            first_of[id(each)] = first_of[id(first)] = first
+    instructions = []
+    for each in program.instructions:
+        if first := first_of.get(id(each)):
+            bound: Any = each.bound
+            found = {_FOUND: f"{next(iter(first.writes.values()))}{_FOUND}"}
+            if each is first:
+                finder = FindRows(bound.keys, bound.table, _FOUND)
+                instructions.append(Instruction(finder, each.reads, found, each.label))
+            each = replace(each, bound=replace(bound, found=_FOUND), reads={**each.reads, **found})
+        instructions.append(each)
+    return replace(program, instructions=instructions)
+
+
+def _can_share(bound: Bound) -> bool:
+    return isinstance(bound, GroupValues | TargetMeans) and isinstance(bound.table, Table)
+
+
+def _same_keys(ours: Any, theirs: Any) -> bool:
+    slots = [[each.reads[name] for name in each.bound.keys] for each in (ours, theirs)]
+    return slots[0] == slots[1] and ours.bound.table.has_keys_of(theirs.bound.table)
+
+
+REWRITES: tuple[Callable[[Program], Program], ...] = (skip_copies, fuse_chains, share_lookups)
 
 
 def optimize(program: Program) -> Program:

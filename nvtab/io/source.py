@@ -60,6 +60,7 @@ class Source(ABC):
     files: Sequence[File] = ()
     options: ReadOptions
     columnar = False  # whether reading fewer columns costs less
+    is_parsed = False  # whether decoding costs so much that a fit should keep what it decodes
     sliceable = False  # whether `slice` works
 
     @property

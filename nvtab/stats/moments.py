@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from nvtab.backend import Array, Batch, CodedColumn, coded
+from nvtab.backend import Batch, CodedColumn, coded
 from nvtab.backend.columns import flat_values
 from nvtab.stats.base import Statistic
 
@@ -26,7 +24,7 @@ class Moments(Statistic):
         if not isinstance(values, CodedColumn):
             return backend.moments(backend.floats(values))
         values = coded.counted(backend, values)
-        return _weighted(backend.floats(values.entries), values.counts)
+        return backend.moments(backend.floats(values.entries), values.counts)
 
     def merge(self, states: Sequence[State]) -> State:
         filled = [state for state in states if state[0]] or states[:1]
@@ -50,18 +48,3 @@ class Moments(Statistic):
 
     def resume(self, result: dict[str, Any]) -> State:
         return result["count"], result["mean"], result["squares"], result["min"], result["max"]
-
-
-def _weighted(values: Array, weights: Array) -> State:
-    """Return the state of each value repeated as often as its weight says."""
-    known = values == values
-    values, weights = values[known].astype("float64"), weights[known]
-    if not (count := int(weights.sum())):
-        return 0, math.nan, 0.0, math.nan, math.nan
-    with np.errstate(invalid="ignore", over="ignore"):
-        centre = float((values * weights).sum()) / count
-        gaps = values - centre
-        gaps[gaps != gaps] = 0  # as infinity lies no distance from itself
-        drift, squares = float((gaps * weights).sum()), float((gaps * gaps * weights).sum())
-    extremes = float(values.min()), float(values.max())
-    return count, centre + drift / count, squares - drift * drift / count, *extremes

@@ -55,6 +55,7 @@ class Table:
         self._lock = threading.Lock()
         self._indexes: dict[str, KeyIndex] = {}
         self._columns: dict[tuple[str, str], Column] = {}
+        self._derived: dict[str, Any] = {}
 
     @classmethod
     def from_columns(
@@ -99,6 +100,11 @@ class Table:
         """Return the rows of these ranks."""
         return self.data.take(ranks)
 
+    def has_keys_of(self, other: "Table") -> bool:
+        """Return whether both tables have the same keys in the same rows."""
+        pairs = zip(self.keys, other.keys, strict=True)
+        return all(self.data[ours].equals(other.data[theirs]) for ours, theirs in pairs)
+
     def find(self, keys: Sequence[Column], backend: Backend) -> Array:
         """Return the table's row for each key, or -1. Null matches null."""
         index = self._indexes.get(backend.name)
@@ -112,6 +118,13 @@ class Table:
         if (backend.name, name) not in self._columns:
             self._columns[backend.name, name] = backend.from_arrow(self.data.column(name))
         return self._columns[backend.name, name]
+
+    def derived(self, recipe: str, make: Callable[[], Any]) -> Any:
+        """Return something that follows from the rows, which each process makes once."""
+        with self._lock:
+            if recipe not in self._derived:
+                self._derived[recipe] = make()
+            return self._derived[recipe]
 
     def _index(self, backend: Backend) -> KeyIndex:
         with self._lock:

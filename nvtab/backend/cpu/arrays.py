@@ -12,7 +12,6 @@ from nvtab.backend.cpu.kernels import numeric
 from nvtab.backend.cpu.kernels import rows as row_kernels
 from nvtab.backend.cpu.memory import allocate, mask_or_none
 
-_CACHED_WORDS = 1 << 16
 # Counts are mostly small, and a look-up is several times as fast as a logarithm.
 _SMALL_LOGS = np.log1p(np.arange(8192)).astype("float32")
 _NONE = np.empty(0, "int64")
@@ -30,10 +29,8 @@ def fill(values: np.ndarray, valid: np.ndarray, value: Any) -> np.ndarray:
 
 
 def gather(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    out, words = allocate(len(rows), values.dtype), bits(values)
-    if values.itemsize == 8 and _CACHED_WORDS < len(words) <= len(rows):
-        words = _narrowed(words)
-    if not row_kernels.gather(words, rows, bits(out)):
+    out = allocate(len(rows), values.dtype)
+    if not row_kernels.gather(bits(values), rows, bits(out)):
         raise IndexError(f"A row lies outside a column of {len(values)} rows.")
     return out
 
@@ -42,17 +39,6 @@ def compress(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """`values[kept]`, which NumPy is slow at when the mask has no pattern."""
     out = allocate(len(values), values.dtype)
     return out[: row_kernels.compress(bits(values), kept, bits(out))]
-
-
-def _narrowed(words: np.ndarray) -> np.ndarray:
-    """Ids seldom fill their 64 bits, and in fewer they stay in the cache while being shuffled."""
-    seen = int(np.bitwise_or.reduce(words[:256]))
-    for dtype, limit in (("uint16", 2**16), ("uint32", 2**32)):
-        if seen < limit:
-            narrow = allocate(len(words), dtype)
-            if (seen := row_kernels.narrow(words, narrow)) < limit:
-                return narrow
-    return words
 
 
 def permutation(size: int, seed: Sequence[int]) -> np.ndarray:
@@ -72,13 +58,18 @@ def rescale(column: ArrayColumn, how: Rescaling) -> tuple[np.ndarray, int]:
     return out, numeric.rescale(column.values, valid, *how[:-1], _SMALL_LOGS, out)
 
 
-def moments(values: np.ndarray) -> tuple[int, float, float, float, float]:
-    count, total = numeric.count_and_sum(values)
+def moments(
+    values: np.ndarray, counts: np.ndarray | None = None
+) -> tuple[int, float, float, float, float]:
+    weights = _NONE if counts is None else counts
+    if counts is not None and len(counts) != len(values):
+        raise IndexError(f"There are {len(counts)} counts for {len(values)} values.")
+    count, total, _ = numeric.centred_sums(values, weights, 0.0)
     if not count:
         return 0, np.nan, 0.0, np.nan, np.nan
     centre = total / count
     # The second pass also takes the rounding error of the first out of the mean.
-    drift, squares = numeric.centred_sums(values, centre)
+    _, drift, squares = numeric.centred_sums(values, weights, centre)
     least, greatest = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
     return count, centre + drift / count, squares - drift * drift / count, least, greatest
 

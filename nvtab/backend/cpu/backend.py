@@ -22,6 +22,7 @@ _DATE_PARTS = {"weekday": "day_of_week", "dayofyear": "day_of_year", "week": "is
 class CpuBackend(Backend):
     name = "cpu"
     xp = np
+    keeps_codes = True
 
     from_arrow = staticmethod(arrow.from_arrow)
     to_arrow = staticmethod(arrow.to_arrow)

@@ -35,6 +35,10 @@ def _slots_for(keys: int) -> int:
     return max(min(8 * keys, 1 << 16), min(4 * keys, 1 << 18), keys * 7 // 4)
 
 
+def _grown(keys: int) -> int:
+    return 4 * keys if keys < 1 << 18 else 2 * keys
+
+
 def _resized(array: np.ndarray, used: int, size: int) -> np.ndarray:
     bigger = allocate(size, array.dtype)
     bigger[:used] = array[:used]
@@ -104,7 +108,7 @@ class _NumberIndex(_HashIndex):
             done += count
             if done == len(words):
                 return codes
-            self._keys = _resized(self._keys, self._size, self._grow_slots(2 * len(self._keys)))
+            self._keys = _resized(self._keys, self._size, self._grow_slots(_grown(len(self._keys))))
 
     def _find(self, column: Any) -> np.ndarray:
         lost = None
@@ -152,7 +156,9 @@ class _TextIndex(_HashIndex):
             done += count
             if done == len(words):
                 return codes
-            self._ends = _resized(self._ends, self._size + 1, self._grow_slots(2 * len(self._ends)))
+            self._ends = _resized(
+                self._ends, self._size + 1, self._grow_slots(_grown(len(self._ends)))
+            )
 
     def _find(self, column: NativeColumn) -> np.ndarray:
         codes = allocate(len(column), _CODE)

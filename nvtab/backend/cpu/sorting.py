@@ -42,7 +42,7 @@ def _sort_fields(fields: Sequence[np.ndarray], size: int) -> np.ndarray:
     for digit, bits in _digits(fields, 64 - row_bits):
         packed = digit if order is None else arrays.gather(digit, order)
         if bits <= min(row_bits, _MOST_COUNTED_BITS):
-            ranked = arrays.group_order(packed.view("int64"), 1 << bits)[0]
+            ranked = arrays.group_order(packed.astype("int32"), 1 << bits)[0]
         else:
             packed <<= row_bits
             packed |= numbers

@@ -128,8 +128,12 @@ class GpuBackend(Backend):
     def shift(self, integers: Array, amount: int, dtype: pa.DataType) -> Array:
         return (integers.astype("int64") + amount).astype(dtypes.storage(dtype), copy=False)
 
-    def moments(self, values: Array) -> tuple[int, float, float, float, float]:
-        return arrays.moments(values)
+    def moments(
+        self, values: Array, counts: Array | None = None
+    ) -> tuple[int, float, float, float, float]:
+        return arrays.moments(
+            values if counts is None else self.repeat(values, self.offsets(counts))
+        )
 
     def reduce_at(self, how: Reduction, totals: Array, groups: Array, values: Array | None) -> None:
         arrays.reduce_at(self.xp, how, totals, groups, values)

@@ -20,7 +20,15 @@ from nvtab.graph.bound.elementwise import (
 from nvtab.graph.bound.fused import FUSED_ORDER, Fused
 from nvtab.graph.bound.hashes import Cross, Hash
 from nvtab.graph.bound.lists import SliceLists, SplitText
-from nvtab.graph.bound.lookups import GroupValues, Join, Keyed, Lookup, Target, TargetMeans
+from nvtab.graph.bound.lookups import (
+    FindRows,
+    GroupValues,
+    Join,
+    Keyed,
+    Lookup,
+    Target,
+    TargetMeans,
+)
 from nvtab.graph.bound.similarity import RowProduct
 
 __all__ = [
@@ -35,6 +43,7 @@ __all__ = [
     "DatePart",
     "Elementwise",
     "Fill",
+    "FindRows",
     "Fused",
     "GroupValues",
     "Hash",

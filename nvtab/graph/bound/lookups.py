@@ -1,15 +1,15 @@
 """Records that look each row's key up in a fitted table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column
-from nvtab.backend.columns import flat_values
+from nvtab.backend import Array, ArrayColumn, Backend, Batch, CodedColumn, Column
+from nvtab.backend.columns import code_type, flat_values
 from nvtab.graph.bound.base import Bound, each_value
 from nvtab.stats.groups import fold_of
 from nvtab.stats.sharded import ShardedTable
@@ -18,17 +18,42 @@ from nvtab.stats.vocabulary import any_valid
 
 NULL_ID = 1
 FIRST_UNSEEN_ID = 2
+_MOST_KEYS_PER_ROW = 8
+_LEAST_ROWS_PER_CODE = 8
 
 
 @dataclass(frozen=True)
 class Keyed(Bound):
-    """The columns `keys` together form a key of `table`."""
+    """The columns `keys` together form a key of `table`.
+
+    `found` names a column that holds each key's row in the table, if FindRows has made one.
+    """
 
     keys: tuple[str, ...]
     table: Table | ShardedTable
+    found: str | None = field(default=None, kw_only=True)
 
     def _keys_of(self, batch: Batch) -> list[Column]:
         return [batch[name] for name in self.keys]
+
+    def _look_up(self, batch: Batch) -> tuple[Array, Table]:
+        if self.found is not None and isinstance(self.table, Table):
+            return batch.backend.numbers(batch[self.found]).values, self.table
+        return self.table.look_up(self._keys_of(batch), batch.backend)
+
+
+@dataclass(frozen=True)
+class FindRows(Keyed):
+    """Each key's row in the table, or -1."""
+
+    output: str
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return (self.output,)
+
+    def apply(self, batch: Batch) -> Mapping[str, Column]:
+        return {self.output: ArrayColumn(self.table.find(self._keys_of(batch), batch.backend))}
 
 
 @dataclass(frozen=True)
@@ -57,7 +82,20 @@ class Lookup(Keyed):
         return {self.output: each_value(self._ids_of, batch.columns[self.keys[0]], batch.backend)}
 
     def _ids_of(self, key: Column, backend: Backend) -> Column:
-        return self._ids([key], backend)
+        if (
+            self.buckets > 1
+            or not backend.keeps_codes
+            or len(key) < _LEAST_ROWS_PER_CODE * (len(self.table) + 2)
+        ):
+            return self._ids([key], backend)
+        # The ids of null, of an unseen key and of the table's rows follow one another.
+        ids = backend.xp.arange(len(self.table) + 2) + (self.offset + NULL_ID)
+        narrow = dtypes.to_type(code_type(len(ids)))
+        codes = ArrayColumn(
+            backend.shift(self.table.find([key], backend), 2, narrow), backend.valid(key)
+        )
+        entries = ArrayColumn(ids.astype(dtypes.storage(self.dtype)))
+        return CodedColumn(backend.fill_array(codes, 0), entries)
 
     def _ids(self, keys: list[Column], backend: Backend) -> Column:
         rows = self.table.find(keys, backend)
@@ -87,7 +125,7 @@ class GroupValues(Keyed):
 
     def apply(self, batch: Batch) -> Mapping[str, Column]:
         backend = batch.backend
-        rows, table = self.table.look_up(self._keys_of(batch), backend)
+        rows, table = self._look_up(batch)
 
         def taken(stored: str) -> Column:
             column = table.column(stored, backend)
@@ -129,9 +167,32 @@ class TargetMeans(Keyed):
         return [target.output for target in self.targets]
 
     def apply(self, batch: Batch) -> Mapping[str, Column]:
-        backend, smoothing = batch.backend, self.smoothing
+        backend = batch.backend
         folds = None if self.fold_seed is None else fold_of(batch, self.folds, self.fold_seed)
-        rows, table = self.table.look_up(self._keys_of(batch), backend)
+        rows, table = self._look_up(batch)
+        if table is not self.table or len(table) > _MOST_KEYS_PER_ROW * batch.num_rows:
+            return self._means(table, rows, folds, backend)
+        # One look into a table of means costs less than one into each table of totals.
+        cells = backend.shift(rows, 1, pa.int64())
+        if folds is not None:
+            cells *= self.folds
+            cells += folds
+        recipe = (backend.name, self.targets, self.smoothing, folds is None, self.dtype)
+        means = table.derived(repr(recipe), lambda: self._all_means(table, backend))
+        return {name: backend.take(column, cells) for name, column in means.items()}
+
+    def _all_means(self, table: Table, backend: Backend) -> Mapping[str, Column]:
+        """Return the means for an unseen key and then for each of the table's, fold by fold."""
+        xp, rows = backend.xp, backend.xp.arange(-1, len(table), dtype="int32")
+        if self.fold_seed is None:
+            return self._means(table, rows, None, backend)
+        folds = xp.tile(xp.arange(self.folds), len(rows))
+        return self._means(table, xp.repeat(rows, self.folds), folds, backend)
+
+    def _means(
+        self, table: Table, rows: Array, folds: Array | None, backend: Backend
+    ) -> Mapping[str, Column]:
+        smoothing = self.smoothing
 
         def summed(name: str) -> Array:
             cells = backend.numbers(flat_values(table.column(name, backend))).values

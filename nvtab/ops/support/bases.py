@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nvtab.backend import Backend, Batch, Column
+from nvtab.backend import Backend, Batch, Column, coded
 from nvtab.graph import ColumnOp, Op, Step
 from nvtab.graph.bound import Bound, Elementwise
 
@@ -15,9 +15,10 @@ class BoundOp(Op):
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         made = [record.apply(batch) for record in self._bind(step)]
-        if len(made) == 1:
-            return made[0]  # which may be a Batch of other rows
-        return {name: column for columns in made for name, column in columns.items()}
+        if len(made) == 1 and isinstance(made[0], Batch):  # of other rows
+            return made[0].plain()
+        columns = {name: column for each in made for name, column in each.items()}
+        return {name: coded.plain(batch.backend, column) for name, column in columns.items()}
 
 
 @dataclass(frozen=True)

@@ -86,14 +86,15 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def scratch(_typing: Any, size: Any) -> Any:
-    """Room on the stack for a constant number of int64. It can be indexed, and nothing else."""
+def scratch(_typing: Any, size: Any, kind: Any) -> Any:
+    """Room on the stack for a constant number of values. It can be indexed, and nothing else."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        room = cgutils.alloca_once(builder, ir.ArrayType(ir.IntType(64), size.literal_value))
-        return builder.bitcast(room, ir.IntType(64).as_pointer())
+        item = context.get_data_type(kind.dtype)
+        room = cgutils.alloca_once(builder, ir.ArrayType(item, size.literal_value))
+        return builder.bitcast(room, item.as_pointer())
 
-    return types.CPointer(types.int64)(size), generate
+    return types.CPointer(kind.dtype)(size, kind), generate
 
 
 @intrinsic

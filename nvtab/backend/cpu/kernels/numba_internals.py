@@ -8,11 +8,11 @@ _sharing = threading.Lock()
 
 
 def lean_options() -> dict[str, bool]:
-    """Leave out reference counts and the entry for C, which take much of the time to compile."""
+    """Leave out what no kernel needs but takes time to compile, such as reference counts."""
     with contextlib.suppress(Exception):
         from numba.core.cpu import CPUTargetOptions
 
-        wanted = {"_nrt": False, "no_cfunc_wrapper": True}
+        wanted = {"_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
         return {name: value for name, value in wanted.items() if hasattr(CPUTargetOptions, name)}
     return {}
 

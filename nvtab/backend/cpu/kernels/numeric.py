@@ -1,14 +1,15 @@
 """Elementwise arithmetic, moments and grouped reductions."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy import uint64
 
-from nvtab.backend.cpu.kernels.jit import kernel, prefetch
+from nvtab.backend.cpu.kernels.jit import helper, kernel, prefetch, scratch
 
-_AHEAD = 16
+_AHEAD = 32
+_BLOCK = 512
+_CACHED_TOTALS = 1 << 16
 
 
 @kernel("out")
@@ -33,56 +34,68 @@ def rescale(
     out: np.ndarray,
 ) -> int:
     """Apply a Rescaling. Returns how many values have no logarithm."""
-    undefined = 0
-    for i in range(len(values)):
-        x: Any = np.float64(values[i])
-        x = x if (x == x) & (valid[i] if len(valid) else True) else fill
-        x = low if x < low else x
-        x = high if x > high else x
-        if takes_log:
+    undefined, block = 0, scratch(_BLOCK, np.float64)
+    # A loop for each step over a small block, as the compiler vectorises only simple loops.
+    for start in range(0, len(values), _BLOCK):
+        count = _BLOCK if start + _BLOCK < len(values) else len(values) - start
+        for i in range(count):
+            block[i] = values[uint64(start + i)]
+        for i in range(count if len(valid) else 0):
+            x = block[i]
+            block[i] = x if valid[uint64(start + i)] else np.nan
+        for i in range(count):
+            x = block[i]
+            x = x if x == x else fill
+            x = low if x < low else x
+            block[i] = high if x > high else x
+        for i in range(count if takes_log else 0):
+            x = block[i]
             if 0.0 <= x < len(small_logs) and np.int64(x) == x:
-                x = small_logs[uint64(np.int64(x))]
+                block[i] = small_logs[uint64(np.int64(x))]
             elif x <= -1.0:
-                x, undefined = np.nan, undefined + 1
+                block[i], undefined = np.nan, undefined + 1
             else:  # 1 + x would round a tiny x away, for which the series is exact enough
-                x = np.float32(x - 0.5 * x * x if -1e-5 < x < 1e-5 else math.log(x + 1.0))
-        out[i] = (x - centre) / spread
+                block[i] = np.float32(x - 0.5 * x * x if -1e-5 < x < 1e-5 else math.log(x + 1.0))
+        for i in range(count):
+            out[uint64(start + i)] = (block[i] - centre) / spread
     return undefined
 
 
 @kernel(reorder_sums=True)
-def count_and_sum(values: np.ndarray) -> tuple[int, float]:
-    count, total = 0, 0.0
+def centred_sums(
+    values: np.ndarray, weights: np.ndarray, centre: float
+) -> tuple[int, float, float]:
+    """The count, and the sums of x - centre and of its square. No weights means ones."""
+    count, total, squares = 0, 0.0, 0.0
     for i in range(len(values)):
-        value = np.float64(values[i])
-        known = value == value
-        count += known
-        total += value if known else 0.0
-    return count, total
-
-
-@kernel(reorder_sums=True)
-def centred_sums(values: np.ndarray, centre: float) -> tuple[float, float]:
-    """The sums of x - centre and of its square."""
-    total, squares = 0.0, 0.0
-    for i in range(len(values)):
-        gap = np.float64(values[i]) - centre
+        weight, gap = weights[i] if len(weights) else 1, np.float64(values[i]) - centre
         known = gap if gap == gap else 0.0
-        total += known
-        squares += known * known
-    return total, squares
+        count += weight if values[i] == values[i] else 0
+        total += weight * known
+        squares += weight * known * known
+    return count, total, squares
+
+
+@helper
+def _fetched_rows(totals: np.ndarray, groups: np.ndarray) -> int:
+    """Fetching ahead pays only if the totals are too many for the cache."""
+    return len(groups) - _AHEAD if len(totals) > _CACHED_TOTALS else 0
 
 
 @kernel("totals")
 def count_at(totals: np.ndarray, groups: np.ndarray) -> None:
+    fetched = _fetched_rows(totals, groups)
     for i in range(len(groups)):
+        if i < fetched:
+            prefetch(totals, np.int64(groups[uint64(i + _AHEAD)]))
         totals[uint64(groups[i])] += 1
 
 
 @kernel("totals")
 def add_at(totals: np.ndarray, groups: np.ndarray, values: np.ndarray) -> None:
+    fetched = _fetched_rows(totals, groups)
     for i in range(len(groups)):
-        if i + _AHEAD < len(groups):
+        if i < fetched:
             prefetch(totals, np.int64(groups[uint64(i + _AHEAD)]))
         if values[i] == values[i]:
             totals[uint64(groups[i])] += values[i]

@@ -54,7 +54,7 @@ def _zigzag(number: int) -> uint64:
 @kernel("out")
 def pack_deltas(values: np.ndarray, out: np.ndarray) -> int:
     """Write a DELTA_BINARY_PACKED page, and return its size."""
-    deltas = scratch(BLOCK)
+    deltas = scratch(BLOCK, np.int64)
     at = _put_varint(uint64(BLOCK), out, _int64(0))
     at = _put_varint(uint64(BLOCK // _MINIBLOCK), out, at)
     at = _put_varint(uint64(len(values)), out, at)

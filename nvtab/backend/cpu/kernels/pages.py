@@ -55,7 +55,7 @@ def read_varint(data: np.ndarray, at: int, stop: int) -> tuple[int, int]:
 @helper
 def _header(data: np.ndarray, at: int, page: np.ndarray) -> int:
     """Read one header in Thrift's compact form. Returns its end, or -1."""
-    fields, depth = scratch(3), 0
+    fields, depth = scratch(3, np.int64), 0
     fields[0] = 0
     while depth >= 0:
         if at >= len(data):
@@ -87,7 +87,7 @@ def _header(data: np.ndarray, at: int, page: np.ndarray) -> int:
 @kernel("pages")
 def list_pages(data: np.ndarray, pages: np.ndarray) -> int:
     """Fill a row of `pages` for each page of a chunk. Returns how many there are, or -1."""
-    at = 0
+    at = _int64(0)
     for number in range(len(pages)):
         page = pages[number]
         for cell in range(CELLS):
@@ -160,12 +160,14 @@ def _length_at(data: np.ndarray, at: int) -> int:
 
 
 @kernel("pages", "valid", "codes")
-def decode_codes(data: np.ndarray, pages: np.ndarray, valid: np.ndarray, codes: np.ndarray) -> int:
+def decode_codes(
+    data: np.ndarray, pages: np.ndarray, rows: int, valid: np.ndarray, codes: np.ndarray
+) -> int:
     """The entry of each value that is not null. Returns how many there are, or -1.
 
     Entries are the dictionary's values and then those of the plain pages that a writer falls back
     to. Each page's START, SIZE and COUNT are narrowed to its entries. `valid` is empty for a column
-    that cannot be null.
+    that cannot be null, and `codes` may be if there is no dictionary.
     """
     first = _int64(pages[0, KIND] == DICTIONARY_PAGE)
     row, known = 0, 0
@@ -173,7 +175,7 @@ def decode_codes(data: np.ndarray, pages: np.ndarray, valid: np.ndarray, codes: 
     for number in range(first, len(pages)):
         page = pages[number]
         at, stop, count = page[START], page[START] + page[SIZE], page[COUNT]
-        if count > len(codes) - row:
+        if count > rows - row:
             return -1
         levels, row = valid[row : row + count], row + count
         end = at + page[LEVEL_SIZE]
@@ -190,10 +192,10 @@ def decode_codes(data: np.ndarray, pages: np.ndarray, valid: np.ndarray, codes: 
         at, out, known = end, codes[known : known + count], known + count
         page[START], page[SIZE], page[COUNT] = at, 0, 0
         if page[ENCODING] == PLAIN:
-            for i in range(count):
+            for i in range(len(out)):
                 out[i] = entries + i
             entries, page[SIZE], page[COUNT] = entries + count, stop - at, count
-        elif page[ENCODING] not in (PLAIN_DICTIONARY, RLE_DICTIONARY):
+        elif not first or page[ENCODING] not in (PLAIN_DICTIONARY, RLE_DICTIONARY):
             return -1
         elif count:
             if at >= stop or data[at] > 31 or not _unpack(data, at + 1, stop, data[at], out):
@@ -203,29 +205,17 @@ def decode_codes(data: np.ndarray, pages: np.ndarray, valid: np.ndarray, codes: 
                 greatest = out[i] if out[i] > greatest else greatest
             if greatest >= in_dictionary:
                 return -1
-    return known if row == len(codes) and entries < 2**31 else -1
+    return known if row == rows and entries < 2**31 else -1
 
 
-@kernel("counts", "out")
-def spread(known: np.ndarray, valid: np.ndarray, counts: np.ndarray, out: np.ndarray) -> None:
-    """Give the valid rows the `known` codes and the others the last, and count each code.
-
-    `valid` is empty if all rows are.
-    """
-    null_code, used = len(counts) - 1, 0
-    if len(valid):
-        for row in range(len(out)):
-            # All ones at a null, which leaves no branch to mispredict.
-            mask, code = _int64(valid[row]) - 1, known[uint64(used)]
-            out[row] = code ^ (code ^ null_code) & mask
-            used += mask + 1
-        counts[null_code] = len(out) - used
-    else:
-        used = len(out)
-        for row in range(used):
-            out[row] = known[row]
-    for i in range(used):
-        counts[uint64(np.uint32(known[i]))] += 1
+@kernel("out")
+def spread(known: np.ndarray, valid: np.ndarray, null: np.ndarray, out: np.ndarray) -> None:
+    """Give the valid rows the `known` values, which has one to spare, and the others `null`."""
+    other, used = uint64(null[0]), uint64(0)
+    for row in range(len(out)):
+        is_valid, value = uint64(valid[row]), uint64(known[used])
+        out[row] = value ^ (value ^ other) & (is_valid - uint64(1))  # no branch to mispredict
+        used += is_valid
 
 
 @kernel("offsets", "heap")

@@ -39,16 +39,6 @@ def compress(values: np.ndarray, kept: np.ndarray, out: np.ndarray) -> int:
 
 
 @kernel("out")
-def narrow(words: np.ndarray, out: np.ndarray) -> uint64:
-    """Copy the words' low bits. Returns every bit that is set in any word."""
-    seen = uint64(0)
-    for i in range(len(words)):
-        out[i] = words[i]
-        seen |= words[i]
-    return seen
-
-
-@kernel("out")
 def permute(state: uint64, out: np.ndarray) -> None:
     """Fisher and Yates' shuffle of 0..n-1, drawing from SplitMix64."""
     for i in range(len(out)):

@@ -60,7 +60,7 @@ def add_words(
     codes: np.ndarray,
 ) -> tuple[int, int, int]:
     """Add rows while `keys` has room. Returns the rows done, the size and the number of null."""
-    homes = scratch(BLOCK)
+    homes = scratch(BLOCK, np.int64)
     for start in range(0, len(words), BLOCK):
         if size + BLOCK > len(keys):
             return start, size, null_code
@@ -83,7 +83,7 @@ def add_words(
 
 @kernel("codes")
 def find_words(slots: np.ndarray, words: np.ndarray, codes: np.ndarray) -> None:
-    homes = scratch(BLOCK)
+    homes = scratch(BLOCK, np.int64)
     for start in range(0, len(words), BLOCK):
         for j in range(_fetch_homes(slots, words, start, homes)):
             i = uint64(start + j)
@@ -156,7 +156,7 @@ def add_texts(
     codes: np.ndarray,
 ) -> tuple[int, int, int]:
     """As `add_words`. Key k is `heap[ends[k]:ends[k + 1]]`, and the heap has room for all rows."""
-    homes = scratch(BLOCK)
+    homes = scratch(BLOCK, np.int64)
     for first in range(0, len(words), BLOCK):
         if size + BLOCK >= len(ends):
             return first, size, null_code
@@ -191,7 +191,7 @@ def find_texts(
     data: np.ndarray,
     codes: np.ndarray,
 ) -> None:
-    homes = scratch(BLOCK)
+    homes = scratch(BLOCK, np.int64)
     for first in range(0, len(words), BLOCK):
         for j in range(_fetch_homes(slots, words, first, homes)):
             i = uint64(first + j)

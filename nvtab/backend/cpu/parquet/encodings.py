@@ -18,6 +18,7 @@ from nvtab.backend.cpu.parquet_format import DELTA_BINARY_PACKED, PLAIN, RLE_DIC
 from nvtab.deferred import pc
 
 _SAMPLE_VALUES = 2048
+_RUN = 128
 _LONGEST_BOUND = 4096  # longer text is left out of the statistics, as in pyarrow
 # Codes are quicker to write and to read, so they may take a little more room than deltas.
 _CODES_ALLOWANCE = 1.1
@@ -40,16 +41,30 @@ class Encoded:
 def encoded(backend: Backend, column: Any, valid: np.ndarray | None) -> Encoded:
     if isinstance(column, ArrayColumn):
         values = column.values if valid is None else arrays.compress(column.values, valid)
-        return _from_numbers(values)
+        return _from_repeats(backend, values) or _from_numbers(values)
     codes = column.codes if valid is None else arrays.compress(column.codes, valid)
     counts = column.counts if valid is None else None
     known = coded.counted(backend, CodedColumn(codes, column.entries, counts))
     entries = known.entries
     if isinstance(entries, NativeColumn):
-        return _from_codes(backend, known.codes, entries)
+        return _from_coded_text(backend, known.codes, entries)
     if len(codes) and _suits_codes(known.codes, entries.values):
-        return _from_codes(backend, known.codes, ArrayColumn(entries.values))
+        return _from_coded_numbers(known.codes, entries.values)
     return _from_numbers(arrays.gather(entries.values, known.codes), entries.values)
+
+
+def _from_repeats(backend: Backend, values: np.ndarray) -> Encoded | None:
+    """Floats that repeat, such as scaled counts, are quicker to code than to compress."""
+    if values.dtype.kind != "f" or len(values) < 4 * _SAMPLE_VALUES:
+        return None
+    sample = np.sort(values[:_SAMPLE_VALUES])
+    if np.count_nonzero(sample[1:] != sample[:-1]) > _SAMPLE_VALUES // 2:
+        return None
+    column = coded.encoded(backend, ArrayColumn(arrays.bits(values)))
+    if not isinstance(column, CodedColumn):
+        return None
+    entries = backend.numbers(column.entries).values.view(values.dtype)
+    return _as_codes(column.codes, len(entries), entries, _bounds(entries))
 
 
 def _suits_codes(codes: np.ndarray, entries: np.ndarray) -> bool:
@@ -61,22 +76,24 @@ def _suits_codes(codes: np.ndarray, entries: np.ndarray) -> bool:
     return size <= _CODES_ALLOWANCE * min(as_deltas, _size_as_codes(len(codes), span, entries))
 
 
-def _from_codes(backend: Backend, codes: np.ndarray, entries: Any) -> Encoded:
-    """Repeated entries are merged: pyarrow would misread them as a dictionary of text."""
-    is_text = isinstance(entries, NativeColumn)
-    # Numbers by their bits, so that -0.0 stays apart from 0.0.
-    keys = entries if is_text else ArrayColumn(arrays.bits(entries.values))
-    index = backend.key_index([keys.dtype], len(keys))
-    numbers = index.add([keys])
-    if len(index) < len(keys):
+def _from_coded_text(backend: Backend, codes: np.ndarray, entries: NativeColumn) -> Encoded:
+    """Repeated entries are merged, or pyarrow would misread the column as a dictionary."""
+    index = backend.key_index([entries.dtype], len(entries))
+    numbers = index.add([entries])
+    if len(index) < len(entries):
         codes = arrays.gather(numbers.astype(codes.dtype), codes)
     distinct: Any = index.keys()[0]
-    if is_text:
-        bounds, page = _text_bounds(distinct.data), _plain_text(distinct.data)
-    else:
-        values = distinct.values.view(entries.values.dtype)
-        bounds, page = _bounds(values), _stored(values)
-    return _as_codes(codes, len(index), page, bounds)
+    return _as_codes(codes, len(index), _plain_text(distinct.data), _text_bounds(distinct.data))
+
+
+def _from_coded_numbers(codes: np.ndarray, entries: np.ndarray) -> Encoded:
+    """Repeated entries are merged if that narrows the codes. By their bits, as -0.0 is not 0.0."""
+    ordered = np.sort(arrays.bits(entries))
+    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    if _code_width(len(distinct)) < _code_width(len(entries)):
+        numbers = np.searchsorted(distinct, arrays.bits(entries)).astype(codes.dtype)
+        codes, entries = arrays.gather(numbers, codes), distinct.view(entries.dtype)
+    return _as_codes(codes, len(entries), _stored(entries), _bounds(entries))
 
 
 def _from_numbers(values: np.ndarray, distinct: np.ndarray | None = None) -> Encoded:
@@ -117,11 +134,18 @@ def _size_as_codes(rows: int, entries: int, like: np.ndarray) -> float:
 
 
 def _size_as_deltas(rows: int, sample: np.ndarray) -> float:
-    return _delta_page(_stored(sample))[0].nbytes * rows / len(sample)
+    """A run of differences takes the bits of their range, and a little for its header."""
+    deltas = np.diff(_stored(sample)).astype("float64")
+    runs = deltas[: len(deltas) // _RUN * _RUN].reshape(-1, _RUN)
+    if not len(runs):
+        return rows * max(sample.itemsize, 4)
+    _, bits = np.frexp(runs.max(axis=1) - runs.min(axis=1))
+    return rows * (float(bits.mean()) + 0.3) / 8
 
 
 def _stored(values: np.ndarray) -> np.ndarray:
     """Return numbers in parquet's types, which has only signed integers of 32 and 64 bits."""
+    values = np.ascontiguousarray(values)
     if values.dtype.kind == "f":
         return values
     return values.astype("int32") if values.itemsize < 4 else values.view(f"i{values.itemsize}")
@@ -148,7 +172,7 @@ def _plain_text(text: pa.Array) -> np.ndarray:
 
 
 def _plain_page(values: np.ndarray) -> list[Any]:
-    return [np.ascontiguousarray(values)]
+    return [values]
 
 
 def _codes_page(codes: np.ndarray, width: int) -> list[Any]:

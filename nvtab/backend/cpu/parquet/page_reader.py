@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 from nvtab import dtypes
 from nvtab.backend.columns import ArrayColumn, CodedColumn, Column, NativeColumn, code_type
 from nvtab.backend.cpu import arrays, arrow
+from nvtab.backend.cpu.kernels import numeric, snappy
 from nvtab.backend.cpu.kernels import pages as paging
-from nvtab.backend.cpu.kernels import snappy
 from nvtab.backend.cpu.memory import allocate, zeros
 from nvtab.backend.cpu.parquet_format import (
     ABSENT,
@@ -86,25 +86,37 @@ def _is_usual(chunk: pq.ColumnChunkMetaData, dtype: pa.DataType | None) -> bool:
 def _decoded(
     data: np.ndarray, pages: np.ndarray, chunk: pq.ColumnChunkMetaData, leaf: Leaf
 ) -> Column | None:
-    rows = chunk.num_values
-    levels, known = allocate(rows if leaf.is_nullable else 0, "uint8"), allocate(rows, "int32")
-    count = paging.decode_codes(data, pages, levels, known)
-    if count <= 0:
+    rows, is_text = chunk.num_values, chunk.physical_type == "BYTE_ARRAY"
+    has_dictionary = pages[0, KIND] == DICTIONARY_PAGE
+    levels = allocate(rows if leaf.is_nullable else 0, "uint8")
+    codes = allocate(rows if has_dictionary or is_text else 0, "int32")
+    known = paging.decode_codes(data, pages, rows, levels, codes)
+    if known <= 0:
         return None
-    has_dictionary, has_nulls = pages[0, KIND] == DICTIONARY_PAGE, count < rows
-    runs = pages[pages[:, COUNT] > 0]
-    if chunk.physical_type == "BYTE_ARRAY":
+    runs, has_nulls = pages[pages[:, COUNT] > 0], known < rows
+    if is_text:
         entries: Any = _texts(data, runs, has_nulls, leaf.dtype)
     else:
         entries = _numbers(data, runs, has_nulls, _NUMBERS[chunk.physical_type], leaf.dtype)
     if entries is None or not (has_dictionary or has_nulls):
         return entries
-    counts, codes = zeros(len(entries), "int64"), allocate(rows, code_type(len(entries)))
-    paging.spread(known, levels if has_nulls else levels[:0], counts, codes)
-    if has_dictionary or isinstance(entries, NativeColumn):
-        return CodedColumn(codes, entries, counts if counts.all() else None)
-    valid = None if entries.valid is None else levels.view(bool)
-    return ArrayColumn(arrays.gather(entries.values, codes), valid, leaf.dtype)
+    if len(codes):
+        return _coded(codes, known, levels, entries)
+    values, words = allocate(rows, entries.values.dtype), arrays.bits(entries.values)
+    paging.spread(words, levels, words[-1:], arrays.bits(values))
+    return ArrayColumn(values, None if entries.valid is None else levels.view(bool), leaf.dtype)
+
+
+def _coded(codes: np.ndarray, known: int, levels: np.ndarray, entries: Any) -> CodedColumn:
+    """Count the first `known` codes while they are in the cache, and move them to their rows."""
+    counts, narrow = zeros(len(entries), "int64"), allocate(len(codes), code_type(len(entries)))
+    numeric.count_at(counts, codes[:known])
+    if known < len(codes):
+        counts[-1] = len(codes) - known
+        paging.spread(codes, levels, np.array([len(entries) - 1], "int32"), narrow)
+    else:
+        np.copyto(narrow, codes, "unsafe")
+    return CodedColumn(narrow, entries, counts if counts.all() else None)
 
 
 def _listed(stored: np.ndarray, chunk: pq.ColumnChunkMetaData) -> np.ndarray | None:

@@ -1,8 +1,4 @@
-"""Decoding the fragments of CSV files into typed columns.
-
-Each pass parses the text again, as keeping the cells would take memory or disk in proportion to
-the input.
-"""
+"""Decoding the fragments of CSV files into typed columns."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

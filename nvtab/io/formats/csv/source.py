@@ -51,6 +51,8 @@ class _Survey:
 
 
 class CsvSource(FileSource):
+    is_parsed = True
+
     def __init__(
         self, files: Sequence[File], options: ReadOptions, format_options: Mapping[str, Any]
     ) -> None:

@@ -2,10 +2,12 @@
 
 import json
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import accumulate
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -105,6 +107,15 @@ def _is_covered(file: File, groups: Sequence[pq.RowGroupMetaData], summary: Foot
         return file.size > data_end(groups[-1])
     own = footer_of(file, read_metadata(file))  # a summary cannot list a file of no row groups
     return not own.groups and own.arrow_schema.equals(summary.arrow_schema)
+
+
+def chunks_named(group: pq.RowGroupMetaData, names: Container[str]) -> Iterator[Any]:
+    """Yield the chunks that belong to these columns."""
+    for chunk in map(group.column, range(group.num_columns)):
+        # A dot leads into a list or a struct, or is part of the name.
+        starts = accumulate(chunk.path_in_schema.split("."), "{}.{}".format)
+        if any(start in names for start in starts):
+            yield chunk
 
 
 def data_end(group: pq.RowGroupMetaData) -> int:

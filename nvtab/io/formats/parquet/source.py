@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, compress
+from itertools import compress
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 from nvtab.backend import Backend, Batch
 from nvtab.errors import DataError
 from nvtab.io import hive
-from nvtab.io.files import File
+from nvtab.io.files import File, is_local
 from nvtab.io.formats.parquet import footers, pruning
+from nvtab.io.formats.parquet.prefetch import Prefetched
 from nvtab.io.options import ReadOptions
 from nvtab.io.source import Decoder, FileSource, Fragment, Spread
 from nvtab.schema import Schema
@@ -30,13 +31,13 @@ class _RowGroup:
 
 
 class ParquetSource(FileSource):
-    columnar = True
-
     def __init__(
         self, files: Sequence[File], options: ReadOptions, format_options: Mapping[str, Any]
     ) -> None:
         super().__init__(files, options, format_options)
         self._listing = uuid.uuid4().hex
+        # Elsewhere a request costs more than its bytes, so columns are better read together.
+        self.columnar = all(is_local(file.fs) for file in files)
 
     @cached_property
     def _footers(self) -> list[footers.Footer]:
@@ -88,12 +89,7 @@ class ParquetSource(FileSource):
 def memory_size(group: pq.RowGroupMetaData, schema: Schema) -> int:
     """Estimate the decoded size of a row group's columns that are in the schema."""
     total = 0
-    for chunk in map(group.column, range(group.num_columns)):
-        path = chunk.path_in_schema
-        # A dot leads into a list or a struct, or is part of the name.
-        names = accumulate(path.split("."), "{}.{}".format)
-        if path not in schema and not any(name in schema for name in names):
-            continue
+    for chunk in footers.chunks_named(group, schema):
         if chunk.physical_type != "BYTE_ARRAY":
             total += chunk.num_values * _WIDTHS.get(chunk.physical_type, 8)
             continue
@@ -122,6 +118,8 @@ class _ParquetDecoder:
             raise DataError(f"{file} does not match the folder's {footers.SUMMARY}. Delete that.")
         done = 0
         with footers.naming(file), file.open() as opened:
+            if not is_local(file.fs) and rows <= max_rows:
+                opened = Prefetched(opened, file.size, group, set(self.names))
             decoded = backend.read_row_group(opened, footer, handle.number, self.names, max_rows)
             for columns in decoded:
                 sizes = set(map(len, columns.values())) or {min(max_rows, rows - done)}
