@@ -10,4 +10,4 @@ SECOND_ENCODING, LEVEL_SIZE, REPEAT_SIZE, IS_COMPRESSED = range(8, 12)
 NULLS = REPEAT_SIZE  # once that is known to be zero
 CELLS = 12
 ABSENT = 1 << 40
-PADDING = 8  # bytes after the last page, so that a word can be loaded from anywhere within it
+PADDING = 24  # bytes after the last page, so that words can be loaded from anywhere within it

@@ -78,6 +78,10 @@ class Executor(ABC):
     def as_default(self) -> AbstractContextManager[Any]:
         """Return a context in which a user's own `compute()` runs on these workers."""
 
+    @abstractmethod
+    def run_for_tables(self, job: Job, label: str, results: Sequence[TaskRef]) -> list[Any]:
+        """Do as `run`, for results that may hold large fitted tables."""
+
     def head(self, job: Job, partitions: Partitions, count: int) -> Batch:
         """Return the first rows, wherever the partitions end."""
         found: list[Batch] = []

@@ -16,7 +16,7 @@ from nvtab.backend.gpu import GpuBackend
 from nvtab.engine import resources
 from nvtab.engine.executors import progress
 from nvtab.engine.executors.base import Executor, Probe, Process
-from nvtab.engine.executors.shipping import Shipper
+from nvtab.engine.executors.shipping import Shipper, pickled_on_worker
 from nvtab.engine.partitions import Partitions
 from nvtab.engine.shuffle.pieces import Split
 from nvtab.engine.shuffle.through_dask import shuffle_through_dask
@@ -106,6 +106,11 @@ class Cluster(Executor):
         with self.submitted(job, results) as futures:
             progress.watch(label, self.client, futures, job.token)
             return self.client.gather(futures)
+
+    def run_for_tables(self, job: Job, label: str, results: Sequence[TaskRef]) -> list[Any]:
+        scratch = self._shared_scratch(job)
+        sent = [job.add("fit-send", pickled_on_worker, each, scratch) for each in results]
+        return list(map(pickle.loads, self.run(job, label, sent)))
 
     def stream(self, job: Job, partitions: Partitions, ahead: int) -> Iterator[Batch]:
         job.run_earlier_passes()

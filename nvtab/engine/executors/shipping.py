@@ -1,4 +1,4 @@
-"""How a value travels to a cluster: its large tables go by file, so the graph stays small."""
+"""How a value travels to or from a cluster: its large tables go by file, so the graph stays small."""
 
 import io
 from collections.abc import Callable
@@ -40,6 +40,11 @@ class Shipper:
         if is_new and table.nbytes > _MOST_INLINE_BYTES and (scratch := self._scratch()):
             self._files[table.token] = SpillFile.write(table.data, None, *scratch.new_file())
         return self._files.get(table.token)
+
+
+def pickled_on_worker(value: Any, scratch: Scratch | None) -> bytes:
+    """Pickle a result for the client. Its tables would otherwise pass through the scheduler."""
+    return Shipper(lambda: scratch if scratch and scratch.is_visible() else None).pickled(value)
 
 
 def _read(file: SpillFile, keys: tuple[str, ...]) -> Table:

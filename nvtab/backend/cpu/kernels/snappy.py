@@ -30,19 +30,26 @@ def _inflate(source: np.ndarray, at: int, stop: int, out: np.ndarray, first: int
     while at < stop:
         word = _int64(load_word(source, at))
         kind, length, rest = word & 3, (word >> 2 & 63) + 1, word >> 8
-        if kind == 0:
-            at += 1
+        # Arithmetic in place of branches, as kinds follow one another with no pattern.
+        is_literal, is_near = -_int64(kind == 0), -_int64(kind == 1)
+        step = kind + 1 + (length & is_literal)
+        length = length & ~is_near | ((word >> 2 & 7) + 4) & is_near
+        back = rest & (1 << 8 * kind) - 1 | (word & 224) << 3 & is_near
+        is_inside = (back <= done - first) & (length <= end - done)
+        if is_inside & (kind < 3) & (length <= 16) & (length <= back | is_literal & 16):
+            for i in (0, 8):
+                own, earlier = load_word(source, at + 1 + i), load_word(out, done - back + i)
+                store_word(out, done + i, own & uint64(is_literal) | earlier & ~uint64(is_literal))
+        elif is_literal:
             if length > 60:
-                at, length = at + length - 60, (rest & (1 << 8 * (length - 60)) - 1) + 1
-            if length > stop - at or length > end - done:
+                step, length = length - 59, (rest & (1 << 8 * (length - 60)) - 1) + 1
+                step += length
+            if step > stop - at or length > end - done:
                 return False
-            _copy(source, at, length, out, done)
-            at += length
+            _copy(source, at + step - length, length, out, done)
         else:
-            if kind == 1:
-                length, back, at = (word >> 2 & 7) + 4, (word & 224) << 3 | rest & 255, at + 2
-            else:
-                back, at = rest & (1 << 16 * (kind - 1)) - 1, at + 2 * kind - 1
+            if kind == 3:
+                back, step = rest & 0xFFFFFFFF, 5
             if not 0 < back <= done - first or length > end - done:
                 return False
             if back >= 8:
@@ -50,7 +57,7 @@ def _inflate(source: np.ndarray, at: int, stop: int, out: np.ndarray, first: int
             else:
                 for i in range(done, done + length):
                     out[uint64(i)] = out[uint64(i - back)]
-        done += length
+        at, done = at + step, done + length
     return at == stop and done == end and size == end - first
 
 
