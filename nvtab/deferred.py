@@ -16,6 +16,8 @@ class Deferred:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # such as `doctest` and `inspect` ask every object for
             raise AttributeError(name)
+        # The package first: threads that each begin with a submodule can get it half imported.
+        importlib.import_module(self._module.partition(".")[0])
         value = vars(self)[name] = getattr(importlib.import_module(self._module), name)
         return value
 

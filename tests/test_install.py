@@ -5,6 +5,9 @@ import subprocess
 import sys
 import zipfile
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from tests.helpers import ROOT
 
 QUIET_IMPORT = """
@@ -23,6 +26,36 @@ print(sorted({"torch", "keras", "tensorflow", "cudf", "distributed"} & sys.modul
 
 def test_import_loads_no_optional_package_and_changes_no_setting():
     assert subprocess.check_output([sys.executable, "-c", QUIET_IMPORT], text=True) == "[]\n"
+
+
+def test_import_leaves_the_slow_libraries_for_later_and_a_parquet_job_needs_no_pandas(tmp_path):
+    pq.write_table(
+        pa.table({"id": ["a", "b"] * 10_000, "x": [1, None] * 10_000}), tmp_path / "x.pq"
+    )
+    script = """
+import sys
+import nvtab as nvt
+print(sorted({"pandas", "numba", "dask"} & sys.modules.keys()))
+numbers = ["x"] >> nvt.ops.FillMissing() >> nvt.ops.Normalize()
+workflow = nvt.Workflow((["id"] >> nvt.ops.Categorify()) + numbers)
+workflow.fit_transform(nvt.Dataset("x.pq")).to_parquet("out")
+print("pandas" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=tmp_path)
+    assert printed == "[]\nFalse\n"
+
+
+def test_threads_can_each_be_first_to_use_a_part_of_dask():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+from nvtab.engine import local_threads
+from nvtab.io.sizes import as_bytes
+with ThreadPoolExecutor() as pool:
+    size, threads = pool.submit(as_bytes, "size", "1kB"), pool.submit(local_threads)
+print(size.result(), threads.result() > 0)
+"""
+    for _ in range(6):
+        assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1000 True\n"
 
 
 def test_the_wheel_is_pure_and_holds_every_module(tmp_path):

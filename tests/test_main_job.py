@@ -102,6 +102,9 @@ class CountingFileSystem(LocalFileSystem):
                 CountingFileSystem.reads[path, start, len(data)] += 1
                 return data
 
+            def readinto(self, buffer):
+                return io.BytesIO(self.read(len(buffer))).readinto(buffer)
+
         return Counted(path)
 
 

@@ -86,3 +86,10 @@ CASES = {
 def test_a_seed_gives_what_it_gave_in_the_first_release(case, tmp_path, any_client):
     recorded = json.loads((FIXTURES / "seeded_v1.json").read_text())
     assert CASES[case](tmp_path, any_client) == recorded[case]
+
+
+def test_a_categorical_with_nulls_is_cut_and_shuffled_as_in_the_release(tmp_path):
+    labels = pd.Categorical(["female", "male", None] * 33_333)
+    data = nvt.Dataset(pd.DataFrame({"id": range(99_999), "c": labels}), part_size="200KB")
+    written = data.to_parquet(tmp_path, shuffle="full", seed=1, output_files=1)
+    assert (data.npartitions, written.head(3)["id"].tolist()) == (11, [88249, 11327, 52136])

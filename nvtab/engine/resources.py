@@ -3,15 +3,15 @@
 import contextlib
 from pathlib import Path
 
+from nvtab.deferred import Deferred
 from nvtab.engine.tasks import dask
 
+_system = Deferred("dask.system")
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def local_threads() -> int:
-    from dask.system import CPU_COUNT
-
-    return dask.config.get("num_workers", None) or CPU_COUNT
+    return dask.config.get("num_workers", None) or _system.CPU_COUNT
 
 
 def machine_memory() -> int:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import sys
-import uuid
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,19 +14,17 @@ from nvtab.backend import Backend, Batch
 from nvtab.deferred import pd
 from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
+from nvtab.engine.parsed import ParsedPartitions
 from nvtab.engine.partitions import Partitions
-from nvtab.engine.resources import temporary_directory
 from nvtab.engine.stopping import unless_stopped
 from nvtab.engine.tasks import List, Task
 from nvtab.engine.workers import Workers
-from nvtab.errors import DataError
 from nvtab.extras import is_instance
 from nvtab.io.formats.memory import MemorySource
 from nvtab.io.options import ReadOptions
-from nvtab.io.parsed_cache import ParsedCache, disk_limit
+from nvtab.io.parsed_cache import ParsedCache
 from nvtab.io.partitions import Capacity, Partition, PartitionSize, Span, follows
 from nvtab.io.reader import PartitionReader
-from nvtab.io.scratch import Scratch
 from nvtab.io.source import Source
 from nvtab.schema import Schema
 
@@ -38,24 +35,13 @@ class _Cut:
     nbytes: int
 
 
-@dataclass
-class _Parsed:
-    """What fits have kept of a source. A flow shares it with its copies from `expecting`."""
-
-    scratch: Scratch = field(default_factory=lambda: Scratch(None, temporary_directory()))
-    caches: dict[Hashable, ParsedCache] = field(default_factory=dict)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Parsed, ()
-
-
 class SourceFlow(Flow):
     def __init__(self, source: Source, size: PartitionSize) -> None:
         super().__init__(source.files, source.columnar, source.options.row_filter is None)
         self.source = source
         self._size = size
         self._cuts: dict[Capacity, _Cut] = {}
-        self._parsed = _Parsed() if source.is_parsed else None
+        self._parsed = ParsedPartitions() if source.is_parsed else None
         self._expected: Collection[str] = ()
 
     @cached_property
@@ -100,7 +86,14 @@ class SourceFlow(Flow):
         self._require_visible(job)
         source, backend, cut = self.source, job.workers.backend, self._cuts[job.workers.capacity]
         reader = PartitionReader.of(source, names, backend)
-        cache, filler = self._cache_for(job, names)
+        cache = filler = None
+        if self._parsed is not None and names and backend.keeps_codes:
+            cut_for = (tuple(self.schema), job.workers.capacity)
+            if job.is_fit:
+                # Finding a row's cells takes as long for one column as for all the workflow's.
+                wanted, count = [*names, *self._expected], len(cut.partitions)
+                filler = self._parsed.prepare(source, cut_for, wanted, count, cut.nbytes)
+            cache = self._parsed.having(cut_for, names)
 
         def alone(span: Span) -> Span:
             """Return the span without the rest of its table, which need not travel with it."""
@@ -122,35 +115,6 @@ class SourceFlow(Flow):
             cut.nbytes * len(names) // max(len(self.schema), 1),
             lengths if self.has_lengths else None,
         )
-
-    def _cache_for(
-        self, job: Job, names: Sequence[str]
-    ) -> tuple[ParsedCache | None, PartitionReader | None]:
-        """Return the cache that may have these columns and, in a fit, a reader that fills it."""
-        parsed, backend, capacity = self._parsed, job.workers.backend, job.workers.capacity
-        if parsed is None or not names or not backend.keeps_codes:
-            return None, None
-        key = (tuple(self.schema), capacity)
-        cache = parsed.caches.get(key)
-        cache = cache if cache is not None and cache.names.issuperset(names) else None
-        if not job.is_fit or job.is_lazy:
-            return cache, None
-        # Finding a row's cells takes as long for one column as for all that the workflow reads.
-        wanted = cache.names if cache else frozenset([*names, *self._expected])
-        kept = [name for name in self.schema.column_names if name in wanted]
-        try:
-            filler = PartitionReader.of(self.source, kept, backend)
-            cache = cache or self._new_cache(parsed, kept, self._cuts[capacity])
-        except (DataError, OSError):  # a column that is ambiguous, or nowhere to write
-            return None, None
-        parsed.caches[key] = cache
-        return cache, filler
-
-    def _new_cache(self, parsed: _Parsed, names: Sequence[str], cut: _Cut) -> ParsedCache:
-        _, folder = parsed.scratch.place
-        share = disk_limit(folder) / max(cut.nbytes, 1)
-        count = int(len(cut.partitions) * min(share, 1))
-        return ParsedCache(f"{folder}/{uuid.uuid4().hex}", frozenset(names), count)
 
 
 def _read_kept(

@@ -37,7 +37,6 @@ def run_scans(
         partitions = open_pipeline(job, flow, scan.pipeline, edges)
         runs = _runs(partitions, ceil_div(tasks, len(by_scan)))
         finals += _add_scan(job, partitions, runs, measurements, shared_budget)
-    job.run_earlier_passes()
     results = job.executor.run_for_tables(job, "Fitting", finals)
     results = large_tables.finish_spilled(job, distinct, results, budget)
     by_identity = {m.identity: result for m, result in zip(distinct, results, strict=True)}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import uuid
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import pyarrow as pa
@@ -18,14 +18,6 @@ from nvtab.errors import NvtabError
 from nvtab.io.partitions import Partition
 from nvtab.io.reader import PartitionReader
 
-_MOST_BYTES = 32 * 10**9
-_FREE_SHARE = 4
-
-
-def disk_limit(folder: str) -> int:
-    """Return how many bytes of partitions, by their size in memory, may be kept in a folder."""
-    return min(shutil.disk_usage(folder).free // _FREE_SHARE, _MOST_BYTES)
-
 
 @dataclass(frozen=True)
 class ParsedCache:
@@ -34,7 +26,7 @@ class ParsedCache:
     A partition with no file, as on a worker that cannot see the folder, is parsed again.
     """
 
-    prefix: str
+    folder: str
     names: frozenset[str]
     count: int
 
@@ -52,11 +44,18 @@ class ParsedCache:
             for (number, spans), kept in zip(numbered, is_kept, strict=True):
                 if not kept:
                     yield next(parsed).select(names)
-                    continue
-                for file in {span.fragment.file for span in spans}:
-                    assert file is not None
-                    file.open().close()  # which refuses a file that has changed
-                yield _read(self._path(number), names)
+                elif (batch := self._kept(number, spans, names)) is not None:
+                    yield batch
+                else:
+                    yield from reader.partitions([spans])
+
+    def _kept(self, number: int, spans: Partition, names: Sequence[str]) -> Batch | None:
+        for file in filter(None, {span.fragment.file for span in spans}):
+            file.open().close()  # which refuses a file that has changed
+        try:
+            return _read(self._path(number), names)
+        except FileNotFoundError:  # another fit has replaced this cache meanwhile
+            return None
 
     def _parsed(
         self,
@@ -65,8 +64,8 @@ class ParsedCache:
         numbered: Sequence[tuple[int, Partition]],
     ) -> Generator[Batch]:
         done = 0
-        if filler is not None and os.path.isdir(os.path.dirname(self.prefix)):
-            wanted = [spans for number, spans in numbered if number < self.count]
+        if filler and self.names == set(filler.wanted.column_names) and os.path.isdir(self.folder):
+            wanted = [spans for _, spans in takewhile(lambda each: each[0] < self.count, numbered)]
             # A bad cell in a column that this pass does not need is for a later pass to report.
             with contextlib.suppress(NvtabError):
                 for batch in filler.partitions(wanted):
@@ -77,7 +76,7 @@ class ParsedCache:
         yield from reader.partitions([spans for _, spans in numbered[done:]])
 
     def _path(self, number: int) -> str:
-        return f"{self.prefix}-{number}.arrow"
+        return f"{self.folder}/{number}.arrow"
 
 
 def _coded(column: Column) -> Column:

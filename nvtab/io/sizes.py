@@ -4,6 +4,7 @@ import contextlib
 from numbers import Integral, Real
 from typing import Any
 
+from nvtab.deferred import Deferred
 from nvtab.errors import ArgumentError
 
 
@@ -11,10 +12,8 @@ def as_bytes(name: str, size: Any) -> int:
     """Return the bytes that a number, or text such as "128MB" or "1GiB", stands for."""
     count = size
     if isinstance(size, str) and size.strip()[:1].isdigit():
-        from dask.utils import parse_bytes
-
         with contextlib.suppress(ValueError, OverflowError):
-            count = parse_bytes(size.strip())
+            count = Deferred("dask.utils").parse_bytes(size.strip())
     if not isinstance(count, Real) or isinstance(count, bool) or not 1 <= float(count) < 2**63:
         raise ArgumentError(f"{name} must be a size such as 1000000 or '128MB', but is {size!r}.")
     return int(float(count))

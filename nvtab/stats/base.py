@@ -66,6 +66,7 @@ class _MergingAccumulator:
     def __init__(self, statistic: Statistic) -> None:
         self._statistic = statistic
         self._states: list[Any] = []
+        # By the method and not by a flag, which a user's subclass of one of ours would inherit.
         self._takes_codes = statistic.partial.__module__.startswith("nvtab.stats.")
 
     def add(self, batch: Batch) -> None:

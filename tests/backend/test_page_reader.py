@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 
 import nvtab as nvt
 from nvtab.backend.cpu import arrow
+from nvtab.backend.cpu import parquet_format as layout
+from nvtab.backend.cpu.kernels import snappy
 from nvtab.backend.cpu.parquet import page_reader, reader
 
 ROWS = 17_000
@@ -127,6 +129,39 @@ def test_damage_never_reads_otherwise_than_in_pyarrow(dtype, version, compressio
             assert not has_checksums
             assert same(ours, pq.read_table(io.BytesIO(damaged))["x"].combine_chunks()), at
     assert refused > 10
+
+
+@given(
+    st.lists(st.tuples(st.binary(max_size=70), st.sampled_from([1, 2, 5, 40, 3_000])), max_size=9)
+)
+def test_snappy_undoes_the_reference_compressor(repeats):
+    data = b"".join(piece * count for piece, count in repeats) * 2
+    assert inflated(pa.compress(data, "snappy", asbytes=True), len(data)) == data
+
+
+def test_snappy_takes_a_four_byte_offset_and_refuses_one_before_its_page():
+    def copy_from(back):
+        return b"\x08" + b"\x08abc" + bytes([4 << 2 | 3]) + back.to_bytes(4, "little")
+
+    assert inflated(copy_from(3), 8) == b"abcabcab"
+    assert [inflated(copy_from(back), 8) for back in (0, 4, 2**32 - 1)] == [None] * 3
+
+
+def inflated(compressed, size):
+    page = np.zeros((1, layout.CELLS), "int64")
+    page[0, [layout.SIZE, layout.STORED_SIZE, layout.IS_COMPRESSED]] = size, len(compressed), 1
+    stored = np.frombuffer(compressed + bytes(layout.PADDING), "uint8")
+    out = np.zeros(size + layout.PADDING, "uint8")
+    return out[:size].tobytes() if snappy.inflate_pages(stored, page, out) else None
+
+
+def test_sparse_text_with_no_dictionary_is_sized_by_its_values(tmp_path):
+    text = pa.compute.binary_repeat(values(pa.string(), 10**7, 0.9), 20)
+    (tmp_path / "x.parquet").write_bytes(written(text, use_dictionary=False))
+    nvt.Dataset(tmp_path / "x.parquet").to_parquet(
+        tmp_path / "out", row_group_size=f"{text.nbytes}B"
+    )
+    assert pq.read_metadata(tmp_path / "out" / "_metadata").num_row_groups <= 2
 
 
 def test_a_workflow_gives_the_same_from_kept_dictionaries(tmp_path):

@@ -44,6 +44,27 @@ def test_a_chain_is_fused_only_where_nothing_else_reads_from_it():
     assert [type(each) for each in (fill, *fused.parts)] == [bound.Fill, bound.Clip, bound.Log1p]
 
 
+@pytest.mark.parametrize(("value", "fill"), [(np.uint64(2**64 - 1), -1), (2**53 + 1, 0.5)])
+def test_a_fused_chain_refuses_what_its_first_step_would(value, fill):
+    node = ["x"] >> ops.FillMissing(fill) >> ops.Clip(0) >> ops.LogOp()
+    with pytest.raises(ColumnError, match=f"FillMissing.*{value} does not fit"):
+        nvt.Workflow(node).fit_transform(table(x=[value, None]))
+
+
+def test_tables_with_the_same_keys_are_searched_once():
+    data = table(a=["x", "y", "x", None], b=["y", "x", "x", "z"], label=[1, 0, 0, 1])
+    node = (["a", "b"] >> ops.TargetEncoding("label", kfold=1, p_smooth=0)) + (
+        ["a", "b"] >> ops.JoinGroupby()
+    )
+    workflow = nvt.Workflow(node).fit(data)
+    assert [each.keys for each in records(workflow) if type(each) is bound.FindRows] == [
+        ("a",),
+        ("b",),
+    ]
+    found = values(workflow.transform(table(a=["y", "x", "new"], b=["y", "x", "z"])))
+    assert list(found.values()) == [[0, 0.5, 0.5], [1, 0, 1], [1, 2, 0], [1, 2, 1]]
+
+
 def test_only_users_code_and_ops_on_many_rows_are_opaque():
     opaque = {
         type(op).__name__

@@ -11,6 +11,7 @@ import pytest
 
 import nvtab as nvt
 from nvtab import ops
+from nvtab.engine import sources
 from nvtab.engine.executors import Threads
 from nvtab.io.formats.csv import source as csv_source
 from nvtab.io.reader import PartitionReader
@@ -36,7 +37,7 @@ def lags(count, then=None):
 def reads(monkeypatch):
     """Gives the columns of each pass since it was last asked. A pass is a Dask graph's run."""
     jobs, run = [], dask.threaded.get_async
-    read, survey = PartitionReader.partitions, csv_source._survey
+    survey = csv_source._survey
 
     def counted_run(*arguments, **options):
         jobs.append(Counter())
@@ -45,10 +46,13 @@ def reads(monkeypatch):
         finally:
             jobs.append(Counter())  # for what is read with no Dask graph, as a sample is
 
-    def counted_read(self, partitions):
-        for batch in read(self, partitions):
-            jobs[-1].update(dict.fromkeys(batch or [""], 1))
-            yield batch
+    def counted(read):
+        def counted_read(*arguments):
+            for batch in read(*arguments):
+                jobs[-1].update(dict.fromkeys(batch or [""], 1))
+                yield batch
+
+        return counted_read
 
     def counted_survey(*arguments, **options):
         jobs[-1][""] += 4
@@ -62,7 +66,8 @@ def reads(monkeypatch):
         return [[name for name in DATA if job[name] >= 4] for job in whole]
 
     monkeypatch.setattr(dask.threaded, "get_async", counted_run)
-    monkeypatch.setattr(PartitionReader, "partitions", counted_read)
+    for way in ("_read", "_read_kept", "_convert"):  # from files or memory, a cache, a Dask frame
+        monkeypatch.setattr(sources, way, counted(getattr(sources, way)))
     monkeypatch.setattr(csv_source, "_survey", counted_survey)
     passes()
     return passes

@@ -56,5 +56,8 @@ class _CountingFile(io.FileIO):
         Counting.bytes_read[self.name.rsplit("/", 1)[1]] += len(data)
         return data
 
+    def readinto(self, buffer):
+        return io.BytesIO(self.read(len(buffer))).readinto(buffer)
+
 
 register_implementation("counting", Counting, clobber=True)

@@ -110,6 +110,27 @@ def test_remote_file_replaced_by_one_of_the_same_size_is_noticed(remote):
         old.compute()
 
 
+def test_a_fit_fetches_each_row_group_with_one_request(s3, monkeypatch):
+    import s3fs
+
+    rng, url = np.random.default_rng(0), f"s3://data/{uuid.uuid4().hex}.parquet"
+    table = pa.table({f"x{i}": rng.integers(0, 999, 60_000) for i in range(8)})
+    table = table.append_column("tags", pa.array([[1, 2]] * len(table)))
+    with fsspec.open(url, "wb", **s3) as file:
+        pq.write_table(table, file, row_group_size=20_000)
+    data, requests, call = nvt.Dataset(url, storage_options=s3), [], s3fs.S3FileSystem._call_s3
+    assert data.num_rows == len(table)
+
+    def counted(self, method, *arguments, **options):
+        requests.append(method)
+        return call(self, method, *arguments, **options)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", counted)
+    workflow = nvt.Workflow(table.column_names >> ops.Normalize()).fit(data)
+    assert workflow.stats["means"]["x7"] == pytest.approx(np.mean(table["x7"]))
+    assert requests.count("get_object") == 3
+
+
 def test_remote_hive_folders_and_globs(remote):
     url, options, _ = remote
     data = {"id": [1, 2, 3], "city": ["New York", "a/b", "c*"]}

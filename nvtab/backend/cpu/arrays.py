@@ -55,7 +55,8 @@ def expand_ranges(starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 def rescale(column: ArrayColumn, how: Rescaling) -> tuple[np.ndarray, int]:
     out, valid = allocate(len(column.values), dtypes.storage(how.dtype)), mask_or_none(column.valid)
-    return out, numeric.rescale(column.values, valid, *how[:-1], _SMALL_LOGS, out)
+    steps = (how.fill, how.low, how.high, how.takes_log, how.centre, how.spread)
+    return out, numeric.rescale(column.values, valid, *steps, _SMALL_LOGS, out)
 
 
 def moments(

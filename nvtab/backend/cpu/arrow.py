@@ -29,7 +29,8 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> Column:
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     if pat.is_dictionary(array.type):
-        return _coded_text(array) if dtype in _LARGE else from_arrow(array.dictionary_decode())
+        is_kept = dtype in _LARGE and not array.dictionary.null_count
+        return _coded_text(array) if is_kept else from_arrow(array.dictionary_decode())
     if dtypes.is_list(dtype):
         return _list_column(array)
     if array.type != held_type(dtype):
@@ -152,6 +153,14 @@ def compact(column: Any) -> Any:
 def nbytes(column: Column) -> int:
     if isinstance(column, ListColumn):
         return column.offsets.nbytes + nbytes(column.values)
-    if isinstance(column, CodedColumn):
-        return len(column) * column.entries.nbytes // max(len(column.entries), 1)
-    return column.nbytes
+    if not isinstance(column, CodedColumn):
+        return column.nbytes
+    size, count = column.entries.nbytes, len(column.entries)
+    if isinstance(column.entries, NativeColumn) and dtypes.family(column.dtype) == "text":
+        # Partitions are cut by this estimate, so the order of rows for a seed depends on it.
+        offsets, count = (
+            text_buffers(column.entries.data)[0],
+            count - column.entries.data.null_count,
+        )
+        size = 8 * count + int(offsets[-1] - offsets[0])
+    return len(column) * size // max(count, 1)

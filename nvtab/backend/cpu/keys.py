@@ -32,7 +32,7 @@ def key_index(backend: Backend, types: Sequence[pa.DataType], capacity: int) -> 
 
 def _slots_for(keys: int) -> int:
     """A table that fits the cache stays sparse, to spare collisions."""
-    return max(min(8 * keys, 1 << 16), min(4 * keys, 1 << 18), keys * 7 // 4)
+    return max(min(8 * keys, 1 << 16), min(4 * keys, 1 << 18), keys * 8 // 5)
 
 
 def _grown(keys: int) -> int:

@@ -80,7 +80,7 @@ class Executor(ABC):
 
     @abstractmethod
     def run_for_tables(self, job: Job, label: str, results: Sequence[TaskRef]) -> list[Any]:
-        """Do as `run`, for results that may hold large fitted tables."""
+        """Do as `Job.run`, for results that may hold large fitted tables."""
 
     def head(self, job: Job, partitions: Partitions, count: int) -> Batch:
         """Return the first rows, wherever the partitions end."""

@@ -110,7 +110,7 @@ class Cluster(Executor):
     def run_for_tables(self, job: Job, label: str, results: Sequence[TaskRef]) -> list[Any]:
         scratch = self._shared_scratch(job)
         sent = [job.add("fit-send", pickled_on_worker, each, scratch) for each in results]
-        return list(map(pickle.loads, self.run(job, label, sent)))
+        return list(map(pickle.loads, job.run(label, sent)))
 
     def stream(self, job: Job, partitions: Partitions, ahead: int) -> Iterator[Batch]:
         job.run_earlier_passes()

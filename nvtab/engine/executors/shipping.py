@@ -1,4 +1,4 @@
-"""How a value travels to or from a cluster: its large tables go by file, so the graph stays small."""
+"""How a value travels to or from a cluster: its large tables go by file."""
 
 import io
 from collections.abc import Callable

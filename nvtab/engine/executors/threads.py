@@ -8,8 +8,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-
 from nvtab.backend import Batch
 from nvtab.backend.gpu import GpuBackend
 from nvtab.deferred import Deferred
@@ -95,10 +93,7 @@ class Threads(Executor):
                 stop.set()
 
     def run_for_tables(self, job: Job, label: str, results: Sequence[TaskRef]) -> list[Any]:
-        found = self.run(job, label, results)
-        # The pool would keep the scans' hash tables, which later threads are slow to reuse.
-        pa.default_memory_pool().release_unused()
-        return found
+        return job.run(label, results)
 
     def stream(self, job: Job, partitions: Partitions, ahead: int) -> Iterator[Batch]:
         if partitions.held:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend import ArrayColumn, Backend, Column
@@ -68,6 +67,6 @@ def _as_rescaling(parts: tuple[Elementwise, ...], storage: np.dtype) -> Rescalin
             case Affine():
                 centre, spread = float(part.centre), float(part.spread)
                 found = found._replace(centre=centre, spread=spread, dtype=part.dtype)
-    # A fraction turns integers into floats, and the part must refuse one that would round.
-    may_round = storage.kind in "iu" and storage.itemsize == 8 and pa.types.is_floating(dtype)
-    return None if may_round or storage.kind == "b" else found
+    # No type is wider than a 64-bit integer, so a part that leaves one must check each value.
+    may_lose = storage.kind in "iu" and storage.itemsize == 8 and dtypes.storage(dtype) != storage
+    return None if may_lose or storage.kind == "b" else found

@@ -30,19 +30,20 @@ def _inflate(source: np.ndarray, at: int, stop: int, out: np.ndarray, first: int
     while at < stop:
         word = _int64(load_word(source, at))
         kind, length, rest = word & 3, (word >> 2 & 63) + 1, word >> 8
-        # Arithmetic in place of branches, as kinds follow one another with no pattern.
+        # Masks of all ones in place of branches, as kinds follow one another with no pattern.
         is_literal, is_near = -_int64(kind == 0), -_int64(kind == 1)
         step = kind + 1 + (length & is_literal)
-        length = length & ~is_near | ((word >> 2 & 7) + 4) & is_near
-        back = rest & (1 << 8 * kind) - 1 | (word & 224) << 3 & is_near
+        length = (length & ~is_near) | (((word >> 2 & 7) + 4) & is_near)
+        back = (rest & ((1 << 8 * kind) - 1)) | (((word & 224) << 3) & is_near)
         is_inside = (back <= done - first) & (length <= end - done)
-        if is_inside & (kind < 3) & (length <= 16) & (length <= back | is_literal & 16):
+        if is_inside & (kind < 3) & (length <= 16) & ((length <= back) | (kind == 0)):
             for i in (0, 8):
-                own, earlier = load_word(source, at + 1 + i), load_word(out, done - back + i)
-                store_word(out, done + i, own & uint64(is_literal) | earlier & ~uint64(is_literal))
+                own = load_word(source, at + 1 + i) & uint64(is_literal)
+                earlier = load_word(out, done - back + i) & uint64(~is_literal)
+                store_word(out, done + i, own | earlier)
         elif is_literal:
             if length > 60:
-                step, length = length - 59, (rest & (1 << 8 * (length - 60)) - 1) + 1
+                step, length = length - 59, (rest & ((1 << 8 * (length - 60)) - 1)) + 1
                 step += length
             if step > stop - at or length > end - done:
                 return False

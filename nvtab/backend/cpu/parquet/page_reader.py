@@ -89,7 +89,7 @@ def _decoded(
     rows, is_text = chunk.num_values, chunk.physical_type == "BYTE_ARRAY"
     has_dictionary = pages[0, KIND] == DICTIONARY_PAGE
     levels = allocate(rows if leaf.is_nullable else 0, "uint8")
-    codes = allocate(rows if has_dictionary or is_text else 0, "int32")
+    codes = allocate(rows if has_dictionary else 0, "int32")
     known = paging.decode_codes(data, pages, rows, levels, codes)
     if known <= 0:
         return None
@@ -100,11 +100,18 @@ def _decoded(
         entries = _numbers(data, runs, has_nulls, _NUMBERS[chunk.physical_type], leaf.dtype)
     if entries is None or not (has_dictionary or has_nulls):
         return entries
-    if len(codes):
-        return _coded(codes, known, levels, entries)
-    values, words = allocate(rows, entries.values.dtype), arrays.bits(entries.values)
-    paging.spread(words, levels, words[-1:], arrays.bits(values))
-    return ArrayColumn(values, None if entries.valid is None else levels.view(bool), leaf.dtype)
+    return _coded(codes, known, levels, entries) if has_dictionary else _spread(entries, levels)
+
+
+def _spread(values: Any, levels: np.ndarray) -> Column:
+    """Move values, the last of which is null, to the rows that have one."""
+    if isinstance(values, NativeColumn):
+        offsets, data = arrow.text_buffers(values.data)
+        ends = arrays.gather(offsets, np.append(0, np.cumsum(levels, dtype="int64")))
+        return arrow.text_column(ends, data, levels.view(bool), values.dtype)
+    out, words = allocate(len(levels), values.values.dtype), arrays.bits(values.values)
+    paging.spread(words, levels, words[-1:], arrays.bits(out))
+    return ArrayColumn(out, None if values.valid is None else levels.view(bool), values.dtype)
 
 
 def _coded(codes: np.ndarray, known: int, levels: np.ndarray, entries: Any) -> CodedColumn:
