@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
+import nvtab_libraries  # noqa: F401
+
 import nvtab as nvt
 
 CONTS = [f"I{i}" for i in range(1, 14)]

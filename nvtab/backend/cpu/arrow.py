@@ -105,7 +105,7 @@ def to_arrow(column: Column) -> pa.Array:
     if isinstance(column, CodedColumn):
         return to_arrow(column.entries).take(to_arrow(ArrayColumn(column.codes)))
     if isinstance(column, ListColumn):
-        offsets = pa.array(column.offsets, pa.int32())
+        offsets = to_arrow(ArrayColumn(column.offsets)).cast(pa.int32())
         buffers = [_pack(column.valid), offsets.buffers()[1]]
         children = [to_arrow(column.values)]
         return pa.Array.from_buffers(column.dtype, len(column), buffers, children=children)
