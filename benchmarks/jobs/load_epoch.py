@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
-
 import nvtab_libraries  # noqa: F401
+import pyarrow.parquet as pq
 
 import nvtab as nvt
 
