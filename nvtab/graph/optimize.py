@@ -44,10 +44,8 @@ def fuse_chains(program: Program) -> Program:
 
     def chain_to(last: Instruction) -> list[Instruction]:
         (slot,) = last.reads.values()
-        before, earlier_kinds = (
-            writers.get(slot),
-            FUSED_ORDER[: FUSED_ORDER.index(type(last.bound))],
-        )
+        before = writers.get(slot)
+        earlier_kinds = FUSED_ORDER[: FUSED_ORDER.index(type(last.bound))]
         if before and readers[slot] == 1 and type(before.bound) in earlier_kinds:
             return [*chain_to(before), last]
         return [last]

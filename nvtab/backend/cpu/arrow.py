@@ -158,9 +158,7 @@ def nbytes(column: Column) -> int:
     size, count = column.entries.nbytes, len(column.entries)
     if isinstance(column.entries, NativeColumn) and dtypes.family(column.dtype) == "text":
         # Partitions are cut by this estimate, so the order of rows for a seed depends on it.
-        offsets, count = (
-            text_buffers(column.entries.data)[0],
-            count - column.entries.data.null_count,
-        )
+        offsets, _ = text_buffers(column.entries.data)
+        count -= column.entries.data.null_count
         size = 8 * count + int(offsets[-1] - offsets[0])
     return len(column) * size // max(count, 1)

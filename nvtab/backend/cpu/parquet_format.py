@@ -1,5 +1,7 @@
 """Parquet's numbers for its pages and encodings, and the table in which kernels list pages."""
 
+import pyarrow.parquet as pq
+
 DATA_PAGE, DICTIONARY_PAGE, SECOND_DATA_PAGE = 0, 2, 3
 PLAIN, PLAIN_DICTIONARY, RLE, DELTA_BINARY_PACKED, RLE_DICTIONARY = 0, 2, 3, 5, 8
 
@@ -11,3 +13,8 @@ NULLS = REPEAT_SIZE  # once that is known to be zero
 CELLS = 12
 ABSENT = 1 << 40
 PADDING = 24  # bytes after the last page, so that words can be loaded from anywhere within it
+
+
+def chunk_start(chunk: pq.ColumnChunkMetaData) -> int:
+    """Return where a column chunk's first page lies in its file."""
+    return chunk.dictionary_page_offset or chunk.data_page_offset

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab.backend import Backend, Batch, CodedColumn, Column, ListColumn, coded
+from nvtab.backend.columns import map_values
 from nvtab.pickling import SafeToSend
 
 
@@ -97,6 +98,5 @@ def each_value(
     if type(column) is CodedColumn:
         return coded.map_entries(backend, column, lambda entries: function(entries, backend))
     if type(column) is ListColumn:
-        values = each_value(function, column.values, backend)
-        return ListColumn(column.offsets, values, column.valid)
+        return map_values(column, lambda values: each_value(function, values, backend))
     return function(column, backend)

@@ -82,20 +82,14 @@ class Lookup(Keyed):
         return {self.output: each_value(self._ids_of, batch.columns[self.keys[0]], batch.backend)}
 
     def _ids_of(self, key: Column, backend: Backend) -> Column:
-        if (
-            self.buckets > 1
-            or not backend.keeps_codes
-            or len(key) < _LEAST_ROWS_PER_CODE * (len(self.table) + 2)
-        ):
+        count = len(self.table) + 2
+        if self.buckets > 1 or not backend.keeps_codes or len(key) < _LEAST_ROWS_PER_CODE * count:
             return self._ids([key], backend)
         # The ids of null, of an unseen key and of the table's rows follow one another.
-        ids = backend.xp.arange(len(self.table) + 2) + (self.offset + NULL_ID)
-        narrow = dtypes.to_type(code_type(len(ids)))
-        codes = ArrayColumn(
-            backend.shift(self.table.find([key], backend), 2, narrow), backend.valid(key)
-        )
-        entries = ArrayColumn(ids.astype(dtypes.storage(self.dtype)))
-        return CodedColumn(backend.fill_array(codes, 0), entries)
+        ids = backend.xp.arange(count) + (self.offset + NULL_ID)
+        codes = backend.shift(self.table.find([key], backend), 2, dtypes.to_type(code_type(count)))
+        codes = backend.fill_array(ArrayColumn(codes, backend.valid(key)), 0)
+        return CodedColumn(codes, ArrayColumn(ids.astype(dtypes.storage(self.dtype))))
 
     def _ids(self, keys: list[Column], backend: Backend) -> Column:
         rows = self.table.find(keys, backend)

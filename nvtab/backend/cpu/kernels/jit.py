@@ -18,6 +18,7 @@ Kernel = Callable[..., Any]
 
 # The lowest and the highest bit of each byte of a word.
 ONES, TOPS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+as_int64: Any = np.int64  # in a kernel, `int` would leave a byte as narrow as it is
 _OPTIONS = {"nogil": True, "error_model": "numpy", **numba_internals.lean_options()}
 
 

@@ -1,16 +1,13 @@
 """Parquet's encodings, for writing. The caller makes `out` large enough, with SLACK to spare."""
 
-from typing import Any
-
 import numpy as np
 from numpy import uint64
 
-from nvtab.backend.cpu.kernels.jit import helper, kernel, scratch, store_word
+from nvtab.backend.cpu.kernels.jit import as_int64, helper, kernel, scratch, store_word
 
 SLACK = 32  # whole words are stored, also where only their first byte counts
 BLOCK, _MINIBLOCK = 256, 64  # cuDF reads no longer miniblocks
 _ONE, _TWO, _THREE = uint64(1), uint64(2), uint64(3)
-_int64: Any = np.int64
 
 
 @helper
@@ -55,16 +52,16 @@ def _zigzag(number: int) -> uint64:
 def pack_deltas(values: np.ndarray, out: np.ndarray) -> int:
     """Write a DELTA_BINARY_PACKED page, and return its size."""
     deltas = scratch(BLOCK, np.int64)
-    at = _put_varint(uint64(BLOCK), out, _int64(0))
+    at = _put_varint(uint64(BLOCK), out, as_int64(0))
     at = _put_varint(uint64(BLOCK // _MINIBLOCK), out, at)
     at = _put_varint(uint64(len(values)), out, at)
-    at = _put_varint(_zigzag(_int64(values[0]) if len(values) else 0), out, at)
+    at = _put_varint(_zigzag(as_int64(values[0]) if len(values) else 0), out, at)
     spare = 64 - 8 * values.itemsize  # a difference wraps around in the values' own type
     for first in range(1, len(values), BLOCK):
         count, least = BLOCK if first + BLOCK < len(values) else len(values) - first, 2**63 - 1
         for i in range(count):
             row = uint64(first + i)
-            delta = (_int64(values[row]) - _int64(values[row - _ONE])) << spare >> spare
+            delta = (as_int64(values[row]) - as_int64(values[row - _ONE])) << spare >> spare
             deltas[i], least = delta, delta if delta < least else least
         for i in range(count, BLOCK):
             deltas[i] = least
@@ -78,7 +75,7 @@ def pack_deltas(values: np.ndarray, out: np.ndarray) -> int:
             for bits in (32, 16, 8, 4, 2, 1):
                 if seen >> uint64(bits):
                     seen, width = seen >> uint64(bits), width + bits
-            width += _int64(seen)
+            width += as_int64(seen)
             if width > 56:
                 width = 64
                 for i in range(_MINIBLOCK):

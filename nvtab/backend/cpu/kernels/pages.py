@@ -4,12 +4,10 @@ Each kernel checks every position that it takes from the data, and reports a fai
 reading or writing out of bounds.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy import uint64
 
-from nvtab.backend.cpu.kernels.jit import helper, kernel, load_word, scratch, store_word
+from nvtab.backend.cpu.kernels.jit import as_int64, helper, kernel, load_word, scratch, store_word
 from nvtab.backend.cpu.parquet_format import (
     ABSENT,
     CELLS,
@@ -35,7 +33,6 @@ from nvtab.backend.cpu.parquet_format import (
 )
 
 _TRUE, _FALSE, _INT16, _INT64, _BINARY, _STRUCT = 1, 2, 4, 6, 8, 12
-_int64: Any = np.int64  # in a kernel, `int` would leave a byte as narrow as it is
 
 
 @helper
@@ -45,7 +42,7 @@ def read_varint(data: np.ndarray, at: int, stop: int) -> tuple[int, int]:
     for shift in range(0, 63, 7):
         if at >= stop:
             break
-        byte, at = _int64(data[at]), at + 1
+        byte, at = as_int64(data[at]), at + 1
         value |= (byte & 127) << shift
         if byte < 128:
             return value, at
@@ -60,14 +57,14 @@ def _header(data: np.ndarray, at: int, page: np.ndarray) -> int:
     while depth >= 0:
         if at >= len(data):
             return -1
-        step, kind, at = _int64(data[at]) >> 4, _int64(data[at]) & 15, at + 1
+        step, kind, at = as_int64(data[at]) >> 4, as_int64(data[at]) & 15, at + 1
         if kind == 0:
             depth -= 1
             continue
         if step == 0:
             return -1
         fields[depth] += step
-        value = _int64(kind == _TRUE)
+        value = as_int64(kind == _TRUE)
         if kind == _STRUCT and depth < 2:
             depth += 1
             fields[depth] = 0
@@ -87,7 +84,7 @@ def _header(data: np.ndarray, at: int, page: np.ndarray) -> int:
 @kernel("pages")
 def list_pages(data: np.ndarray, pages: np.ndarray) -> int:
     """Fill a row of `pages` for each page of a chunk. Returns how many there are, or -1."""
-    at = _int64(0)
+    at = as_int64(0)
     for number in range(len(pages)):
         page = pages[number]
         for cell in range(CELLS):
@@ -156,7 +153,7 @@ def _unpack(data: np.ndarray, at: int, stop: int, width: int, out: np.ndarray) -
 
 @helper
 def _length_at(data: np.ndarray, at: int) -> int:
-    return _int64(load_word(data, at) & uint64(0xFFFFFFFF))
+    return as_int64(load_word(data, at) & uint64(0xFFFFFFFF))
 
 
 @kernel("pages", "valid", "codes")
@@ -169,7 +166,7 @@ def decode_codes(
     to. Each page's START, SIZE and COUNT are narrowed to its entries. `valid` is empty for a column
     that cannot be null, and `codes` may be if there is no dictionary.
     """
-    first = _int64(pages[0, KIND] == DICTIONARY_PAGE)
+    first = as_int64(pages[0, KIND] == DICTIONARY_PAGE)
     row, known = 0, 0
     entries = in_dictionary = first * pages[0, COUNT]
     for number in range(first, len(pages)):
@@ -186,7 +183,7 @@ def decode_codes(
                 return -1
             count = 0
             for i in range(len(levels)):
-                count += _int64(levels[i])
+                count += as_int64(levels[i])
         if page[KIND] == SECOND_DATA_PAGE and page[NULLS] != page[COUNT] - count:
             return -1
         at, out, known = end, codes[known : known + count], known + count

@@ -3,16 +3,12 @@
 pyarrow takes one call and one copy for each page, and threads queue for the GIL between them.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy import uint64
 
-from nvtab.backend.cpu.kernels.jit import helper, kernel, load_word, store_word
+from nvtab.backend.cpu.kernels.jit import as_int64, helper, kernel, load_word, store_word
 from nvtab.backend.cpu.kernels.pages import read_varint
 from nvtab.backend.cpu.parquet_format import IS_COMPRESSED, LEVEL_SIZE, SIZE, START, STORED_SIZE
-
-_int64: Any = np.int64
 
 
 @helper
@@ -28,10 +24,10 @@ def _inflate(source: np.ndarray, at: int, stop: int, out: np.ndarray, first: int
     size, at = read_varint(source, at, stop)
     done = first
     while at < stop:
-        word = _int64(load_word(source, at))
+        word = as_int64(load_word(source, at))
         kind, length, rest = word & 3, (word >> 2 & 63) + 1, word >> 8
         # Masks of all ones in place of branches, as kinds follow one another with no pattern.
-        is_literal, is_near = -_int64(kind == 0), -_int64(kind == 1)
+        is_literal, is_near = -as_int64(kind == 0), -as_int64(kind == 1)
         step = kind + 1 + (length & is_literal)
         length = (length & ~is_near) | (((word >> 2 & 7) + 4) & is_near)
         back = (rest & ((1 << 8 * kind) - 1)) | (((word & 224) << 3) & is_near)

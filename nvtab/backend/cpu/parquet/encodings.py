@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nvtab.arithmetic import ceil_div
 from nvtab.backend import coded
 from nvtab.backend.base import Backend
 from nvtab.backend.columns import ArrayColumn, CodedColumn, NativeColumn, code_type
@@ -177,7 +178,7 @@ def _plain_page(values: np.ndarray) -> list[Any]:
 
 def _codes_page(codes: np.ndarray, width: int) -> list[Any]:
     """The width, and one bit-packed run of whole groups of eight."""
-    groups = (len(codes) + 7) // 8
+    groups = ceil_div(len(codes), 8)
     out = allocate(groups * width + packing.SLACK, "uint8")
     out[-width - packing.SLACK :] = 0
     packing.pack_codes(codes, width, out)

@@ -36,6 +36,7 @@ from nvtab.backend.cpu.parquet_format import (
     SIZE,
     START,
     STORED_SIZE,
+    chunk_start,
 )
 
 _NUMBERS = {"INT32": "int32", "INT64": "int64", "FLOAT": "float32", "DOUBLE": "float64"}
@@ -60,10 +61,7 @@ def read_chunk(file: Any, group: pq.RowGroupMetaData, leaf: Leaf) -> Column | No
     chunk = group.column(leaf.index)
     if chunk.num_values != group.num_rows or not _is_usual(chunk, leaf.dtype):
         return None
-    start, size = (
-        chunk.dictionary_page_offset or chunk.data_page_offset,
-        chunk.total_compressed_size,
-    )
+    start, size = chunk_start(chunk), chunk.total_compressed_size
     if start <= 0 or not 0 < size <= file.seek(0, 2) - start:
         return None
     stored = allocate(size + PADDING, "uint8")

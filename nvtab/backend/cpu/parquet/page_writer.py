@@ -55,7 +55,9 @@ def chunk_of(backend: Backend, column: Column, field: pa.Field, compression: str
     pages = list(_data_pages(values, valid, len(column), field.nullable))
     is_text = dtypes.family(field.type) == "text"
     if compression == "auto":
-        compression = "snappy" if is_text or _shrinks(pages[0][2][-1]) else "none"
+        _, _, (*_, first_values) = pages[0]
+        sample = first_values.view("uint8")[:_SAMPLE_BYTES]
+        compression = "snappy" if is_text or shrinks(sample) else "none"
     if values.dictionary is not None:
         entries, body = values.dictionary
         pages.insert(0, (DICTIONARY_PAGE, {1: int32(entries), 2: int32(PLAIN)}, [body]))
@@ -112,9 +114,9 @@ def _levels(valid: np.ndarray | None, count: int) -> bytes:
     return len(run).to_bytes(4, "little") + run
 
 
-def _shrinks(body: np.ndarray) -> bool:
-    sample = body.view("uint8")[:_SAMPLE_BYTES]
-    return len(pa.compress(sample, "snappy")) < 0.8 * len(sample)
+def shrinks(sample: np.ndarray) -> bool:
+    """Return whether snappy saves enough on such values to be worth its time."""
+    return len(pa.compress(sample, "snappy")) < 0.8 * sample.nbytes
 
 
 def _framed(

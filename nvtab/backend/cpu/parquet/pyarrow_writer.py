@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from nvtab import dtypes
 from nvtab.backend.cpu.parquet import thrift
-from nvtab.backend.cpu.parquet.page_writer import Chunk
+from nvtab.backend.cpu.parquet.page_writer import Chunk, shrinks
 from nvtab.deferred import pc
 
 _SAMPLE_ROWS = 4096
@@ -65,18 +65,13 @@ def _encodings(table: pa.Table, compression: str) -> dict[str, Any]:
                 packed[path], codecs[path] = "DELTA_BINARY_PACKED", "none"
         elif dtypes.family(values.type) == "text":
             dictionary.append(path)
-        elif pa.types.is_floating(values.type) and not _shrinks(values):
+        elif pa.types.is_floating(values.type) and not shrinks(values.to_numpy()):
             codecs[path] = "none"
     return {
         "use_dictionary": dictionary,
         "column_encoding": packed,
         "compression": codecs if compression == "auto" else compression,
     }
-
-
-def _shrinks(floats: pa.ChunkedArray) -> bool:
-    data = floats.to_numpy().tobytes()
-    return len(pa.compress(data, "snappy")) < 0.8 * len(data)
 
 
 def _packs(integers: pa.ChunkedArray) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nvtab.backend.cpu.parquet_format import chunk_start
 from nvtab.errors import DataError, NvtabError
 from nvtab.io import hive
 from nvtab.io.files import File, for_each_file
@@ -122,7 +123,7 @@ def data_end(group: pq.RowGroupMetaData) -> int:
     if not group.num_columns:
         return 0
     last = group.column(group.num_columns - 1)
-    return (last.dictionary_page_offset or last.data_page_offset) + last.total_compressed_size
+    return chunk_start(last) + last.total_compressed_size
 
 
 def with_saved_schema(arrow: pa.Schema, schema: Schema) -> pa.Schema:

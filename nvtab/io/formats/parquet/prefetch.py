@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from nvtab.backend.cpu.parquet_format import chunk_start
 from nvtab.io.formats.parquet.footers import chunks_named
 
 # Skipping fewer bytes than this saves less time than another request takes.
@@ -50,8 +51,7 @@ class Prefetched(io.RawIOBase):
 
 def _ranges(group: pq.RowGroupMetaData, names: Collection[str]) -> list[list[int]]:
     spans = sorted(
-        (chunk.dictionary_page_offset or chunk.data_page_offset, chunk.total_compressed_size)
-        for chunk in chunks_named(group, names)
+        (chunk_start(chunk), chunk.total_compressed_size) for chunk in chunks_named(group, names)
     )
     ranges: list[list[int]] = []
     for start, size in spans:
