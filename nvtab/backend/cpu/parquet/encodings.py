@@ -50,7 +50,7 @@ def encoded(backend: Backend, column: Any, valid: np.ndarray | None) -> Encoded:
     if isinstance(entries, NativeColumn):
         return _from_coded_text(backend, known.codes, entries)
     if len(codes) and _suits_codes(known.codes, entries.values):
-        return _from_coded_numbers(known.codes, entries.values)
+        return _from_coded_numbers(backend, known.codes, entries.values)
     return _from_numbers(arrays.gather(entries.values, known.codes), entries.values)
 
 
@@ -87,13 +87,14 @@ def _from_coded_text(backend: Backend, codes: np.ndarray, entries: NativeColumn)
     return _as_codes(codes, len(index), _plain_text(distinct.data), _text_bounds(distinct.data))
 
 
-def _from_coded_numbers(codes: np.ndarray, entries: np.ndarray) -> Encoded:
+def _from_coded_numbers(backend: Backend, codes: np.ndarray, entries: np.ndarray) -> Encoded:
     """Repeated entries are merged if that narrows the codes. By their bits, as -0.0 is not 0.0."""
-    ordered = np.sort(arrays.bits(entries))
-    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
-    if _code_width(len(distinct)) < _code_width(len(entries)):
-        numbers = np.searchsorted(distinct, arrays.bits(entries)).astype(codes.dtype)
-        codes, entries = arrays.gather(numbers, codes), distinct.view(entries.dtype)
+    words = ArrayColumn(arrays.bits(entries))
+    index = backend.key_index([words.dtype], len(entries))
+    numbers = index.add([words])
+    if _code_width(len(index)) < _code_width(len(entries)):
+        codes = arrays.gather(numbers.astype(codes.dtype), codes)
+        entries = backend.numbers(index.keys()[0]).values.view(entries.dtype)
     return _as_codes(codes, len(entries), _stored(entries), _bounds(entries))
 
 
