@@ -12,10 +12,10 @@ _FITTED_ROWS = 100_000
 
 
 def serving(source: Path, rows: int, outputs: Path, rounds: int) -> None:
-    saved, many = outputs / "served", rows // 2
+    saved, few, many = outputs / "served", min(_FITTED_ROWS, rows // 4), rows // 2
     contenders = {
-        f"nvtab, fitted on {_FITTED_ROWS:,} rows": ["nvtab", source, _FITTED_ROWS, saved],
-        f"scikit-learn, fitted on {_FITTED_ROWS:,} rows": ["sklearn", source, _FITTED_ROWS],
+        f"nvtab, fitted on {few:,} rows": ["nvtab", source, few, saved],
+        f"scikit-learn, fitted on {few:,} rows": ["sklearn", source, few],
         f"nvtab, fitted on {many:,} rows": ["nvtab", source, many],
     }
     runs, starts = {name: [] for name in contenders}, []

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 NO_NULLS = np.empty(0, bool)  # stands for `valid=None`, which would compile each kernel twice
+# Dask has its workers hand freed memory back at once, so even small arrays are worth pooling.
 _POOLED_ITEMS = 1 << 14
 
 
