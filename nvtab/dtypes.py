@@ -1,6 +1,9 @@
 """Arrow types: how users may spell them, which are alike, and which holds two others."""
 
 import base64
+import contextlib
+import re
+import warnings
 from functools import cache
 from typing import Any
 
@@ -9,9 +12,16 @@ import pyarrow as pa
 import pyarrow.types as pat
 
 from nvtab.deferred import pd
-from nvtab.errors import ArgumentError
+from nvtab.errors import ArgumentError, NvtabWarning
 
 TIME_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_LISTS = (
+    pa.ListType,
+    pa.LargeListType,
+    pa.FixedSizeListType,
+    pa.ListViewType,
+    pa.LargeListViewType,
+)
 
 
 def to_type(dtype: Any) -> pa.DataType:
@@ -28,24 +38,47 @@ def to_type(dtype: Any) -> pa.DataType:
             return canonical(known.pyarrow_dtype)
         if isinstance(known, pd.DatetimeTZDtype):
             return pa.timestamp(known.unit, str(known.tz))
+        if isinstance(known, pd.PeriodDtype | pd.IntervalDtype) or getattr(known, "ordered", False):
+            message = (
+                f"A column of the type {known!r} is read or cast as plain text. To get that type, "
+                "use LambdaOp with astype."
+            )
+            warnings.warn(message, NvtabWarning, stacklevel=2)
         if known.kind in "OU":
             return pa.string()
         if known == np.dtype("datetime64"):
             return pa.timestamp("us")
         return canonical(pa.from_numpy_dtype(getattr(known, "numpy_dtype", known)))
     except (TypeError, ValueError, pa.ArrowNotImplementedError):
+        with contextlib.suppress(TypeError, ValueError):
+            return _named(dtype)
         raise ArgumentError(
             f"{dtype!r} is not a type. Use a name such as 'int64', 'float32' or 'str'."
         ) from None
 
 
-@cache
+def _named(name: str) -> pa.DataType:
+    """The reverse of `type_name`, so that a type that a message shows can be given back."""
+    if lists := re.fullmatch(r"list<(.+)>", name):
+        return pa.list_(_named(lists[1]))
+    if zoned := re.fullmatch(r"timestamp\[(\w+), tz=(.+)\]", name):
+        return pa.timestamp(*zoned.groups())
+    if decimal := re.fullmatch(r"decimal128\((\d+), (\d+)\)", name):
+        return pa.decimal128(*map(int, decimal.groups()))
+    return canonical(pa.type_for_alias(name))
+
+
 def canonical(dtype: pa.DataType) -> pa.DataType:
     """One type for all the ways in which Arrow can lay out the same values."""
-    if pat.is_dictionary(dtype):
+    if isinstance(dtype, pa.BaseExtensionType):  # which may not be hashable
+        return canonical(pa.bool_() if isinstance(dtype, pa.Bool8Type) else dtype.storage_type)
+    return _canonical(dtype)
+
+
+@cache
+def _canonical(dtype: pa.DataType) -> pa.DataType:
+    if pat.is_dictionary(dtype) or pat.is_run_end_encoded(dtype):
         return canonical(dtype.value_type)
-    if isinstance(dtype, pa.BaseExtensionType):
-        return canonical(dtype.storage_type)
     if pat.is_large_string(dtype) or pat.is_string_view(dtype):
         return pa.string()
     if pat.is_large_binary(dtype) or pat.is_binary_view(dtype) or pat.is_fixed_size_binary(dtype):
@@ -56,7 +89,19 @@ def canonical(dtype: pa.DataType) -> pa.DataType:
         return pa.date32()
     if is_list(dtype):
         return pa.list_(canonical(dtype.value_type))
+    if pat.is_struct(dtype):
+        return pa.struct(map(_within_struct, dtype))
+    if pat.is_map(dtype):
+        return pa.map_(*map(_within_struct, (dtype.key_field, dtype.item_field)))
     return interned(dtype)
+
+
+def _within_struct(field: pa.Field) -> pa.Field:
+    """Only Arrow looks into a struct, so an extension type can stay there."""
+    dtype = field.type
+    if is_list(dtype):
+        return field.with_type(pa.list_(_within_struct(dtype.value_field).type))
+    return field if isinstance(dtype, pa.BaseExtensionType) else field.with_type(canonical(dtype))
 
 
 def interned(dtype: pa.DataType) -> pa.DataType:
@@ -66,7 +111,7 @@ def interned(dtype: pa.DataType) -> pa.DataType:
 
 
 def is_list(dtype: pa.DataType) -> bool:
-    return pat.is_list(dtype) or pat.is_large_list(dtype) or pat.is_fixed_size_list(dtype)
+    return isinstance(dtype, _LISTS) and not isinstance(dtype, pa.MapType)
 
 
 @cache
@@ -92,6 +137,15 @@ def key_family(dtype: pa.DataType) -> str:
     if is_list(dtype):
         return f"lists of {key_family(dtype.value_type)}"
     return "times with a zone" if getattr(dtype, "tz", None) else family(dtype)
+
+
+@cache
+def is_zone(name: str) -> bool:
+    try:
+        pa.lib.string_to_tzinfo(name)
+    except (pa.ArrowException, LookupError, ValueError, OSError):
+        return False
+    return True
 
 
 def is_key(dtype: pa.DataType) -> bool:
@@ -185,7 +239,7 @@ def type_to_json(dtype: pa.DataType) -> Any:
     try:
         pa.type_for_alias(type_name(dtype))
     except ValueError:
-        return {"arrow": base64.b64encode(pa.schema({"value": dtype}).serialize()).decode()}
+        return {"arrow": serialized(dtype)}
     return type_name(dtype)
 
 
@@ -196,4 +250,12 @@ def type_from_json(saved: Any) -> pa.DataType:
         return pa.list_(type_from_json(saved["list"]))
     if "timestamp" in saved:
         return pa.timestamp(saved["timestamp"], saved["zone"])
-    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(saved["arrow"])))[0].type
+    return deserialized(saved["arrow"])
+
+
+def serialized(dtype: pa.DataType) -> str:
+    return base64.b64encode(pa.schema({"value": dtype}).serialize()).decode()
+
+
+def deserialized(text: str) -> pa.DataType:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))[0].type

@@ -30,3 +30,10 @@ def if_imported(module: str, name: str) -> Any:
 def is_instance(value: Any, module: str, name: str) -> bool:
     """No instance of a class can exist before its module has been imported."""
     return isinstance(value, if_imported(module, name) or ())
+
+
+def described_type(value: Any) -> str:
+    """Its type as the caller knows it. Many packages have a DataFrame, so the package is named."""
+    kind = next(each for each in type(value).__mro__ if not each.__name__.startswith("_"))
+    package = kind.__module__.partition(".")[0].lstrip("_")
+    return kind.__name__ if package in ("builtins", "main__") else f"{package}.{kind.__name__}"

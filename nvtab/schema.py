@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from nvtab import dtypes, markup
+from nvtab import dtypes, logical_types, markup
 from nvtab.errors import ArgumentError, ColumnError
 
 
@@ -34,7 +34,7 @@ Names = str | Iterable[str]
 _KNOWN_TAGS: dict[str, str] = {tag.value: tag for tag in Tags}
 _KINDS = frozenset({Tags.CATEGORICAL, Tags.CONTINUOUS})
 # These describe the values, so they lapse when an op changes the values.
-_VALUE_PROPERTIES = ("cardinality", "domain")
+_VALUE_PROPERTIES = ("cardinality", "domain", "padding_id", *logical_types.PROPERTIES)
 
 
 def as_names(names: Names | None) -> tuple[str, ...]:
@@ -71,7 +71,8 @@ class ColumnSchema:
     """One column. For a list column, `dtype` is the Arrow type of the values in the lists.
 
     nvtab itself sets the properties `cardinality` (the size of an id table), `domain` (the least
-    and greatest id) and `value_count` (the least and greatest list length).
+    and greatest id), `padding_id` (if that is not 0), `value_count` (the least and greatest list
+    length), `ordered_categories` and `extension` (an Arrow extension type).
     """
 
     name: str
@@ -89,6 +90,7 @@ class ColumnSchema:
         if dtypes.is_list(dtype) and not is_list:
             is_list, dtype = True, dtype.value_type
             given = getattr(self.dtype, "pyarrow_dtype", self.dtype)
+            given = getattr(given, "storage_type", given)
             if isinstance(given, pa.FixedSizeListType):
                 is_ragged = False
                 properties["value_count"] = {"min": given.list_size, "max": given.list_size}
@@ -109,7 +111,20 @@ class ColumnSchema:
 
     @classmethod
     def _from_field(cls, arrow: pa.Field) -> ColumnSchema:
-        return cls(arrow.name, arrow.type, nullable=arrow.nullable)
+        properties = logical_types.of_field(arrow)
+        return cls(arrow.name, arrow.type, properties=properties, nullable=arrow.nullable)
+
+    @property
+    def _extension(self) -> str | None:
+        return logical_types.extension_name(self.properties)
+
+    @property
+    def _type_name(self) -> str:
+        """The type as users are shown it."""
+        name = logical_types.extension_title(self.properties)
+        if name is None:
+            return dtypes.type_name(self.arrow_type)
+        return f"list<{name}>" if self.is_list else name
 
     @property
     def arrow_type(self) -> pa.DataType:
@@ -136,18 +151,24 @@ class ColumnSchema:
 
     def _with_type(self, dtype: pa.DataType) -> ColumnSchema:
         """The same values in another type. For lists, that may be the type of their values."""
-        return replace(
-            self, dtype=dtype.value_type if self.is_list and dtypes.is_list(dtype) else dtype
-        )
+        plain = {k: v for k, v in self.properties.items() if k not in logical_types.PROPERTIES}
+        dtype = dtype.value_type if self.is_list and dtypes.is_list(dtype) else dtype
+        return replace(self, dtype=dtype, properties=plain)
 
     def with_values(self, dtype: Any, *, nullable: bool = True) -> ColumnSchema:
         """This column after an op has changed its values: what was known of them is dropped."""
         kept = {k: v for k, v in self.properties.items() if k not in _VALUE_PROPERTIES}
         return replace(self, dtype=dtype, properties=kept, nullable=nullable)
 
-    def _with_ids(self, dtype: Any, cardinality: int | None) -> ColumnSchema:
-        """This column as ids into a table of `cardinality` rows (None until that is fitted)."""
+    def _with_ids(
+        self, dtype: Any, cardinality: int | None, *, uses_zero: bool = False
+    ) -> ColumnSchema:
+        """This column as ids into a table of `cardinality` rows (None until that is fitted).
+
+        Id 0 stands for padding, unless the op `uses_zero` for a value.
+        """
         ids = self.with_values(dtype, nullable=False).with_tags(Tags.CATEGORICAL)
+        ids = ids.with_properties({"padding_id": None}) if uses_zero else ids
         if cardinality is None:
             return ids
         domain = {"min": 0, "max": cardinality - 1}
@@ -218,8 +239,7 @@ class Schema:
     def __repr__(self) -> str:
         width = max(map(len, self._columns), default=0)
         lines = [
-            f"  {c.name:<{width}}  {dtypes.type_name(c.arrow_type):<8}  {' '.join(sorted(c.tags))}"
-            for c in self
+            f"  {c.name:<{width}}  {c._type_name:<8}  {' '.join(sorted(c.tags))}" for c in self
         ]
         return "\n".join([f"Schema of {len(self)} columns", *map(str.rstrip, lines)])
 
@@ -227,15 +247,44 @@ class Schema:
         return schema_to_html(self, f"Schema of {len(self)} columns")
 
 
+def have_other_extensions(left: ColumnSchema, right: ColumnSchema) -> bool:
+    """Return whether equal stored values may mean different things in the two columns."""
+    titles = {logical_types.extension_title(column.properties) for column in (left, right)}
+    if len(titles) == 1 or pa.null() in (left.dtype, right.dtype):
+        return False
+    return None not in titles or left.dtype != right.dtype
+
+
+def check_cast(column: ColumnSchema, dtype: pa.DataType) -> None:
+    """Refuse a cast that would take an extension type's stored values for what they mean."""
+    if column._extension and dtype not in (column.dtype, column.arrow_type):
+        raise ColumnError(
+            f"{column.name!r} is {column._type_name}, which cannot be read as "
+            f"{dtypes.type_name(dtype)}. {extension_advice(column)}"
+        )
+
+
+def extension_advice(column: ColumnSchema) -> str:
+    if column._extension == logical_types.UUID:
+        return "Encode it with Categorify, or make text of it with Cast('str')."
+    if column._extension == "pandas.period":
+        return "Make times of it with LambdaOp(lambda column: column.dt.to_timestamp())."
+    if column._extension == "pandas.interval":
+        return "Make text of it with LambdaOp(lambda column: column.astype(str))."
+    return f"Cast({dtypes.type_name(column.dtype)!r}) gives the values that it stores."
+
+
 def retyped(schema: Schema, types: Mapping[str, pa.DataType]) -> Schema:
     """Return the schema with some columns in other types."""
+    for name in types.keys() & schema.column_names:
+        check_cast(schema[name], types[name])
     return Schema(c._with_type(types[c.name]) if c.name in types else c for c in schema)
 
 
 def schema_to_html(schema: Schema, caption: str) -> str:
     def described(column: ColumnSchema) -> list[object]:
         size, length = column.properties.get("cardinality"), column.list_length
-        dtype = dtypes.type_name(column.arrow_type) + ("" if length is None else f"[{length}]")
+        dtype = column._type_name + ("" if length is None else f"[{length}]")
         shown = f"{size:,}" if isinstance(size, int) else size or ""
         return [column.name, dtype, ", ".join(sorted(column.tags)), shown]
 

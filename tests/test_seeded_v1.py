@@ -10,7 +10,10 @@ import pandas as pd
 import pytest
 
 import nvtab as nvt
-from nvtab import ops
+from nvtab import engine, ops
+from nvtab.graph.passes import Measurement
+from nvtab.graph.plan import Plan
+from nvtab.stats.digest import RowsDigest
 from tests.helpers import FIXTURES
 
 ROWS = pd.DataFrame({"row": range(60), "key": [n * n % 7 for n in range(60)]})
@@ -63,7 +66,13 @@ def fingerprints(folder, client):
     for data in (filtered, filtered.random_split([0.5, 0.5], 5)[1], in_memory(folder, client)):
         nvt.Workflow(["key"] >> ops.TargetEncoding("row")).fit(data).save(folder / "saved")
         saved = json.loads((folder / "saved/workflow.json").read_text())
-        found += saved["workflow"]["fit"]["identities"]
+        (identity,) = saved["workflow"]["fit"]["identities"]
+        del identity["digests"]
+        if identity["files"] is None:  # what a workflow of format 1 compares a frame with
+            plan, request = Plan.of_columns(data.schema), RowsDigest(tuple(identity["columns"]))
+            asked = [Measurement.of_inputs(plan, request, "")]
+            (identity["content"],) = engine.measure(plan, asked, data._flow, data._workers())
+        found.append(identity)
     return found
 
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import casting, coded
+from nvtab.backend import casting, coded, uuids
 from nvtab.backend.columns import (
     Array,
     ArrayColumn,
@@ -273,6 +273,8 @@ class Backend(ABC):
             return ListColumn(column.offsets, values, column.valid)
         if isinstance(column, CodedColumn) and not dtypes.is_list(dtype):
             return coded.map_entries(self, column, lambda entries: self.cast(entries, dtype))
+        if isinstance(dtype, pa.BaseExtensionType) and dtype in (uuids.FROM_TEXT, uuids.AS_TEXT):
+            return self.from_arrow(uuids.converted(self.to_arrow(column), dtype))
         if isinstance(column, ArrayColumn) and casting.both_plain_numbers(column.dtype, dtype):
             cast, lost = casting.cast_numbers(self.xp, column, dtype, may_round=True)
             if lost is not None:
@@ -305,6 +307,22 @@ class Backend(ABC):
         return (
             floats if numbers.valid is None else self.xp.where(numbers.valid, floats, float("nan"))
         )
+
+    def rounding_errors(self, column: Column) -> Array | None:
+        """What `floats` loses of each value, or None if there is no integer so large."""
+        if column.dtype not in (pa.int64(), pa.uint64()):
+            return None
+        values = self.fill_array(self.numbers(column), 0)
+        if not len(values) or max(int(values.max()), -int(values.min())) <= 2**53:
+            return None
+        low = values & 0xFFFFFFFF  # each half is exact as a float
+        return (values - low).astype("float64") - values.astype("float64") + low.astype("float64")
+
+    def distances(self, column: Column, origin: float) -> Array:
+        """x - origin as float64, with large integers rounded only after the subtraction."""
+        distances = self.floats(column).astype("float64") - origin
+        errors = self.rounding_errors(column)
+        return distances if errors is None else distances + errors
 
     def take(self, column: Column, rows: Array, *, missing: bool = False) -> Column:
         """The given rows. With `missing`, a row of -1 gives null."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from nvtab import logical_types
 from nvtab.backend import coded
 from nvtab.backend.base import Backend
 from nvtab.backend.choice import host_backend, usable
@@ -131,6 +132,16 @@ class Batch(Mapping[str, Column]):
 
     def to_arrow(self) -> pa.Table:
         return pa.table({name: self.backend.to_arrow(column) for name, column in self.items()})
+
+    def to_table(self, schema: Schema) -> pa.Table:
+        """An Arrow table of the schema's columns, with their extension types and order."""
+        arrays, fields = [], []
+        for column, field in zip(schema, schema.to_arrow(), strict=True):
+            array = self.backend.to_arrow(self._conformed(column)).cast(field.type)
+            arrays.append(logical_types.restored(array, column.properties))
+            marked = logical_types.storage_field(field, column.properties)
+            fields.append(marked.with_type(arrays[-1].type))
+        return pa.table(arrays, schema=pa.schema(fields))
 
     def to_frame(self, schema: Schema) -> Any:
         """A pandas or cuDF frame of the schema's columns, which shares no memory with them."""

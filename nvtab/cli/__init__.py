@@ -7,11 +7,8 @@ from collections.abc import Sequence
 
 from nvtab import __version__
 from nvtab.cli import datasets, demo, doctor, train, workflows
+from nvtab.cli.wording import with_flags
 from nvtab.errors import NvtabError
-
-
-def _show_warning(message: object, *where: object, **more: object) -> None:
-    print(f"nvtab: warning: {message}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -24,13 +21,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     doctor.register(commands)
     train.register(commands)
     options = parser.parse_args(arguments)
+
+    def say(message: object) -> None:
+        print(f"nvtab: {with_flags(str(message), vars(options))}", file=sys.stderr)
+
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = lambda message, *where, **more: say(f"warning: {message}")
             return options.run(options) or 0
     except KeyboardInterrupt:
         return 130
     except (NvtabError, OSError) as error:
-        flag = "--overwrite" if "overwrite" in options else "overwrite=True"
-        print(f"nvtab: {str(error).replace('overwrite=True', flag)}", file=sys.stderr)
+        say(error)
         return 1

@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import re
 from typing import Any
 
 from nvtab.dataset import Dataset
@@ -10,6 +11,7 @@ from nvtab.errors import ArgumentError
 
 _CSV_OPTIONS = {
     "sep": "the separator; \\t for a tab",
+    "escapechar": "what stands before a quote within a cell, such as a backslash",
     "encoding": "such as utf-8 or cp1251",
     "decimal": "the decimal mark, . or ,",
     "thousands": "the mark between thousands",
@@ -43,19 +45,31 @@ def add_source(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--engine", choices=["parquet", "csv", "avro"])
     parser.add_argument("--columns", type=_listed, help="the columns to keep, as a,b,c")
     parser.add_argument("--dtypes", type=_listed, help="types, as zip=str,id=hex")
+    parser.add_argument("--version", type=_version, help="of a Delta Lake or Iceberg table")
     csv = parser.add_argument_group("for CSV, where the file leaves it open")
     for name, meaning in _CSV_OPTIONS.items():
         csv.add_argument(f"--{name.replace('_', '-')}", help=meaning)
     csv.add_argument("--names", type=_listed, help="column names, as a,b,c")
     csv.add_argument("--header", help="the number of the header's row, or none")
-    csv.add_argument("--skiprows", type=int, help="lines to pass over at the top")
+    csv.add_argument("--skiprows", type=_lines, help="lines to pass over: a count, or [1,2] from 0")
+    csv.add_argument("--skipfooter", type=int, help="rows to leave out at the end")
     csv.add_argument("--quotechar", help="the quote, or none")
     csv.add_argument("--na-values", type=_listed, help="further words for null, as ?,-")
     csv.add_argument("--dayfirst", action=argparse.BooleanOptionalAction, help="as in 31/12/2024")
 
 
 def _listed(text: str) -> list[str]:
-    return text.split(",")
+    return re.split(r",(?![^\[(]*[\])])", text)  # but not within `datetime64[us, UTC]`
+
+
+def _version(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+def _lines(text: str) -> int | list[int]:
+    if not re.fullmatch(r"\d+|\[\d+(, ?\d+)*\]", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a count nor a list like [1,2]")
+    return json.loads(text)
 
 
 def source(options: argparse.Namespace) -> Dataset:
@@ -64,7 +78,9 @@ def source(options: argparse.Namespace) -> Dataset:
         "columns",
         "names",
         "header",
+        "version",
         "skiprows",
+        "skipfooter",
         "quotechar",
         "na_values",
         "dayfirst",
@@ -77,7 +93,9 @@ def source(options: argparse.Namespace) -> Dataset:
         )
     if not all("=" in pair for pair in options.dtypes or ()):
         raise ArgumentError("--dtypes must look like zip=str,id=hex.")
-    types = dict(pair.rsplit("=", 1) for pair in options.dtypes or ())
+    types = dict(
+        re.split(r"=(?=[^=]*(?:, tz=.*)?$)", pair, maxsplit=1) for pair in options.dtypes or ()
+    )
     return Dataset(options.path, options.engine, dtypes=types, **given)
 
 

@@ -47,8 +47,8 @@ class Dataset:
     """Rows in files or in memory, cut into partitions. Only footers and samples are read up front.
 
     Args:
-        source: A file, folder, glob, list of those or fsspec URL; a pandas, cuDF or Dask
-            frame, or an Arrow table.
+        source: A file, folder, glob, list of those or fsspec URL; a Delta Lake or Iceberg table; a
+            pandas, cuDF or Dask frame, or an Arrow table.
         engine: "parquet", "csv" or "avro". By default the names and first bytes of files tell.
         part_size: The most bytes that a partition takes in memory, or text like "100MB".
         part_mem_fraction: The same, as a share of the memory of one worker thread or GPU.
@@ -60,7 +60,8 @@ class Dataset:
         cpu: True for the CPU, False for GPUs. By default GPUs are used if the workers have them.
         client: A `distributed.Client` to run on. By default the active one, or else threads.
         reader_options: For CSV: `sep`, `header`, `names`, `skiprows`, `skipfooter`, `encoding`,
-            `quotechar`, `decimal`, `thousands`, `na_values`, `dayfirst` and `date_format`.
+            `quotechar`, `escapechar`, `decimal`, `thousands`, `na_values`, `dayfirst` and
+            `date_format`. For a Delta Lake or Iceberg table: `version`.
 
     >>> Dataset(pd.DataFrame({"a": range(10)}), npartitions=3).head(2)
        a
@@ -210,9 +211,7 @@ class Dataset:
         The result is true if the files can be read as one dataset. `add_metadata` writes a
         `_metadata` file into the folder, unless a current one is there.
         """
-        if not isinstance(self._flow, SourceFlow) or not isinstance(
-            self._flow.source, ParquetSource
-        ):
+        if type(getattr(self._flow, "source", None)) is not ParquetSource:
             raise ArgumentError(
                 "Only parquet files can be validated. To check other data, inspect it."
             )

@@ -14,10 +14,14 @@ from nvtab.stats.profile import Profile
 
 def inspect(flow: Flow, workers: Workers) -> Inspection:
     plan = Plan.of_columns(flow.schema)
-    asked: list[tuple[Any, str]] = [(Profile, column.name) for column in flow.schema]
-    countable = [column.name for column in flow.schema if dtypes.is_key(column.dtype)]
-    asked += [(kind, name) for kind in (DistinctCount, Histogram) for name in countable]
-    measurements = [Measurement.of_inputs(plan, kind((name,)), "inspect") for kind, name in asked]
+    asked: dict[tuple[type, str], Any] = {}
+    for column in flow.schema:
+        asked[Profile, column.name] = Profile((column.name,), column)
+        if dtypes.is_key(column.dtype):
+            asked[DistinctCount, column.name] = DistinctCount((column.name,))
+            if not column._extension:
+                asked[Histogram, column.name] = Histogram((column.name,))
+    measurements = [Measurement.of_inputs(plan, request, "inspect") for request in asked.values()]
     found = dict(zip(asked, measure(plan, measurements, flow, workers), strict=True))
     columns, rows = [], None
     for column in flow.schema:
@@ -26,7 +30,7 @@ def inspect(flow: Flow, workers: Workers) -> Inspection:
         columns.append(
             ColumnReport(
                 column.name,
-                dtypes.type_name(column.arrow_type),
+                column._type_name,
                 profile["nulls"],
                 profile["min"],
                 profile["max"],

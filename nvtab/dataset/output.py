@@ -78,9 +78,13 @@ def parquet_output(
     schema = retyped(schema, {name: dtypes.to_type(t) for name, t in (types or {}).items()})
     for column in schema.select_by_name(as_names(partition_on)):
         kind = dtypes.family(column.arrow_type)
-        if kind not in ("numbers", "text", "times") or column.dtype == pa.binary():
+        if (
+            kind not in ("numbers", "text", "times")
+            or column.dtype == pa.binary()
+            or column._extension
+        ):
             raise ColumnError(
-                f"partition_on: {column.name!r} is {kind}, which cannot name a folder."
+                f"partition_on: {column.name!r} is {column._type_name}, which cannot name a folder."
             )
     codec = str(compression).lower()
     if codec not in _CODECS:

@@ -53,6 +53,7 @@ def _footer_or_error(file: File) -> footers.Footer | str:
     try:
         footer = footers.footer_of(file, footers.read_metadata(file))
         footers.schema_of(footer)
+        footers.check_statistics(file)
     except DataError as error:
         return str(error)
     return footer

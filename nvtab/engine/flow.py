@@ -52,11 +52,6 @@ class Flow(ABC):
     def open(self, job: Job, names: Sequence[str]) -> Partitions:
         """Return the same rows in the same partitions, whichever columns are named."""
 
-    @property
-    def has_fingerprint(self) -> bool:
-        """Whether `fingerprint` gives one."""
-        return False
-
     def fingerprint(self) -> str | None:
         """Return a digest of the content, if one can be had without reading it all."""
         return None
@@ -75,7 +70,7 @@ class Flow(ABC):
         """Return what a schedule may take for granted about this data."""
         capacity = workers.capacity
         has_partitions, has_lengths = not self.needs_survey(capacity), self.knows_lengths(capacity)
-        return Known(self.columnar, has_partitions, has_lengths, self.has_fingerprint)
+        return Known(self.columnar, has_partitions, has_lengths)
 
     def knows_lengths(self, capacity: Capacity) -> bool:
         """Return whether `row_counts` can do without a pass over the data."""

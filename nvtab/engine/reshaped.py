@@ -40,10 +40,6 @@ class Repartitioned(_Reshaped):
     def _over(self, parent: Flow) -> Flow:
         return Repartitioned(parent, self._size)
 
-    @property
-    def has_fingerprint(self) -> bool:
-        return self.parent.has_fingerprint
-
     def fingerprint(self) -> str | None:
         return self.parent.fingerprint()
 
@@ -124,10 +120,6 @@ class RandomShare(_Reshaped):
     def _over(self, parent: Flow) -> Flow:
         low, high, seed = self._draws
         return RandomShare(parent, low / 2**32, high / 2**32, seed)
-
-    @property
-    def has_fingerprint(self) -> bool:
-        return self.parent.has_fingerprint
 
     def fingerprint(self) -> str | None:
         whole = self.parent.fingerprint()

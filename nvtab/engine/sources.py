@@ -46,19 +46,15 @@ class SourceFlow(Flow):
 
     @cached_property
     def schema(self) -> Schema:
-        return self.source.options.chosen(self.source.schema)
+        return self.source.shown_schema(self._expected)
 
     def _expecting(self, names: Collection[str], fitted: Schema) -> Flow:
         source = self.source.expecting(names, fitted)
-        if source is self.source:
+        if source is self.source and not source.index_columns & set(names):
             return self
         flow = SourceFlow(source, self._size)
         flow._parsed, flow._expected = self._parsed, names
         return flow
-
-    @property
-    def has_fingerprint(self) -> bool:
-        return bool(self.files)
 
     def fingerprint(self) -> str | None:
         digest, row_filter = self.source.fingerprint(), self.source.options.row_filter

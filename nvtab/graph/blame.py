@@ -21,6 +21,16 @@ class Label:
         return self.text
 
 
+class WrongKindError(ColumnError):
+    """A column is not of the `wanted` family. A look at its values may give better `advice`."""
+
+    is_input = False  # whether the op gets the column as it was read
+
+    def __init__(self, fault: str, advice: str = "", column: str = "", wanted: str = "") -> None:
+        super().__init__(f"{fault} {advice}".strip())
+        self.advice, self.column, self.wanted = advice, column, wanted
+
+
 def users_line(*, where_it_ends: bool = False) -> str:
     """Return the `file:line` of the code outside nvtab that is calling into it.
 
@@ -65,7 +75,7 @@ def pointing_to(defined_at: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if type(error) in (ArgumentError, ColumnError):
+        if isinstance(error, ArgumentError | ColumnError):
             error.args = (f"{error}{pointer(defined_at)}",)
         elif defined_at:
             error.add_note(pointer(defined_at).strip())

@@ -6,23 +6,47 @@ import pyarrow as pa
 import pyarrow.types as pat
 
 from nvtab import dtypes
+from nvtab.backend import uuids
 from nvtab.errors import ColumnError
-from nvtab.schema import ColumnSchema
+from nvtab.logical_types import UUID
+from nvtab.schema import ColumnSchema, have_other_extensions
 
 
 def input_type(fitted: ColumnSchema, given: ColumnSchema, origin: str = "") -> pa.DataType:
     """Return the type to read the given column in, or raise if it is of another kind.
 
-    That is the fitted type, with one exception. Ops take numbers of any type by value, so an id
-    that is too large for the fitted type is merely unseen. Floats must round as in the fit.
+    That is the fitted type, with two exceptions. Ops take numbers and times by value, so an id
+    that is too large for the fitted type is merely unseen, and a finer time still has its hour.
+    Floats must round as in the fit. UUIDs and their text stand for each other.
     """
     if pat.is_null(fitted.dtype):
         return given.arrow_type
-    if not is_same_kind(fitted, given):
-        raise _other_kind(fitted, given, origin)
-    are_floats = pat.is_floating(fitted.dtype) and pat.is_floating(given.dtype)
-    is_by_value = dtypes.family(given.dtype) == "numbers" and not are_floats
-    return given.arrow_type if is_by_value else fitted.arrow_type
+    if (dtype := _between_uuids_and_text(fitted, given)) is None:
+        if not is_same_kind(fitted, given):
+            raise _other_kind(fitted, given, origin)
+        dtype = _by_value(fitted.dtype, given.dtype)
+    return pa.list_(dtype) if fitted.is_list else dtype
+
+
+def _by_value(fitted: pa.DataType, given: pa.DataType) -> pa.DataType:
+    if pat.is_timestamp(given):
+        return pa.timestamp(given.unit, getattr(fitted, "tz", None))
+    are_floats = pat.is_floating(fitted) and pat.is_floating(given)
+    return given if dtypes.family(given) in ("numbers", "durations") and not are_floats else fitted
+
+
+def _between_uuids_and_text(fitted: ColumnSchema, given: ColumnSchema) -> pa.DataType | None:
+    if fitted.is_list != given.is_list:
+        return None
+    if fitted._extension == UUID and given.dtype == pa.string():
+        return uuids.FROM_TEXT
+    return uuids.AS_TEXT if given._extension == UUID and fitted.dtype == pa.string() else None
+
+
+def exact_type(fitted: ColumnSchema, given: ColumnSchema) -> pa.DataType:
+    """Return the type to cast to where values are added to a fitted table."""
+    dtype = _between_uuids_and_text(fitted, given) or fitted.dtype
+    return pa.list_(dtype) if fitted.is_list else dtype
 
 
 def widened(fitted: ColumnSchema, given: ColumnSchema, origin: str = "") -> ColumnSchema:
@@ -41,20 +65,35 @@ def widened(fitted: ColumnSchema, given: ColumnSchema, origin: str = "") -> Colu
 def is_same_kind(fitted: ColumnSchema, given: ColumnSchema) -> bool:
     """Return whether the two can be compared at all. Nothing but nulls is of any kind."""
     is_unknown = pat.is_null(given.dtype) and (fitted.is_list or not given.is_list)
-    return pat.is_null(fitted.dtype) or is_unknown or kind_of(fitted) == kind_of(given)
+    return (
+        pat.is_null(fitted.dtype)
+        or is_unknown
+        or (kind_of(fitted) == kind_of(given) and not have_other_extensions(fitted, given))
+    )
 
 
 def kind_of(column: ColumnSchema) -> str:
     return dtypes.key_family(column.arrow_type)
 
 
+def described(column: ColumnSchema) -> str:
+    return column._type_name if column._extension else kind_of(column)
+
+
 def _other_kind(fitted: ColumnSchema, given: ColumnSchema, origin: str) -> ColumnError:
-    if dtypes.family(fitted.arrow_type) == dtypes.family(given.arrow_type):
+    families = dtypes.family(fitted.dtype), dtypes.family(given.dtype)
+    if fitted._extension or given._extension or fitted.is_list != given.is_list:
+        advice = "Convert it first"
+    elif families[0] == families[1]:
         advice = "Add or remove the zone, as with tz_localize"
-    else:
+    elif families in (("numbers", "text"), ("text", "numbers"), ("times", "text")):
         advice = f"Read it with dtypes={{{fitted.name!r}: {dtypes.type_name(fitted.dtype)!r}}}"
+    elif families == ("times", "numbers"):  # a cast would guess their unit
+        advice = "Make times of it first, as with pandas.to_datetime and its unit= or format="
+    else:
+        advice = "Convert it first"
     where = f" ({origin})" if origin else ""
     return ColumnError(
-        f"{fitted.name!r} was {kind_of(fitted)} when the workflow was fitted, but is "
-        f"{kind_of(given)} here{where}. {advice}, or fit again."
+        f"{fitted.name!r} was {described(fitted)} when the workflow was fitted, but is "
+        f"{described(given)} here{where}. {advice}, or fit again."
     )

@@ -88,6 +88,17 @@ class Union(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Group(Node):
+    """All of a node's columns as one group."""
+
+    parent: Node
+
+    @property
+    def upstream(self) -> Sequence[Node]:
+        return [self.parent]
+
+
+@dataclass(frozen=True, eq=False)
 class Pick(Node):
     """Some of a node's columns. If `lenient`, those that a fit has dropped are passed over."""
 
@@ -128,13 +139,30 @@ def _united(node: Node) -> Sequence[Node]:
 
 
 def as_node(columns: Any) -> Node:
-    """Return a node for a name, a selector, or a list of names, groups or nodes."""
+    """Return a node for a name, a selector, or a list of names, groups or nodes.
+
+    Brackets round one node make a group of its columns, as they do round a list of names.
+    """
     if isinstance(columns, Node):
         return columns
-    if isinstance(columns, list) and any(isinstance(c, Node | Selection) for c in columns):
-        parts = (c if isinstance(c, Node | Selection) else [c] for c in columns)
-        return Union(tuple(map(as_node, parts)))
-    return Select(as_selection(columns))
+    if not isinstance(columns, list) or not _holds_nodes(columns):
+        return Select(as_selection(columns))
+    if len(columns) == 1 and isinstance(columns[0], Node):
+        return Group(columns[0])
+    return Union(tuple(map(_as_part, columns)))
+
+
+def _as_part(item: Any) -> Node:
+    if isinstance(item, list | tuple) and _holds_nodes(item):
+        return Group(as_node(list(item)))
+    return as_node(item if isinstance(item, Node | Selection) else [item])
+
+
+def _holds_nodes(items: Sequence[Any]) -> bool:
+    return any(
+        _holds_nodes(item) if isinstance(item, list | tuple) else isinstance(item, Node | Selection)
+        for item in items
+    )
 
 
 def as_op(given: Any) -> Any:

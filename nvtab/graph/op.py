@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Literal
 
+import pyarrow as pa
+
 from nvtab.backend import Backend, Batch, Column
 from nvtab.backend.columns import ListColumn, shaped_like
 from nvtab.graph.bound import Bound, Opaque
@@ -154,7 +156,16 @@ class Op(SafeToSend, metaclass=_OpType):
 
     def _bind(self, step: Step) -> Sequence[Bound]:
         """Return the records that make a fitted step's outputs. By default they call `apply`."""
-        return [Opaque(tuple(step.outputs.column_names), partial(self.apply, step))]
+        return [Opaque(tuple(step.outputs.column_names), partial(self._apply_as_fitted, step))]
+
+    def _apply_as_fitted(self, step: Step, batch: Batch) -> Mapping[str, Column]:
+        """Call `apply` with times in the unit that the step was told of."""
+        times = {
+            column.name: batch.backend.cast(batch[column.name], column.arrow_type)
+            for column in (*step.inputs, *step.dependencies)
+            if column.name in batch and pa.types.is_temporal(column.dtype)
+        }
+        return self.apply(step, batch.with_columns({**batch, **times}) if times else batch)
 
     def _settle(self, **values: Any) -> None:
         """Store checked forms of the arguments, from `__post_init__`."""

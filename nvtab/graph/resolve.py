@@ -9,9 +9,9 @@ from typing import Any
 
 from nvtab.errors import ColumnError
 from nvtab.graph.binding import records_to_read
-from nvtab.graph.blame import Label, pointing_to
+from nvtab.graph.blame import Label, WrongKindError, pointing_to
 from nvtab.graph.bound import Bound
-from nvtab.graph.nodes import Apply, Drop, Node, Pick, Select, Union, Update, walk
+from nvtab.graph.nodes import Apply, Drop, Group, Node, Pick, Select, Union, Update, walk
 from nvtab.graph.op import Op, SchemaOp
 from nvtab.graph.rows import RowNeeds
 from nvtab.graph.selection import Groups, Selection, as_selection, flatten
@@ -134,6 +134,9 @@ class Resolver:
                 if isinstance(dropped, Node):
                     return _without(branch, branches[dropped].columns)
                 return _without(branch, _select(branch, dropped, "the node's output").columns)
+            case Group(parent):
+                branch = branches[parent]
+                return replace(branch, groups=(tuple(branch.columns),) if branch.columns else ())
             case Union(parents):
                 return _unite([branches[parent] for parent in parents])
             case Update(parent, changes, replaced):
@@ -184,7 +187,11 @@ class Resolver:
         self, key: StepKey, node: Apply, step: Step, reads: Mapping[str, Ref], row_set: RowSet
     ) -> PlannedStep:
         op = node.op
-        columns = Schema(op.output_schema(step))
+        try:
+            columns = Schema(op.output_schema(step))
+        except WrongKindError as error:
+            error.is_input = error.column in reads and _is_as_read(reads[error.column])
+            raise
         number, requests = len(self.steps), op.statistics(step)
         planned = PlannedStep(key, number, op, step, reads, requests, row_set, node.defined_at)
         for column in columns:
@@ -206,6 +213,13 @@ class Resolver:
                 if parent.columns.get(name, ref).slot != ref.slot:
                     raise _twice(name, f"the inputs and dependencies of {op.title}")
         return found
+
+
+def _is_as_read(ref: Ref) -> bool:
+    """Return whether the column is an input under its own name, perhaps with fewer rows."""
+    while ref.maker and ref.maker.op.changes_rows and ref.made_as in ref.maker.reads:
+        ref = ref.maker.reads[ref.made_as]
+    return ref.maker is None and ref.slot == ref.schema.name
 
 
 def _visible(name: str, columns: Mapping[str, Ref], where: str) -> Ref:

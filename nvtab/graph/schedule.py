@@ -39,14 +39,12 @@ class Known:
         is_columnar: Whether reading fewer columns costs less.
         has_partitions: Whether it is known where the partitions start and end.
         has_lengths: Whether it is known how many rows each partition has.
-        has_files: Whether it can be recognised by its files, with no digest of its rows.
         edges: For steps that see neighbours, the columns whose edges have been gathered.
     """
 
     is_columnar: bool = True
     has_partitions: bool = True
     has_lengths: bool = True
-    has_files: bool = True
     edges: Mapping[StepKey, frozenset[str]] = field(default_factory=dict)
 
     def after(self, passes: Iterable[Pass]) -> Known:

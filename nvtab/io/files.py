@@ -20,6 +20,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFile
 
 from nvtab.errors import ArgumentError, DataError, MissingExtraError, PathNotFoundError
+from nvtab.io.table_folders import DELTA, ICEBERG, TableFolder, table_above, table_among, table_at
 
 T = TypeVar("T")
 
@@ -41,6 +42,7 @@ class File:
     arrived: float = 0  # unlike `modified`, a move or a `cp -p` cannot date it back
     etag: str | None = None
     outer_folders: str = ""  # hive folders above `root`
+    keys: tuple[tuple[str, str | None], ...] | None = None  # from a table's log, not from folders
 
     @staticmethod
     def from_info(fs: Any, info: Mapping[str, Any], root: str) -> File:
@@ -160,15 +162,18 @@ def list_files(url: Any, storage_options: Mapping[str, Any] | None) -> list[File
     is_folder = fs.isdir(path)
     if is_folder:
         root, found = path, walk(fs, path)
+        _refuse_table(fs, table_among(_names(found), root) or table_above(fs, root))
     elif fs.exists(path):
         root, found = posixpath.dirname(path), [fs.info(path)]
     elif has_magic(path):
         root, found = posixpath.dirname(re.split(r"[*?\[]", path)[0]), []
         for name, info in fs.glob(path, detail=True).items():
             found += walk(fs, name) if fs.isdir(name) else [info]
+        table = table_among(_names(found), root) or table_at(fs, root) or table_above(fs, root)
+        _refuse_table(fs, table)
     else:
         raise PathNotFoundError(f"There is no file or folder {display(fs, path)}.")
-    names = [info["name"] for info in found]
+    names = _names(found)
     _refuse_unfinished(fs, root, names)
     if is_folder or names != [path]:
         found = [info for info in found if not is_hidden(info["name"][len(root) :].lstrip("/"))]
@@ -178,8 +183,24 @@ def list_files(url: Any, storage_options: Mapping[str, Any] | None) -> list[File
     return sorted(files, key=lambda file: natural_order(file.path))
 
 
+def _names(found: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [info["name"] for info in found]
+
+
+def _refuse_table(fs: Any, table: TableFolder | None) -> None:
+    if table is None:
+        return
+    remedy = "nvtab cannot read that format, so export the table to parquet"
+    if table.format in (DELTA, ICEBERG):
+        remedy = "Give its own folder alone, with filters= for a part of it"
+    raise DataError(
+        f"{display(fs, table.path)} is a table in the format of {table.format}, whose files may "
+        f"hold deleted and outdated rows. {remedy}. To read files as they are, list each one."
+    )
+
+
 def walk(fs: Any, folder: str) -> list[dict[str, Any]]:
-    """Return every file below a folder, through links too. Side folders may be left out."""
+    """Return every file below a folder, through links too. Of a side folder, one name may do."""
     if is_local(fs):
         return _walk_local(fs, folder, [])
     found = fs.find(folder, detail=True)
@@ -194,7 +215,9 @@ def _walk_local(fs: Any, folder: str, above: Sequence[str]) -> list[dict[str, An
         if not os.path.isdir(path):
             is_link = os.path.islink(path)  # it may be broken, which matters only if it is data
             found.append({"name": path, "islink": True} if is_link else fs.info(path))
-        elif not is_hidden(f"{name}/") and name != "lost+found":
+        elif is_hidden(f"{name}/"):
+            found.append({"name": f"{path}/."})
+        elif name != "lost+found":
             real = os.path.realpath(path).rstrip("/") + "/"
             is_loop = any(f"{each}/".startswith(real) for each in above)
             found += [] if is_loop else _walk_local(fs, path, above)

@@ -36,6 +36,8 @@ def with_outer_keys(files: Sequence[File]) -> list[File]:
 
 
 def keys_of(file: File) -> dict[str, str | None]:
+    if file.keys is not None:
+        return dict(file.keys)
     folders = f"{file.outer_folders}/{file.relative_path}".split("/")[:-1]
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
     return {unquote(name): None if value == _NULL else unquote(value) for name, value in pairs}

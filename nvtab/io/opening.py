@@ -3,19 +3,38 @@
 import os
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from nvtab.errors import ArgumentError, DataError, PathNotFoundError
+from nvtab.errors import ArgumentError, DataError, NvtabWarning, PathNotFoundError
+from nvtab.extras import described_type
 from nvtab.io import hive
 from nvtab.io.files import File, display, list_files, natural_order
-from nvtab.io.formats import FORMATS, READERS, WRITERS, engine_by_magic, engine_by_name, memory
+from nvtab.io.formats import (
+    FORMATS,
+    PACKED,
+    READERS,
+    WRITERS,
+    engine_by_magic,
+    engine_by_name,
+    memory,
+    tables,
+)
 from nvtab.io.formats.parquet.footers import SUMMARY
 from nvtab.io.options import ReadOptions
 from nvtab.io.source import Source, refuse_options
 
 # What lies beside data in a folder without being data.
 _BYSTANDERS = r"(?i)^(readme|licen[cs]e)\b|\.(md|json|ya?ml|pbtxt|crc|log|py|ipynb|html|pdf|png)$"
+_CONVERSIONS = {
+    "polars.DataFrame": "to_arrow()",
+    "polars.LazyFrame": "collect().to_arrow()",
+    "polars.Series": "to_frame().to_arrow()",
+    "pandas.Series": "to_frame()",
+    "pyarrow.RecordBatchReader": "read_all()",
+    "duckdb.DuckDBPyRelation": "to_arrow_table()",
+}
 
 
 def open_source(
@@ -31,20 +50,47 @@ def open_source(
     if memory.is_table(given):
         refuse_options(format_options, "a table in memory")
         return memory.MemorySource(given, options)
-    urls = [given] if isinstance(given, str | os.PathLike) else given
-    if not hasattr(urls, "__iter__") or hasattr(urls, "shape") or isinstance(urls, Mapping):
-        raise ArgumentError(
-            "A Dataset is made from paths, a pandas or Dask frame or an Arrow table, but got "
-            f"{type(given).__name__}."
-        )
+    format_options = dict(format_options)
+    version = format_options.pop("version", None)
+    if snapshot := tables.snapshot_of(given, version, storage_options):
+        if engine not in (None, "parquet"):
+            raise ArgumentError(f"{snapshot.title} holds parquet, so leave out engine=.")
+        return tables.TableSource(snapshot, options, format_options)
+    urls = _urls(given)
+    if version is not None:
+        raise ArgumentError("version= is for a Delta Lake or Iceberg table, and this is neither.")
     files: list[File] = []
     for url in sorted(urls, key=lambda url: natural_order(str(url))):
         found = list_files(url, storage_options)
-        files += _data_files(found, engine) if found[0].folder_was_given else found
+        files += (
+            _without_unpacked(_data_files(found, engine)) if found[0].folder_was_given else found
+        )
     if not files:
         raise PathNotFoundError("The list of paths is empty.")
     files = hive.with_outer_keys(files)
-    return READERS[engine or _engine_of(files)](files, options, format_options)
+    return READERS[engine or _engine_of(files, format_options)](files, options, format_options)
+
+
+def _urls(given: Any) -> list[Any]:
+    """Return the paths that were given, or say how to make a table of what was."""
+    if isinstance(given, str | os.PathLike):
+        return [given]
+    what, remedy = described_type(given), ""
+    if what in _CONVERSIONS:
+        remedy = f" Pass its {_CONVERSIONS[what]}."
+    elif isinstance(given, Mapping) or hasattr(given, "shape"):
+        remedy = " Make a pandas.DataFrame of it."
+    elif isinstance(given, Iterable):
+        urls = list(given)
+        odd = next((each for each in urls if not isinstance(each, str | os.PathLike)), None)
+        if odd is None:
+            return urls
+        what = f"a list of {'records' if isinstance(odd, Mapping) else described_type(odd)}"
+        if isinstance(odd, Mapping):
+            remedy = " Pass pandas.DataFrame(records); or one at a time to transform_row."
+    raise ArgumentError(
+        f"Data is given as paths, a pandas or Dask frame or an Arrow table, but got {what}.{remedy}"
+    )
 
 
 def is_in_written_format(file: File) -> bool:
@@ -85,11 +131,25 @@ def _data_files(files: Sequence[File], engine: str | None) -> list[File]:
     return found
 
 
-def _engine_of(files: Sequence[File]) -> str:
+def _without_unpacked(files: Sequence[File]) -> list[File]:
+    """Leave out `a.csv.gz` where `a.csv` lies beside it, or its rows would count twice."""
+    paths = {file.path for file in files}
+    packed = [
+        f for f in files if (plain := re.sub(PACKED, "", f.path)) != f.path and plain in paths
+    ]
+    if packed:
+        message = f"{packed[0]} is left out, since it lies beside its unpacked form."
+        warnings.warn(message, NvtabWarning, stacklevel=2)
+    return [file for file in files if file not in packed]
+
+
+def _engine_of(files: Sequence[File], format_options: Mapping[str, Any]) -> str:
     examples: dict[str, File] = {}
     for file in files:
-        is_text = re.search(r"\.(txt|gz|bz2|zst)$", file.name.lower())
+        is_text = "sep" in format_options or re.search(rf"\.txt$|{PACKED}", file.name.lower())
         engine = engine_by_name(file) or engine_by_magic(file) or ("csv" if is_text else None)
+        if engine is None and bytes(file.read(0, 4)) == b"PARE":
+            engine = "parquet"  # whose reader says that it is encrypted
         if engine is None:
             raise DataError(
                 f"The format of {file} shows neither in its name nor in its first bytes. "

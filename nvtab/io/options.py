@@ -11,7 +11,7 @@ import pyarrow as pa
 from nvtab import dtypes
 from nvtab.errors import ArgumentError
 from nvtab.io.filters import RowFilter
-from nvtab.schema import Schema, as_names
+from nvtab.schema import Schema, as_names, check_cast
 
 HEX = "hex"
 
@@ -62,6 +62,7 @@ class ReadOptions:
                 continue
             dtype = pa.int64() if self.is_hex(column.name) else self.type_of(column.name)
             if dtype is not None:
+                check_cast(column, dtype)
                 nullable = column.nullable or self.is_hex(column.name)
                 column = replace(column._with_type(dtype), nullable=nullable)
             columns.append(column)

@@ -14,7 +14,7 @@ from nvtab.io import hive
 from nvtab.io.options import ReadOptions
 from nvtab.io.partitions import Partition, Span
 from nvtab.io.source import Decoder, Fragment, Source
-from nvtab.schema import Schema
+from nvtab.schema import Schema, retyped
 
 
 class Cursor:
@@ -60,7 +60,8 @@ class PartitionReader:
         schema, options = source.schema, source.options
         tested = options.row_filter.columns(schema) if options.row_filter else []
         decoded = schema.select_by_name(dict.fromkeys([*names, *tested]))
-        decoder, wanted = source.decoder(decoded.column_names), schema.select_by_name(names)
+        wanted = retyped(schema.select_by_name(names), source.key_types)
+        decoder = source.decoder(decoded.column_names)
         return PartitionReader(decoder, decoded, wanted, tested, options, backend)
 
     def partitions(self, partitions: Sequence[Partition]) -> Iterator[Batch]:
@@ -87,10 +88,10 @@ class PartitionReader:
                 filled = self.backend.nulls(column.arrow_type, raw.num_rows)
             columns[column.name] = filled
         batch = raw.with_columns(columns).conform(self.decoded)
-        if self.options.row_filter is None:
-            return batch
-        rows = self.options.row_filter.kept_rows(batch.select(self.filtered_on))
-        return batch.select(self.wanted.column_names).take(rows)
+        if self.options.row_filter is not None:
+            rows = self.options.row_filter.kept_rows(batch.select(self.filtered_on), self.decoded)
+            batch = batch.select(self.wanted.column_names).take(rows)
+        return batch.conform(self.wanted) if any(c.name in self.wanted for c in lacking) else batch
 
     def _parsed(self, raw: Batch, name: str) -> Column:
         column = raw[name]

@@ -24,7 +24,7 @@ def read_side_table(given: Any, names: Sequence[str] | None) -> tuple[Batch, Sch
         return batch.on(host_backend()), schema
     is_dask = hasattr(given, "__dask_graph__")
     source = open_source(given.compute() if is_dask else given, None, ReadOptions(), None, {})
-    schema = source.schema if names is None else source.schema.select_by_name(names)
+    schema = source.shown_schema() if names is None else source.schema.select_by_name(names)
     fragments = source.fragments(lambda function, items: list(map(function, items)))
     reader = PartitionReader.of(source, schema.column_names, host_backend())
     (batch,) = reader.partitions([[Span(each, 0, each.rows) for each in fragments if each.rows]])

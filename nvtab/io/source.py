@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
+import copy
+import re
 import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import pyarrow as pa
 
-from nvtab import dtypes
+from nvtab import dtypes, logical_types
 from nvtab.backend import Backend, Batch
 from nvtab.errors import ArgumentError, DataError, NvtabWarning
 from nvtab.io import hive
 from nvtab.io.files import File, fingerprint
 from nvtab.io.options import ReadOptions
-from nvtab.schema import ColumnSchema, Schema
+from nvtab.schema import ColumnSchema, Schema, have_other_extensions, retyped
 
 # Calls a function on each item, on whatever workers there are.
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 MAX_COLUMNS = 50_000
 MAX_NESTING = 32
+_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,22 @@ class Source(ABC):
     columnar = False  # whether reading fewer columns costs less
     is_parsed = False  # whether decoding costs so much that a fit should keep what it decodes
     sliceable = False  # whether `slice` works
+    key_types: Mapping[str, pa.DataType] = {}  # of hive keys, where a fit had others than `schema`
 
     @property
     @abstractmethod
     def schema(self) -> Schema: ...
+
+    @cached_property
+    def index_columns(self) -> set[str]:
+        """The columns in which pandas or Dask has stored an index that had no name."""
+        return {name for name in self.schema.column_names if _INDEX.fullmatch(name)}
+
+    def shown_schema(self, named: Collection[str] = ()) -> Schema:
+        """Return the columns that a Dataset has. An index is among them only if it is asked for."""
+        schema = retyped(self.options.chosen(self.schema), self.key_types)
+        hidden = self.index_columns - {*named, *self.options.types, *(self.options.columns or ())}
+        return Schema(column for column in schema if column.name not in hidden)
 
     @property
     def needs_survey(self) -> bool:
@@ -94,11 +109,13 @@ class Source(ABC):
 class FileSource(Source):
     """Files of one format. Hive keys and one schema for all the files are settled here."""
 
+    title: ClassVar[str]  # what messages call the format
+
     def __init__(
         self, files: Sequence[File], options: ReadOptions, format_options: Mapping[str, Any]
     ) -> None:
         """Refuse `format_options`. A format that has options of its own takes them out first."""
-        refuse_options(format_options, type(self).__name__.removesuffix("Source").lower())
+        refuse_options(format_options, self.title)
         self.files = files
         self.options = options
 
@@ -111,13 +128,40 @@ class FileSource(Source):
         stored = zip(self.files, self.stored_schemas(), strict=True)
         return unify_schemas(hive.with_keys(list(stored), self.options.retyped))
 
+    def expecting(self, names: Collection[str], fitted: Schema) -> Source:
+        """Give hive keys their fitted types: `month=10` is text if `month=09` made it so."""
+        keys = self._folder_keys() if len(fitted) else ()
+        types = {
+            name: fitted[name].dtype
+            for name in keys
+            if name in fitted
+            and self.options.type_of(name) is None
+            and not fitted[name].is_list
+            and _would_be_refused(self.schema[name].dtype, fitted[name].dtype)
+        }
+        if not types:
+            return self
+        source = copy.copy(self)
+        source.key_types = types
+        return source
+
+    def _folder_keys(self) -> set[str]:
+        keys = {name for file in self.files for name in hive.keys_of(file) if name in self.schema}
+        return keys and keys.difference(*(schema.column_names for schema in self.stored_schemas()))
+
     def fingerprint(self) -> str:
         return fingerprint(self.files, map(hive.keys_of, self.files))
 
 
+def _would_be_refused(key: pa.DataType, fitted: pa.DataType) -> bool:
+    """Return whether a key must be read as the fitted type. A count is never taken for a time."""
+    families = dtypes.family(key), dtypes.family(fitted)
+    return families in (("numbers", "text"), ("text", "numbers"), ("text", "times"))
+
+
 def refuse_options(options: Mapping[str, Any], what: str) -> None:
     if options:
-        raise ArgumentError(f"Dataset has no option {next(iter(options))!r} for {what}.")
+        raise ArgumentError(f"{next(iter(options))}= is no option for {what}.")
 
 
 def check_shape(schema: pa.Schema, file: File | str) -> None:
@@ -129,6 +173,11 @@ def check_shape(schema: pa.Schema, file: File | str) -> None:
     for column in schema:
         level = [column.type]
         for _ in range(MAX_NESTING + 1):
+            for zone in filter(None, (getattr(dtype, "tz", None) for dtype in level)):
+                if not dtypes.is_zone(zone):
+                    raise DataError(
+                        f"{column.name!r} in {file} has the unknown time zone {zone!r}."
+                    )
             level = [dtype.field(i).type for dtype in level for i in range(dtype.num_fields)]
             if not level:
                 break
@@ -151,20 +200,43 @@ def unify_schemas(schemas: Sequence[tuple[File, Schema]]) -> Schema:
     for name, (first, column) in merged.items():
         if lacking := next((f for f, schema in distinct.values() if name not in schema), None):
             message = f"{first} has a column {name!r} that {lacking} lacks. It is null there."
-            warnings.warn(message, NvtabWarning, stacklevel=2)
+            if not _INDEX.fullmatch(name):
+                warnings.warn(message, NvtabWarning, stacklevel=2)
             merged[name] = (first, replace(column, nullable=True))
     return Schema(column for _, column in merged.values())
 
 
 def _unify_columns(left: ColumnSchema, one: File, right: ColumnSchema, other: File) -> ColumnSchema:
     dtype = dtypes.unify(left.arrow_type, right.arrow_type)
-    if dtype is None:
+    if dtype is None or have_other_extensions(left, right):
+        retyping = f"To read both as one type, pass dtypes={{{left.name!r}: ...}}; or leave"
         raise DataError(
-            f"Column {left.name!r} is {dtypes.type_name(left.arrow_type)} in {one}, but "
-            f"{dtypes.type_name(right.arrow_type)} in {other}. To read both as one type, pass "
-            f"dtypes={{{left.name!r}: ...}}; or leave the column out with columns=."
+            f"Column {left.name!r} is {left._type_name} in {one}, but {right._type_name} in "
+            f"{other}. {'Leave' if left._extension or right._extension else retyping} the column "
+            "out with columns=."
         )
-    shared = {k: v for k, v in left.properties.items() if right.properties.get(k) == v}
+    shared = {k: v for k, v in left.properties.items() if right.properties.get(k, ()) == v}
+    if dtype in (left.arrow_type, right.arrow_type):
+        shared |= _shared_meaning(left, one, right, other)
     fixed = left.list_length is not None and left.list_length == right.list_length
     tags, nullable = left.tags | right.tags, left.nullable or right.nullable
     return ColumnSchema(left.name, dtype, tags, shared, is_ragged=not fixed, nullable=nullable)
+
+
+def _shared_meaning(
+    left: ColumnSchema, one: File, right: ColumnSchema, other: File
+) -> dict[str, Any]:
+    """Return what either file says that the values mean. One may know fewer categories."""
+    meaning = logical_types.kept({**right.properties, **left.properties})
+    fewer, more = sorted(
+        (c.properties.get(logical_types.CATEGORIES, []) for c in (left, right)), key=len
+    )
+    known = set(fewer)
+    if [each for each in more if each in known] == fewer:
+        return meaning | ({logical_types.CATEGORIES: more} if more else {})
+    message = (
+        f"Column {left.name!r} has other ordered categories in {one} than in {other}, so it is "
+        "read as plain values, which sort alphabetically."
+    )
+    warnings.warn(message, NvtabWarning, stacklevel=2)
+    return {}

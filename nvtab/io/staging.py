@@ -24,6 +24,7 @@ from nvtab.io.files import (
 from nvtab.io.formats import engine_by_name
 from nvtab.io.formats.parquet.footers import SUMMARY
 from nvtab.io.opening import is_in_written_format
+from nvtab.io.table_folders import TableFolder, table_above, table_among
 
 _STAGING = "_nvtab_staging_"
 _SIDE_FILES = (SUMMARY, "_common_metadata", "_file_list.txt", "_metadata.json", "_SUCCESS")
@@ -116,7 +117,16 @@ def check_target(fs: Any, target: str, overwrite: bool, inputs: Sequence[File]) 
             )
     if fs.isfile(target):
         raise OutputExistsError(f"{display(fs, target)} is a file, but the output is a folder.")
+    if table := table_above(fs, target):
+        raise _in_table(fs, table)
     _replaceable(fs, target, overwrite)
+
+
+def _in_table(fs: Any, table: TableFolder) -> OutputExistsError:
+    return OutputExistsError(
+        f"{display(fs, table.path)} is a table in the format of {table.format}, which plain files "
+        "would damage. Choose another folder."
+    )
 
 
 def _real(fs: Any, path: str) -> str:
@@ -128,6 +138,8 @@ def _replaceable(fs: Any, target: str, overwrite: bool) -> list[str]:
     if not fs.exists(target):
         return []
     found = {info["name"][len(target) :].lstrip("/"): info for info in walk(fs, target)}
+    if table := table_among((info["name"] for info in found.values()), target):
+        raise _in_table(fs, table)
     # A write that was cut short has already been allowed to replace what is here.
     overwrite = overwrite or UNFINISHED in found
     old = [found[name]["name"] for name in _SIDE_FILES if name in found]

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, ListColumn, coded
+from nvtab.backend.cpu.frames import to_objects
 from nvtab.errors import ColumnError
 from nvtab.loader.blocks import Ragged
 from nvtab.schema import ColumnSchema, Tags
@@ -38,7 +39,7 @@ class Field:
             return Field.continuous(column)
         if only_numbers or dtypes.is_list(column.dtype):
             _require_numbers(column)
-        if dtypes.family(column.dtype) not in ("numbers", "nulls"):
+        if column._extension or dtypes.family(column.dtype) not in ("numbers", "nulls"):
             return Field(column, None)
         is_plain = dtypes.storage(column.dtype) is not None
         return Field(column, column.dtype if is_plain else pa.float64())
@@ -74,7 +75,7 @@ class Field:
     def _values(self, column: Column, batch: Batch) -> Array:
         backend = batch.backend
         if self.dtype is None:
-            return backend.to_arrow(column).to_numpy(zero_copy_only=False)
+            return to_objects(backend.to_arrow(column), self.column)
         try:
             if self.may_round and column.dtype != self.dtype:
                 numbers = backend.numbers(column)
@@ -104,9 +105,9 @@ def _own(values: Array, order: Array | None, backend: Backend) -> Array:
 
 
 def _require_numbers(column: ColumnSchema) -> None:
-    if dtypes.family(column.dtype) not in ("numbers", "nulls"):
+    if column._extension or dtypes.family(column.dtype) not in ("numbers", "nulls"):
         raise ColumnError(
             f"A tensor holds numbers or lists of them, but {column.name!r} is "
-            f"{dtypes.type_name(column.arrow_type)}. Encode it with Categorify or DateParts, or "
+            f"{column._type_name}. Encode it with Categorify or DateParts, or "
             "leave it out of the loader's columns."
         )

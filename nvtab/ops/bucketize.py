@@ -81,7 +81,7 @@ class Bucketize(ElementwiseOp):
         checks.require(self, step.column, "numbers")
         boundaries = self._boundaries(step)
         return step.column._with_ids(
-            pa.int64(), None if boundaries is None else len(boundaries) + 2
+            pa.int64(), None if boundaries is None else len(boundaries) + 2, uses_zero=True
         )
 
     def _record(self, step: Step, input: str, output: str) -> bound.Elementwise:

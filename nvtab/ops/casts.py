@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab import dtypes
+from nvtab.backend import uuids
 from nvtab.errors import ColumnError
 from nvtab.graph import Step, bound
+from nvtab.logical_types import UUID
 from nvtab.ops.support.bases import ElementwiseOp
-from nvtab.schema import ColumnSchema, Tags
+from nvtab.schema import ColumnSchema, Tags, check_cast
 from nvtab.stats import Request
 from nvtab.stats.ranges import Range
 
@@ -38,6 +40,8 @@ class Cast(ElementwiseOp):
 
     def output_column(self, step: Step) -> ColumnSchema:
         column = step.column
+        if not self._spells_uuids(column):
+            check_cast(column, self.dtype)
         cast = column._with_type(self.dtype)
         if cast.is_list != column.is_list and not pa.types.is_null(column.dtype):
             raise ColumnError(f"Cast cannot make lists of {column.name!r}. For text, use Split.")
@@ -47,9 +51,16 @@ class Cast(ElementwiseOp):
 
     def _record(self, step: Step, input: str, output: str) -> bound.Elementwise:
         fitted, wanted = step.column.dtype, step.output.dtype
-        if dtypes.family(wanted) == "text" and dtypes.family(fitted) == "numbers":
-            return bound.NumberText(input, output, wanted, fitted)
+        if self._spells_uuids(step.column):
+            return bound.Cast(input, output, uuids.AS_TEXT)
+        source, target = dtypes.family(fitted), dtypes.family(wanted)
+        is_spelt = target == "text" and source == "numbers"
+        if is_spelt or (source in ("times", "durations") and target != source):
+            return bound.CastAsFitted(input, output, wanted, fitted)
         return bound.Cast(input, output, wanted)
+
+    def _spells_uuids(self, column: ColumnSchema) -> bool:
+        return column._extension == UUID and column._with_type(self.dtype).dtype == pa.string()
 
 
 @dataclass(frozen=True)
@@ -69,7 +80,7 @@ class ReduceDtypeSize(ElementwiseOp):
     def statistics(self, step: Step) -> Mapping[str, Request]:
         column = step.column
         may_round = column.dtype == pa.float64() and not column.tags & {Tags.CATEGORICAL, Tags.ID}
-        can_narrow = pa.types.is_integer(column.dtype) or may_round
+        can_narrow = (pa.types.is_integer(column.dtype) or may_round) and not column._extension
         return {"range": Range((column.name,))} if can_narrow else {}
 
     def output_column(self, step: Step) -> ColumnSchema:

@@ -1,7 +1,7 @@
 """Categorical values to contiguous ids."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -13,10 +13,11 @@ from nvtab.backend import host_backend
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Step, bound
 from nvtab.graph.bound.lookups import FIRST_UNSEEN_ID
+from nvtab.graph.input_types import described, is_same_kind
 from nvtab.graph.op import Scope
 from nvtab.ops.support import checks
 from nvtab.ops.support.bases import BoundOp
-from nvtab.schema import ColumnSchema
+from nvtab.schema import ColumnSchema, have_other_extensions
 from nvtab.stats import Request, Table, Vocabulary
 from nvtab.stats.vocabulary import any_valid
 
@@ -176,9 +177,10 @@ class Categorify(BoundOp):
         if self.encode_type == "combo":
             return types
         shared = reduce(lambda a, b: None if a is None else dtypes.unify(a, b), types)
-        if shared is None:
+        columns = step.inputs.select_by_name(group)
+        if shared is None or any(have_other_extensions(columns[group[0]], c) for c in columns):
             found = ", ".join(
-                f"{n!r} is {dtypes.key_family(t)}" for n, t in zip(group, types, strict=True)
+                f"{c.name!r} is {described(replace(c, is_list=False))}" for c in columns
             )
             raise ColumnError(f"Categorify cannot make one vocabulary: {found}. Cast them alike.")
         return (shared,)
@@ -189,13 +191,14 @@ class Categorify(BoundOp):
             checks.require_key(self, step.inputs[name], lists=not is_tuple)
         given = self._option("vocabs", group)
         if given is not None:
-            ours = [dtypes.key_family(dtype) for dtype in self._key_types(step, group)]
-            theirs = [dtypes.key_family(given.data[key].type) for key in given.keys]
-            alike = (a == b or "nulls" in (a, b) for a, b in zip(ours, theirs, strict=False))
-            if len(ours) != len(theirs) or not all(alike):
+            typed = zip(group, self._key_types(step, group), strict=False)
+            ours = [replace(step.inputs[name], dtype=t, is_list=False) for name, t in typed]
+            theirs = [ColumnSchema(key, given.data[key].type) for key in given.keys]
+            if len(ours) != len(theirs) or not all(map(is_same_kind, ours, theirs)):
+                held, listed = (" and ".join(map(described, side)) for side in (ours, theirs))
                 raise ColumnError(
-                    f"Categorify: {list(group)} holds {' and '.join(ours)}, but its entry in "
-                    f"vocabs holds {' and '.join(theirs)}."
+                    f"Categorify: {list(group)} holds {held}, but its entry in vocabs holds "
+                    f"{listed}."
                 )
 
 

@@ -1,27 +1,28 @@
 """Calendar features."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from nvtab.graph import Step, bound
 from nvtab.ops.support import checks
 from nvtab.ops.support.bases import BoundOp
-from nvtab.schema import ColumnSchema, Names, Tags, as_names
+from nvtab.schema import ColumnSchema, Names, as_names
 
-_PARTS = (
-    "year",
-    "quarter",
-    "month",
-    "week",
-    "day",
-    "dayofyear",
-    "weekday",
-    "hour",
-    "minute",
-    "second",
-)
+# One more than each part's greatest value, which is the size of a table that holds them all.
+_PARTS = {
+    "year": 10_000,
+    "quarter": 5,
+    "month": 13,
+    "week": 54,
+    "day": 32,
+    "dayofyear": 367,
+    "weekday": 7,
+    "hour": 24,
+    "minute": 60,
+    "second": 60,
+}
 
 
 @dataclass(frozen=True)
@@ -50,10 +51,9 @@ class DateParts(BoundOp):
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
         column = step.column
         checks.require(self, column, "times")
-        numbers = column.with_values(pa.int32(), nullable=column.nullable).with_tags(
-            Tags.CATEGORICAL
-        )
-        return [numbers.with_name(f"{column.name}_{part}") for part in self.parts]
+        for part in self.parts:
+            ids = column._with_ids(pa.int32(), _PARTS[part], uses_zero=True)
+            yield replace(ids, name=f"{column.name}_{part}", nullable=column.nullable)
 
     def _bind(self, step: Step) -> Sequence[bound.Bound]:
         name = step.column.name

@@ -8,6 +8,12 @@ from nvtab.schema import Schema, Tags
 Sizes = dict[str, tuple[int, int]]
 
 
+class TableShape(tuple[int, int]):
+    """A table's rows and width. It also tells a layer which id, if any, is padding."""
+
+    padding_id: int | None = 0
+
+
 def get_embedding_sizes(
     source: Any, *, min_size: int = 16, max_size: int = 512
 ) -> Sizes | tuple[Sizes, Sizes]:
@@ -32,5 +38,6 @@ def get_embedding_sizes(
     for column in sorted(schema.excluding_by_tag(Tags.TARGET), key=lambda column: column.name):
         if size := column.properties.get("cardinality"):
             width = min(max(round(1.6 * size**0.56), min_size), max_size)
-            (multi if column.is_list else single)[column.name] = (size, width)
+            shape = (multi if column.is_list else single)[column.name] = TableShape((size, width))
+            shape.padding_id = column.properties.get("padding_id", 0)
     return (single, multi) if multi else single

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.deferred import pd
-from nvtab.errors import ArgumentError, ColumnError
+from nvtab.errors import ArgumentError
 from nvtab.graph import Step, bound
+from nvtab.graph.blame import WrongKindError
 from nvtab.graph.bound.widening import schema_with, type_with
 from nvtab.ops.support import checks
 from nvtab.ops.support.bases import BoundOp
@@ -72,12 +73,16 @@ class FillMissing(_Fill):
 
     def _filled_schema(self, step: Step) -> ColumnSchema:
         column = step.column
+        checks.require_plain(self, column)
         dtype = type_with(column.dtype, self.fill_val)
         if dtype is None:
-            raise ColumnError(
+            raise WrongKindError(
                 f"FillMissing cannot put {self.fill_val!r} into {column.name!r}, which is "
-                f"{dtypes.family(column.dtype)}. Pass a fill_val of that kind; or, if the column "
-                "is categorical, encode it with Categorify and take it out of cont_names."
+                f"{dtypes.family(column.dtype)}.",
+                "Pass a fill_val of that kind; or, if the column is categorical, leave the nulls "
+                "to Categorify.",
+                column.name,
+                "numbers" if isinstance(self.fill_val, int | float) else "",
             )
         if dtype == column.dtype and not column.nullable:
             return column

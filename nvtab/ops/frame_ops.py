@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import pyarrow as pa
-
 from nvtab.backend import Batch, Column
 from nvtab.errors import ColumnError
 from nvtab.graph import ColumnSelector, Node, Op, Step
 from nvtab.graph.nodes import as_node
+from nvtab.graph.selection import as_selection
 from nvtab.ops.support import checks, user_code
 from nvtab.schema import ColumnSchema
 from nvtab.stats import FrameStatistic, Request, SampleStatistic
@@ -53,7 +52,13 @@ class Operator:
 
     def column_mapping(self, col_selector: ColumnSelector) -> Mapping[str, Sequence[str]]:
         """Return each output's name, and the inputs that it comes from. By default names stay."""
-        return {name: [name] for name in col_selector.names}
+        inputs, outputs = col_selector.names, self.output_column_names(col_selector)
+        names = as_selection(outputs).names
+        return {name: [name] if name in inputs else inputs for name in names}
+
+    def output_column_names(self, col_selector: ColumnSelector) -> Any:
+        """Return the outputs' names, as a list or a selector. `column_mapping` can say more."""
+        return col_selector
 
     def __rrshift__(self, columns: Any) -> Node:
         return as_node(columns) >> self
@@ -136,28 +141,28 @@ class FrameOp(Op):
         return user_code.OutputTypes(read, run, list(self._mapping(step)), extras)
 
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
-        types = step.stats["sample"]["types"] if step.stats else {}
         for name, sources in self._mapping(step).items():
             is_single = len(sources) == 1 and sources[0] in step.inputs
             source = step.inputs[sources[0]].with_name(name) if is_single else ColumnSchema(name)
-            yield user_code.retyped(source, types.get(name, pa.null()))
+            yield user_code.as_in_sample(source, step)
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         if not batch.num_rows:
             return Batch.empty(step.outputs, batch.backend)
-        made = self._call(step, step.stats["sample"].get("fitted", self.operator), batch)
+        results = self._call(step, step.stats["sample"].get("fitted", self.operator), batch)
+        made = {name: user_code.column_from(result, batch) for name, result in results.items()}
         return {
             c.name: user_code.as_sampled(made[c.name], c.arrow_type, batch) for c in step.outputs
         }
 
-    def _call(self, step: Step, operator: Operator, batch: Batch) -> dict[str, Column]:
+    def _call(self, step: Step, operator: Operator, batch: Batch) -> dict[str, Any]:
         result = operator.transform(ColumnSelector(step.groups), user_code.frame_of(step, batch))
         for name in self._mapping(step):
             if name not in getattr(result, "columns", ()):
                 raise ColumnError(
                     f"transform must return a frame with {name!r}, as column_mapping says."
                 )
-        return {name: user_code.column_from(result[name], batch) for name in self._mapping(step)}
+        return {name: result[name] for name in self._mapping(step)}
 
 
 @dataclass(frozen=True)

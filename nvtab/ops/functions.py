@@ -6,8 +6,6 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-import pyarrow as pa
-
 from nvtab import dtypes
 from nvtab.backend import Batch, Column
 from nvtab.graph import Node, Op, Step
@@ -104,29 +102,27 @@ class LambdaOp(Op):
         return {"sample": user_code.OutputTypes(read, partial(self._call, step, names), names)}
 
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
-        sampled = step.stats["sample"]["types"] if step.stats else {}
-        for column in step.inputs:
-            dtype = sampled.get(column.name, pa.null()) if self.dtype is None else self.dtype
-            yield user_code.retyped(column, dtype)
+        if self.dtype is None:
+            return [user_code.as_in_sample(column, step) for column in step.inputs]
+        return [user_code.retyped(column, self.dtype) for column in step.inputs]
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         if not batch.num_rows:
             return Batch.empty(step.outputs, batch.backend)
-        made = self._call(step, step.outputs.column_names, batch)
+        results = self._call(step, step.outputs.column_names, batch)
+        made = {name: user_code.column_from(result, batch) for name, result in results.items()}
         if self.dtype is not None:
             return {name: batch.backend.cast(column, self.dtype) for name, column in made.items()}
         return {
             c.name: user_code.as_sampled(made[c.name], c.arrow_type, batch) for c in step.outputs
         }
 
-    def _call(self, step: Step, names: Sequence[str], batch: Batch) -> dict[str, Column]:
+    def _call(self, step: Step, names: Sequence[str], batch: Batch) -> dict[str, Any]:
         frame, made = user_code.frame_of(step, batch), {}
         for name in names:
             own = frame.copy(deep=False)  # what one call changes, the next must not see
             arguments = (own[name], own) if self._reads_all else (own[name],)
-            made[name] = user_code.column_from(
-                user_code.call(self.f, step, batch, *arguments), batch
-            )
+            made[name] = user_code.call(self.f, step, batch, *arguments)
         return made
 
 

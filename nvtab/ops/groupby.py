@@ -7,9 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from nvtab.backend import Batch, Column
+from nvtab.backend import Batch, Column, categories
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Op, Step, bound
+from nvtab.logical_types import CATEGORIES
 from nvtab.ops.support import checks
 from nvtab.ops.support.grouping import Grouping
 from nvtab.schema import ColumnSchema, Names, Tags, as_names
@@ -135,14 +136,19 @@ class Groupby(Op):
         return [bound.Opaque(names, partial(self.apply, step), copies, takes_codes=True)]
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        order = [batch[name] for name in as_names(self.sort_cols)]
+        order = [categories.ranks(batch, step._schema_of(n)) for n in as_names(self.sort_cols)]
         falling = [not rising for rising in self.ascending]
         grouping = Grouping(
             [batch[name] for name in self.groupby_cols], order, falling, batch.backend
         )
         made = dict(zip(self.groupby_cols, grouping.keys, strict=True))
         for name, (column, how) in self._aggregates(step).items():
-            if name in step.outputs:
+            if name not in step.outputs:
+                continue
+            if how in ("min", "max") and CATEGORIES in column.properties:
+                ranks = categories.ranks(batch, column)
+                made[name] = grouping.extreme(batch[column.name], ranks, how)
+            else:
                 made[name] = grouping.aggregate(column.name, batch[column.name], how)
         # A group stands in the source where its first row does.
         positions = None if batch.positions is None else batch.positions[grouping.first_rows]

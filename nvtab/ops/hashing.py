@@ -46,7 +46,7 @@ class HashBucket(ElementwiseOp):
     def output_column(self, step: Step) -> ColumnSchema:
         checks.require_key(self, step.column, lists=True)
         return step.column._with_ids(
-            pa.int64(), checks.for_column(self, "num_buckets", step.column)
+            pa.int64(), checks.for_column(self, "num_buckets", step.column), uses_zero=True
         )
 
     def _record(self, step: Step, input: str, output: str) -> bound.Elementwise:
@@ -101,7 +101,7 @@ class HashedCross(BoundOp):
                 )
             for column in step.inputs.select_by_name(parts):
                 checks.require_key(self, column)
-            yield ColumnSchema(name)._with_ids(pa.int64(), size)
+            yield ColumnSchema(name)._with_ids(pa.int64(), size, uses_zero=True)
 
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
         return [part for name in wanted for part in self._crosses(step)[name][0]]

@@ -6,10 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from nvtab import dtypes
 from nvtab.backend import Array, ArrayColumn, Batch, host_backend
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Step, bound
+from nvtab.graph.input_types import described, is_same_kind
 from nvtab.io.side_table import read_side_table
 from nvtab.ops.support import checks
 from nvtab.ops.support.bases import BoundOp
@@ -31,6 +31,8 @@ class JoinExternal(BoundOp):
         on_ext: The table's key columns, if their names differ.
         columns_ext: The table's columns to join. By default all.
         drop_duplicates_ext: Drop the table's rows that repeat an earlier one in full.
+        columns: The columns to keep. The table's are as `columns_ext`; the data's are for the
+            list API. A side of which it names none, keys aside, keeps all its columns.
 
     >>> titles = pd.DataFrame({"movie": [1, 2], "title": ["Up", "Heat"]})
     >>> data = pd.DataFrame({"movie": [2, 9, 1]})
@@ -69,6 +71,12 @@ class JoinExternal(BoundOp):
         """Return the table's distinct `keys`, and its `rows` in the order of those."""
         names = None if wanted is None else list(dict.fromkeys([*on_ext, *wanted]))
         batch, schema = read_side_table(self.df_ext, names)
+        if theirs := [n for n in as_names(self.columns) if n in schema and n not in on]:
+            ours = [name for name in self.columns if name not in theirs and name not in on]
+            wanted = tuple(dict.fromkeys([*(wanted or ()), *theirs]))
+            schema = schema.select_by_name(dict.fromkeys([*on_ext, *wanted]))
+            batch = batch.select(schema.column_names)
+            self._settle(columns=ours or None, columns_ext=wanted)
         for key in schema.select_by_name(on_ext):
             checks.require_key(self, key)
         if self.drop_duplicates_ext:
@@ -86,6 +94,7 @@ class JoinExternal(BoundOp):
             "keys": Table.from_columns(index.keys(), spans, backend),
             "rows": Table(batch.select(joined.column_names).take(order).to_arrow(), ()),
             "schema": schema_to_json(joined),
+            "key_schema": schema_to_json(schema.select_by_name(dict.fromkeys(on_ext))),
             "is_unique": len(index) == batch.num_rows,
         }
 
@@ -101,17 +110,22 @@ class JoinExternal(BoundOp):
     def _carries_inputs(self) -> bool:
         return not self.changes_rows
 
+    @property
+    def _table_keys(self) -> list[ColumnSchema]:
+        if "key_schema" in self.df_ext:
+            schema = schema_from_json(self.df_ext["key_schema"])
+            return [schema[name] for name in as_names(self.on_ext)]
+        table = self.df_ext["keys"]  # from a workflow saved in format 1
+        return [ColumnSchema(key, table.data[key].type) for key in table.keys]
+
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
-        table = self.df_ext["keys"]
-        for name, key in zip(self.on, table.keys, strict=True):
-            checks.require_key(self, step._schema_of(name))
-            ours, theirs = (
-                dtypes.key_family(step._schema_of(name).dtype),
-                dtypes.key_family(table.data[key].type),
-            )
-            if ours != theirs and "nulls" not in (ours, theirs):
+        for name, theirs in zip(self.on, self._table_keys, strict=True):
+            ours = step._schema_of(name)
+            checks.require_key(self, ours)
+            if not is_same_kind(ours, theirs):
                 raise ColumnError(
-                    f"JoinExternal: {name!r} is {ours}, but the table's key is {theirs}. Cast one."
+                    f"JoinExternal: {name!r} is {described(ours)}, but the table's key is "
+                    f"{described(theirs)}. Cast one."
                 )
         yield from step.inputs if self.changes_rows else ()
         for column in schema_from_json(self.df_ext["schema"]):

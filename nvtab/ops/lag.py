@@ -113,5 +113,8 @@ def _difference(column: Column, others: Array, matched: Array, backend: Backend)
         gaps = ours.values - theirs.values
     valid = all_valid(matched, ours.valid, theirs.valid)
     if gaps.dtype.kind == "i" and (((ours.values < theirs.values) != (gaps < 0)) & valid).any():
-        raise ColumnError("a difference does not fit in int64. Cast the column to float64 first.")
+        raise ColumnError(
+            "a difference does not fit in int64. Round the column first, with "
+            "LambdaOp(lambda column: column.astype('float64'))."
+        )
     return ArrayColumn(gaps, valid, result)

@@ -74,6 +74,7 @@ class ListSlice(BoundOp):
                 return [column._with_lengths(0, self._longest)]
             length = len(range(column.list_length)[self._slice])
             return [column._with_lengths(length, length)]
+        checks.require_plain(self, column)
         dtype = type_with(column.dtype, self.pad_value)
         if dtype is None:
             raise ColumnError(
@@ -82,6 +83,10 @@ class ListSlice(BoundOp):
                 "that kind, or encode the column first."
             )
         padded = schema_with(column, dtype, self.pad_value)
+        if "cardinality" in padded.properties and self.pad_value != column.properties.get(
+            "padding_id", 0
+        ):
+            padded = padded.with_properties({"padding_id": int(self.pad_value)})
         return [padded._with_lengths(self._longest or 0, self._longest)]
 
     def _bind(self, step: Step) -> Sequence[bound.Bound]:

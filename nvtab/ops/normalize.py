@@ -26,6 +26,10 @@ class _Scale(ElementwiseOp):
     def _centre_and_spread(self, moments: Mapping[str, float]) -> tuple[float, float]:
         raise NotImplementedError
 
+    def _centre_error(self, moments: Mapping[str, float]) -> float:
+        """Return what the centre of large integers loses as a float."""
+        return moments["mean_error"]
+
     def output_column(self, step: Step) -> ColumnSchema:
         checks.require(self, step.column, "numbers")
         return step.column.with_values(self.out_dtype).with_tags(Tags.CONTINUOUS)
@@ -48,7 +52,9 @@ class _Scale(ElementwiseOp):
         moments = step.stats["moments"]
         centre, spread = self._centre_and_spread(moments)
         fitted_range = moments["min"], moments["max"]
-        return bound.Affine(input, output, centre, spread, self.out_dtype, fitted_range)
+        error = self._centre_error(moments) if "mean_error" in moments else None
+        centre, spread = float(centre), float(spread)
+        return bound.Affine(input, output, centre, spread, self.out_dtype, fitted_range, error)
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,9 @@ class NormalizeMinMax(_Scale):
 
     def _centre_and_spread(self, moments: Mapping[str, float]) -> tuple[float, float]:
         return moments["min"], moments["max"] - moments["min"] or 1.0
+
+    def _centre_error(self, moments: Mapping[str, float]) -> float:
+        return moments["min"] - int(float(moments["min"]))
 
     def _record(self, step: Step, input: str, output: str) -> bound.Elementwise:
         moments = step.stats["moments"]

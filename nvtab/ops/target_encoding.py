@@ -19,6 +19,9 @@ from nvtab.stats.groups import FoldTotals
 
 Group = tuple[str, ...]
 
+_USUAL_FOLDS = 5
+_LEAST_FOLD_ROWS = 10
+
 
 @dataclass(frozen=True)
 class TargetEncoding(BoundOp):
@@ -134,6 +137,12 @@ class TargetEncoding(BoundOp):
                 raise ColumnError(f"the target {target.name!r} holds infinity. Clip it first.")
             if not sum(counts):
                 step.warn(f"TargetEncoding found only nulls in its target {target.name!r}.")
+            elif self.kfold > _USUAL_FOLDS and sum(counts) < _LEAST_FOLD_ROWS * self.kfold:
+                step.warn(
+                    f"TargetEncoding has {self.kfold:,} folds for {int(sum(counts)):,} labels. "
+                    "Leaving out so few rows shifts the encoding by a row's own label, which a "
+                    f"model can learn. Pass kfold={_USUAL_FOLDS} or fewer."
+                )
 
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
         return [key for name in wanted for key in self._outputs(step)[name][0]]

@@ -1,4 +1,4 @@
-"""A fingerprint of rows and their order that does not depend on how they are partitioned."""
+"""Fingerprints of rows and their order that do not depend on how they are partitioned."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,23 +7,39 @@ from nvtab import dtypes
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, ListColumn
 from nvtab.stats.base import Statistic
 
+State = tuple[int, ...]  # the rows, and sums of hashes
+
 
 @dataclass(frozen=True)
 class Digest(Statistic):
+    """Gives a column's `rows`, a digest of its `values` in any order, and one of their `order`."""
+
     uses_positions = True
 
-    def partial(self, batch: Batch) -> tuple[int, int]:
+    def partial(self, batch: Batch) -> State:
         backend = batch.backend
-        parts = [
-            ArrayColumn(batch.positions),
-            *(_hashable(batch[n], backend) for n in self.columns),
-        ]
-        return batch.num_rows, int(backend.hash_rows(parts).sum())
+        hashes = backend.hash(_hashable(batch[self.columns[0]], backend))
+        weights = backend.hash(ArrayColumn(batch.positions))
+        weights *= hashes
+        return batch.num_rows, int(hashes.sum()), int(weights.sum())
 
-    def merge(self, states: Sequence[tuple[int, int]]) -> tuple[int, int]:
-        return sum(rows for rows, _ in states), sum(total for _, total in states) % 2**64
+    def merge(self, states: Sequence[State]) -> State:
+        return tuple(sum(totals) % 2**64 for totals in zip(*states, strict=True))
 
-    def finalize(self, state: tuple[int, int]) -> dict[str, object]:
+    def finalize(self, state: State) -> dict[str, object]:
+        return {"rows": state[0], "values": f"{state[1]:016x}", "order": f"{state[2]:016x}"}
+
+
+@dataclass(frozen=True)
+class RowsDigest(Digest):
+    """One digest for several columns, as workflows saved in format 1 have it."""
+
+    def partial(self, batch: Batch) -> State:
+        columns = (_hashable(batch[name], batch.backend) for name in self.columns)
+        hashes = batch.backend.hash_rows([ArrayColumn(batch.positions), *columns])
+        return batch.num_rows, int(hashes.sum())
+
+    def finalize(self, state: State) -> dict[str, object]:
         return {"rows": state[0], "digest": f"{state[1]:016x}"}
 
 

@@ -57,7 +57,9 @@ class Totals:
                 exact = backend.numbers(backend.cast(ArrayColumn(known), pa.int64()))
                 self._fold((name, "sum"), "add", groups, exact.values, "int64")
         if {"std", "var"} & set(wanted):
-            self._add_spread(name, groups, backend.floats(numbers), 1, 0.0, 0.0)
+            errors = backend.rounding_errors(numbers)
+            gap = 0.0 if errors is None else errors
+            self._add_spread(name, groups, backend.floats(numbers), 1, gap, gap * gap)
         for part in ("min", "max"):
             if part in wanted:
                 known = backend.fill_array(numbers, _initial(part, numbers.values.dtype))
@@ -67,25 +69,36 @@ class Totals:
         """Fold in other totals, whose i-th group is `groups[i]` here."""
         for (name, part), values in other.items():
             if part == "centre":
-                sums = (other[name, each] for each in ("count", "gap", "squares"))
-                self._add_spread(name, groups, values, *sums)
+                count, gap, squares = (other[name, each] for each in ("count", "gap", "squares"))
+                added = self._add_spread(name, groups, values, count, gap, squares)
+                self._spoil((name, "squares"), groups, (added != added) & (count > 0))
             elif part not in ("gap", "squares"):
                 how: Any = part if part in ("min", "max") else "add"
                 self._fold((name, part), how, groups, values, values.dtype)
+                if part == "total":
+                    self._spoil((name, part), groups, values != values)
+
+    def _spoil(self, key: tuple[str, str], groups: Array, is_undefined: Array) -> None:
+        """A fold skips NaN as null, but a total that inf - inf has made NaN must stay so."""
+        if is_undefined.any():
+            self._arrays[key][groups[is_undefined]] = np.nan
 
     def _add_total(self, name: str, numbers: ArrayColumn, groups: Array) -> Array:
         known = numbers.values if numbers.valid is None else self._backend.fill_array(numbers, 0)
         self._fold((name, "total"), "add", groups, known, "float64")
         return known
 
-    def _add_spread(self, name: str, groups: Array, centres: Array, *sums: Any) -> None:
+    def _add_spread(self, name: str, groups: Array, centres: Array, *sums: Any) -> Array:
+        """Return what was added to the squares."""
         count, gap, squares = sums
         self._fold((name, "centre"), "first", groups, centres, "float64")
         with np.errstate(invalid="ignore", over="ignore"):
             shift = centres - self._backend.gather(self._arrays[name, "centre"], groups)
             moved = gap + count * shift
-            self._fold((name, "squares"), "add", groups, squares + shift * (gap + moved), "float64")
+            added = squares + shift * (gap + moved)
+        self._fold((name, "squares"), "add", groups, added, "float64")
         self._fold((name, "gap"), "add", groups, moved, "float64")
+        return added
 
     def _fold(
         self, key: tuple[str, str], how: Reduction, groups: Array, values: Array, dtype: Any
@@ -137,7 +150,10 @@ def aggregate(totals: Arrays, name: str, how: str, dtype: pa.DataType, backend: 
             return ArrayColumn(totals[name, "total"])
         # The float total cannot wrap around, so it shows when the exact one has.
         if (xp.abs(totals[name, "total"] - totals[name, "sum"]) > 2.0**63).any():
-            raise ColumnError(f"a sum of {name!r} does not fit in int64. Cast it to float64 first.")
+            raise ColumnError(
+                f"a sum of {name!r} does not fit in int64. Round the column first, with "
+                "LambdaOp(lambda column: column.astype('float64'))."
+            )
         return ArrayColumn(totals[name, "sum"])
     with np.errstate(invalid="ignore", divide="ignore"):
         if how == "mean":
@@ -169,7 +185,7 @@ def totals_behind(
         totals["total"] = found["sum"].values.astype("float64")
         totals |= {"sum": found["sum"].values} if found["sum"].values.dtype.kind != "f" else {}
     elif "mean" in found:
-        totals["total"] = found["mean"].values * count
+        totals["total"] = backend.xp.where(count > 0, found["mean"].values, 0.0) * count
     if "var" in found or "std" in found:
         variance = found["var"].values if "var" in found else found["std"].values ** 2
         totals["centre"], totals["gap"] = found["mean"].values, backend.xp.zeros(len(count))

@@ -15,7 +15,7 @@ from nvtab.errors import ArgumentError, DataError, PathNotFoundError
 from nvtab.framework_utils.torch.models import Model
 from nvtab.io.files import locate, put_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHECKPOINT = "checkpoint.pt"
 _WEIGHTS, _DESCRIPTION = "model.pth", "model.json"
 

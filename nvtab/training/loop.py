@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 
 from nvtab.errors import ArgumentError, TrainingError
+from nvtab.framework_utils.torch.layers import PADDING_IDS
 from nvtab.loader.torch import TorchAsyncItr
 from nvtab.training import artifacts, metrics
 from nvtab.training.hyperparameters import Hyperparameters
@@ -177,7 +178,9 @@ class _Rank:
 
     def _identity(self) -> dict[str, Any]:
         settings = {k: v for k, v in asdict(self.settings).items() if k not in _FREE_SETTINGS}
-        shapes = {name: list(each.shape) for name, each in self.model.state_dict().items()}
+        # A checkpoint of format 1 has no padding ids, but is of the same model.
+        state = self.model.state_dict().items()
+        shapes = {name: list(each.shape) for name, each in state if not name.endswith(PADDING_IDS)}
         return {**settings, "training data": self.task.fingerprint, "model": shapes}
 
     def _checkpoint(self) -> None:

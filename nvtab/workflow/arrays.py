@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend import ArrayColumn, Batch, Column, ListColumn
-from nvtab.backend.cpu.frames import series_to_arrow
+from nvtab.backend.cpu.frames import series_to_arrow, to_objects
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.schema import Schema
+from nvtab.schema import ColumnSchema, Schema
 
 
 def to_table(arrays: Mapping[str, Any]) -> pa.Table:
@@ -57,21 +57,22 @@ def from_batch(batch: Batch, schema: Schema) -> dict[str, np.ndarray]:
     for column in schema:
         name, cells = column.name, batch[column.name]
         if not isinstance(cells, ListColumn):
-            arrays[name] = _array(cells, batch)
+            arrays[name] = _array(cells, column, batch)
         elif column.list_length is None:
-            arrays[f"{name}__values"] = _array(cells.values, batch)
+            arrays[f"{name}__values"] = _array(cells.values, column, batch)
             arrays[f"{name}__offsets"] = cells.offsets.copy()
         else:
             rows = cells.offsets[:-1, None] + np.arange(column.list_length)
             rows[cells.lengths == 0] = -1
             values = batch.backend.take(cells.values, rows.ravel(), missing=True)
-            arrays[name] = _array(values, batch).reshape(rows.shape)
+            arrays[name] = _array(values, column, batch).reshape(rows.shape)
     return arrays
 
 
-def _array(column: Column, batch: Batch) -> np.ndarray:
-    if not isinstance(column, ArrayColumn) or dtypes.family(column.dtype) != "numbers":
-        return np.array(batch.backend.to_arrow(column).to_numpy(zero_copy_only=False))
+def _array(column: Column, schema: ColumnSchema, batch: Batch) -> np.ndarray:
+    are_numbers = dtypes.family(column.dtype) == "numbers" and not schema._extension
+    if not isinstance(column, ArrayColumn) or not are_numbers:
+        return to_objects(batch.backend.to_arrow(column), schema)
     if column.valid is None or column.valid.all():
         return column.values.copy()
     return np.ma.masked_array(column.values, ~column.valid, copy=True)

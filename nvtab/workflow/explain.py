@@ -39,7 +39,7 @@ class Schedules:
         fitted = (s for s in plan.steps if s.step.stats and not any(map(plan.lacks, s.measured)))
         taken = {*plan.used.steps, *fitted}
         steps = [step for step in plan.steps if step.requests and step in taken]
-        fingerprint = None if fit.known.has_files else fingerprint_for(plan, steps)
+        fingerprint = fingerprint_for(plan, steps)
         asked = [*measurements_for(steps, {}), *digests_for(plan, fingerprint)]
         passes = [each for passes in schedule_fit(plan, asked, fit.known) for each in passes]
         known = replace(fit.known.after(passes), edges={})  # edges last only as long as the fit

@@ -14,7 +14,8 @@ from nvtab.graph.passes import Measurement
 from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import Fitted, PlannedStep, StepKey
 from nvtab.graph.schedule import is_sampled, schedule_fit
-from nvtab.workflow.fingerprint import Fingerprint
+from nvtab.workflow.cautions import cautions
+from nvtab.workflow.fingerprint import Fingerprint, digest_measurements, digests_of, remember
 from nvtab.workflow.fitted import Fit
 
 
@@ -57,7 +58,12 @@ def fit_graph(
         learnt = _by_step(asked, results)
         fit, just_fitted = replace(fit, stats={**fit.stats, **learnt}), set(learnt)
         if fingerprint and digests and digests[0] in results:
-            fingerprint = _with_content(fingerprint, results[digests[0]], plan, flow, workers)
+            found = {each.request.columns[0]: results[each] for each in digests}
+            # A cast may round, but `transform` must recognise the data as it is given.
+            remember(flow, {name: found[name] for name in found if name not in plan.casts})
+            fingerprint = replace(fingerprint, digests=digests_of(flow, list(found), workers))
+    for message in cautions(plan):
+        warn(message)
     return replace(fit, fingerprints=(*fit.fingerprints, fingerprint)) if fingerprint else fit
 
 
@@ -76,10 +82,10 @@ def fingerprint_for(plan: Plan, steps: Iterable[PlannedStep]) -> Fingerprint | N
 
 
 def digests_for(plan: Plan, fingerprint: Fingerprint | None) -> list[Measurement]:
-    """Return the measurement that a fingerprint still lacks, if it lacks one."""
-    if fingerprint is None or fingerprint.files or fingerprint.content:
+    """Return the measurements that a fingerprint still lacks."""
+    if fingerprint is None or fingerprint.digests:
         return []
-    return [fingerprint.measurement(plan)]
+    return digest_measurements(plan, fingerprint.columns)
 
 
 def keeps_its_fit(step: PlannedStep) -> bool:
@@ -98,15 +104,6 @@ def _by_step(asked: Mapping[Measurement, str], results: Mapping[Measurement, Any
         if measurement.step and measurement in results:
             stats.setdefault(measurement.step.key, {})[name] = results[measurement]
     return stats
-
-
-def _with_content(
-    fingerprint: Fingerprint, digest: Any, plan: Plan, flow: Flow, workers: Workers
-) -> Fingerprint:
-    # A cast may round, but `transform` must recognise the data as it is given.
-    if not any(name in plan.casts for name in fingerprint.columns):
-        fingerprint.remember(flow, digest)
-    return replace(fingerprint, content=fingerprint.content_of(flow, workers))
 
 
 def _check_fits(steps: Iterable[PlannedStep]) -> None:

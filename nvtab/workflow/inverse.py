@@ -8,11 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from nvtab import dtypes
+from nvtab import dtypes, logical_types
 from nvtab.backend import Array, ArrayColumn, Backend, Column
 from nvtab.backend.columns import flat_values, shaped_like
 from nvtab.deferred import pd
 from nvtab.errors import ArgumentError, ColumnError, NvtabWarning
+from nvtab.extras import described_type
 from nvtab.graph import bound
 from nvtab.graph.blame import blaming
 from nvtab.graph.resolve import Ref
@@ -22,49 +23,52 @@ from nvtab.schema import ColumnSchema, Schema
 from nvtab.workflow.fitted import Fit
 from nvtab.workflow.lineage import lineage
 
+_Undone = dict[str, tuple[Column, ColumnSchema]]
+
 
 def inverse_transform(fit: Fit, frame: Any) -> Any:
     if not is_table(frame):
-        raise ArgumentError(f"inverse_transform takes a frame, not {type(frame).__name__}.")
+        raise ArgumentError(f"inverse_transform takes a frame, not {described_type(frame)}.")
     outputs, source = fit.plan().outputs, MemorySource(frame, ReadOptions())
     source.check_readable(source.schema.column_names)
-    batch, stuck, changed = source.batch, [], set()
+    batch, stuck = source.batch, []
     columns: dict[str, Column] = {}
+    schemas: dict[str, ColumnSchema] = {}
     for name in source.schema.column_names:
         undone = _undone(outputs[name], name, batch[name], batch.backend) if name in outputs else {}
         if undone is None:
             stuck.append(name)
         if not undone:
-            columns[name] = batch[name]
+            columns[name], schemas[name] = batch[name], source.schema[name]
             continue
-        for part, column in undone.items():
+        for part, (column, was) in undone.items():
             # A combo's part never takes the place of a column that was given.
             if part == name or not (part in batch or part in columns):
+                meaning = logical_types.kept(was.properties)
                 columns[part] = column
-                changed.add(part)
+                schemas[part] = ColumnSchema(part, column.dtype, properties=meaning)
     if stuck:
         message = f"The ops that made {stuck} cannot be undone, so those columns stay as they are."
         warnings.warn(message, NvtabWarning, stacklevel=3)
-    made = batch.with_columns(columns)
+    made, schema = batch.with_columns(columns), Schema(schemas.values())
     if isinstance(frame, pa.Table | pa.RecordBatch):
-        return made.to_arrow()
-    schema = (ColumnSchema(n, columns[n].dtype) if n in changed else source.schema[n] for n in made)
-    result: pd.DataFrame = made.to_frame(Schema(schema))
+        return made.to_table(schema)
+    result: pd.DataFrame = made.to_frame(schema)
     result.index = frame.index
     return result
 
 
-def _undone(ref: Ref, name: str, column: Column, backend: Backend) -> dict[str, Column] | None:
-    """Return the column as it was, or a combo's named parts.
+def _undone(ref: Ref, name: str, column: Column, backend: Backend) -> _Undone | None:
+    """Return the column as it was, or a combo's named parts, each with the schema that it had.
 
     The result is empty if the column needs no undoing, and None if it cannot be undone.
     """
-    changed, given = False, ColumnSchema(name, column.dtype).dtype
+    was, given = None, ColumnSchema(name, column.dtype).dtype
     for step, record, source in lineage(ref):
         with blaming(step.label):
             parts = _inputs(record, column, backend)
         if parts is None:
-            if source is None and not changed:
+            if source is None and was is None:
                 return None
             continue
         if dtypes.family(given) not in ("nulls", dtypes.family(ref.schema.dtype)):
@@ -73,12 +77,14 @@ def _undone(ref: Ref, name: str, column: Column, backend: Backend) -> dict[str, 
                 f"holds {dtypes.family(given)} there."
             )
         if len(parts) > 1:
-            found: dict[str, Column] = {}
+            found: _Undone = {}
             for part, values in parts.items():
-                found |= _undone(step.reads[part], part, values, backend) or {part: values}
+                read = step.reads[part]
+                found |= _undone(read, part, values, backend) or {part: (values, read.schema)}
             return found
-        (column,), changed = parts.values(), True
-    return {name: column} if changed else {}
+        ((part, column),) = parts.items()
+        was = step.reads[part].schema
+    return {} if was is None else {name: (column, was)}
 
 
 def _inputs(
@@ -92,7 +98,7 @@ def _inputs(
 
     match record:
         case bound.Affine(input=name, centre=centre, spread=spread):
-            return {name: mapped(lambda x: x * spread + centre)}
+            return {name: mapped(lambda x: x * spread + (record.centre_error or 0) + centre)}
         case bound.Midpoint(input=name, fitted_value=value):
             return {name: mapped(lambda x: x * 0 + value)}  # null stays null
         case bound.Log1p(input=name):

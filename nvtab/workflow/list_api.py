@@ -12,7 +12,7 @@ from nvtab.graph.blame import users_line
 from nvtab.graph.nodes import Apply, Pick, Select, Update, as_op
 from nvtab.graph.resolve import Ref, Resolver
 from nvtab.graph.selection import Groups, Selection, as_groups, flatten
-from nvtab.ops import AddTags, FillMissing, Rename
+from nvtab.ops import AddTags, FillMissing, JoinExternal, Rename
 from nvtab.schema import Names, Schema, Tags, as_names, missing_column
 
 _TAGS = {"cat": Tags.CATEGORICAL, "cont": Tags.CONTINUOUS, "label": Tags.TARGET}
@@ -163,11 +163,11 @@ class _Compiler:
         }
 
     def _on_table(self, op: Op, defined_at: str) -> Node:
-        if op.regroups_by and op.columns is not None:
+        keys = as_names(op.on if isinstance(op, JoinExternal) else op.regroups_by)
+        names_only_keys = isinstance(op, JoinExternal) and {*as_names(op.columns)} <= {*keys}
+        if keys and op.columns is not None and not names_only_keys:
             chosen = self._named_columns(op, None, self._kinds, "the data")
-            return Apply(
-                _pick(self._table, [*op.regroups_by, *chosen]), op, self._table, defined_at
-            )
+            return Apply(_pick(self._table, [*keys, *chosen]), op, self._table, defined_at)
         return Apply(self._table, op, None, defined_at)
 
     def _apply(

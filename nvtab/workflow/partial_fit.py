@@ -8,7 +8,7 @@ import pyarrow.types as pat
 from nvtab.engine import Flow, Workers
 from nvtab.errors import GraphError
 from nvtab.graph import bound
-from nvtab.graph.input_types import widened
+from nvtab.graph.input_types import exact_type, widened
 from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import PlannedStep
 from nvtab.schema import Schema, missing_column
@@ -32,7 +32,7 @@ def extended(fit: Fit, flow: Flow, workers: Workers, warn: Callable[[str], None]
     # What is added to a fitted table must be of that table's type, not only equal in value.
     by_value = _only_scaled(plan, growing, given)
     casts = {
-        name: column.arrow_type
+        name: exact_type(column, given[name])
         for name, column in columns.items()
         if name in given and name not in by_value and given[name].arrow_type != column.arrow_type
     }

@@ -1,7 +1,5 @@
 """One record of Python values through the same program as a partition."""
 
-import datetime
-import decimal
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,20 +10,13 @@ import pyarrow.types as pat
 
 from nvtab import dtypes
 from nvtab.backend import ArrayColumn, Batch, Column, ListColumn, casting, host_backend
-from nvtab.deferred import pd
+from nvtab.backend.cpu import python_values
 from nvtab.errors import ColumnError, GraphError
-from nvtab.graph.input_types import input_type, is_same_kind, kind_of
+from nvtab.graph.input_types import described, input_type
+from nvtab.io.formats.memory import convert_values, holds_only_nulls
 from nvtab.schema import ColumnSchema, Schema
 from nvtab.workflow.fitted import Fit
 from nvtab.workflow.transform import Transform, warn_now
-
-_NUMBERS = (int, float, np.integer, np.floating, np.bool_, decimal.Decimal)
-_KINDS = {
-    "numbers": _NUMBERS,
-    "text": (str, bytes),
-    "times": (datetime.date, np.datetime64),
-    "durations": (datetime.timedelta, np.timedelta64),
-}
 
 
 class RecordTransform:
@@ -45,7 +36,7 @@ class RecordTransform:
         self._names = transform.schema.column_names
         self._schema = Schema(c for c in transform.schema if c.name not in self._copied)
         self._program = transform.pipeline(self._schema.column_names).whole.program()
-        self._outputs = [(c.name, _plain_type(c), Schema([c])) for c in self._schema]
+        self._outputs = [(c.name, _plain_type(c), c) for c in self._schema]
         for each in self._program.instructions:
             if each.row_needs.sees_other_rows:
                 raise GraphError(
@@ -71,7 +62,7 @@ class RecordTransform:
                 value = column.values.item()
                 output[name] = value if value == value else None
             else:
-                output[name] = _value(made.conform(wanted)[name])
+                output[name] = _value(made.conform(Schema([wanted]))[name], wanted)
         if self._keeps_others:
             output.update((name, record[name]) for name in record if name not in self._known)
         return output
@@ -79,51 +70,75 @@ class RecordTransform:
 
 def _plain_type(column: ColumnSchema) -> pa.DataType | None:
     """Return the very object that a column of these numbers has as its type."""
-    return dtypes.interned(column.dtype) if casting.both_plain_numbers(column.arrow_type) else None
+    is_plain = casting.both_plain_numbers(column.arrow_type) and not column._extension
+    return dtypes.interned(column.dtype) if is_plain else None
 
 
-def _reader(column: ColumnSchema) -> Callable[[Any], Column]:
+def _reader(fitted: ColumnSchema) -> Callable[[Any], Column]:
     """Return a function that makes a column of one row from a field's value."""
-    backend, dtype = host_backend(), column.arrow_type
-    family, null = dtypes.family(dtype), backend.nulls(dtype, 1)
-    kinds = (list, tuple, np.ndarray) if column.is_list else _KINDS.get(family, object)
-    is_number, is_text = family == "numbers", pat.is_string(dtype)
-    floats = dtypes.storage(input_type(column, ColumnSchema("", float))) if is_number else None
-    whole = np.iinfo(dtypes.storage(dtype) if pat.is_integer(dtype) else "int64")
-    least, most, integers = whole.min, whole.max, whole.dtype
-    whole_type = dtypes.from_numpy(integers)
+    as_it_is = _wrappers(fitted)
 
     def read(value: Any) -> Column:
-        kind = type(value)
-        if kind is int and is_number and least <= value <= most:
-            return ArrayColumn(np.array((value,), integers), None, whole_type)
-        if kind is float and is_number and abs(value) < 1e38:
-            return ArrayColumn(np.array((value,), floats))
-        if value is None or (pd.api.types.is_scalar(value) and pd.isna(value)):
-            return null
         try:
-            if kind is str and is_text:
-                return backend.one_text(value)
-            if not isinstance(value, kinds):
-                raise ColumnError(f"it must hold {family}, as in the fit.")
-            return _as_input(backend.from_series([value]), column)
+            wrap = as_it_is.get(type(value))
+            column = None if wrap is None else wrap(value)
+            return _converted(value, fitted) if column is None else column
         except (ColumnError, UnicodeError) as error:
-            raise ColumnError(f"The field {column.name!r} is {value!r:.80}, but {error}") from None
+            raise ColumnError(f"The field {fitted.name!r} is {value!r:.80}, but {error}") from None
 
     return read
 
 
-def _as_input(cells: Column, fitted: ColumnSchema) -> Column:
-    given = ColumnSchema(fitted.name, cells.dtype)
-    if not is_same_kind(fitted, given):
-        raise ColumnError(f"it must hold {kind_of(fitted)}, as in the fit, not {kind_of(given)}.")
-    return host_backend().cast(cells, input_type(fitted, given))
+def _converted(value: Any, fitted: ColumnSchema) -> Column:
+    """Take the value to a column as `transform` takes a frame's."""
+    backend = host_backend()
+    # A dict or a time of day does not show the exact type that the fit had.
+    is_evident = dtypes.is_key(fitted.dtype) or fitted._extension == "pandas.interval"
+    values = [value] if is_evident else python_values.to_arrow([value], fitted)
+    column, given = convert_values(values, fitted.name, backend)
+    if holds_only_nulls(column, fitted, backend):
+        return backend.cast(column, fitted.arrow_type)
+    try:
+        dtype = input_type(fitted, given)
+    except ColumnError:
+        raise ColumnError(
+            f"it must hold {described(fitted)}, as in the fit, not {described(given)}."
+        ) from None
+    return backend.cast(column, dtype)
 
 
-def _value(column: Column) -> Any:
-    if type(column) is ArrayColumn and not pat.is_temporal(column.dtype):
+def _wrappers(fitted: ColumnSchema) -> dict[type, Callable[[Any], Column | None]]:
+    """Return, by Python type, how to wrap a value that the fitted type holds as it is.
+
+    Such a value needs no conversion, which would take several times as long as serving it.
+    """
+    backend, dtype = host_backend(), fitted.arrow_type
+    null, storage = backend.nulls(dtype, 1), dtypes.storage(dtype)
+    found: dict[type, Callable[[Any], Column | None]] = {type(None): lambda _: null}
+
+    def numbers(least: float, most: float, held: Any) -> Callable[[Any], Column | None]:
+        kind = dtypes.from_numpy(held)
+        return lambda x: (
+            ArrayColumn(np.array((x,), held), None, kind) if least <= x <= most else None
+        )
+
+    if fitted._extension:
+        return found
+    if pat.is_string(dtype):
+        found[str] = backend.one_text
+    elif casting.both_plain_numbers(dtype):
+        whole = np.iinfo(storage if pat.is_integer(dtype) else "int64")
+        floats = dtypes.storage(input_type(fitted, ColumnSchema("", pa.float64())))
+        found[int] = numbers(whole.min, whole.max, whole.dtype)
+        within = numbers(-1e38, 1e38, floats)
+        found[float] = lambda x: within(x) if x == x else null
+    return found
+
+
+def _value(column: Column, schema: ColumnSchema) -> Any:
+    if type(column) is ArrayColumn and not pat.is_temporal(column.dtype) and not schema._extension:
         value = column.values.item()
         return value if value == value and (column.valid is None or column.valid[0]) else None
     if isinstance(column, ListColumn) and not len(column.values):
         return [] if column.valid is None or column.valid[0] else None
-    return host_backend().to_arrow(column)[0].as_py()
+    return python_values.from_arrow(host_backend().to_arrow(column), schema)[0]

@@ -98,7 +98,7 @@ def transformed(
     if isinstance(data, Mapping):
         return arrays.from_batch(batch, transform.schema)
     if isinstance(data, pa.Table | pa.RecordBatch):
-        return batch.to_arrow().cast(transform.schema.to_arrow())
+        return batch.to_table(transform.schema)
     frame = batch.to_frame(transform.schema)
     if has_same_rows:
         frame.index = data.index

@@ -11,19 +11,22 @@ from nvtab.backend.choice import is_device_frame
 from nvtab.dataset import Dataset
 from nvtab.engine import TaskWarnings, checked_client
 from nvtab.errors import ArgumentError, ColumnError, GraphError, NotFittedError, NvtabError
+from nvtab.extras import described_type
 from nvtab.graph import Node
+from nvtab.graph.blame import WrongKindError
 from nvtab.graph.nodes import as_node, check_row_sets
 from nvtab.io.files import display, locate
 from nvtab.io.formats.memory import is_table
 from nvtab.legacy import accept_only_old_arguments
 from nvtab.schema import Names, Schema, as_names, missing_column
 from nvtab.workflow import arrays
+from nvtab.workflow.advice import with_advice
 from nvtab.workflow.apply_output import ApplyOutput
 from nvtab.workflow.coverage import coverage
 from nvtab.workflow.definition import Definition, graph_of, named_columns
 from nvtab.workflow.diagram import diagram
 from nvtab.workflow.explain import explain
-from nvtab.workflow.fingerprint import is_fitted_data
+from nvtab.workflow.fingerprint import is_out_of_fold
 from nvtab.workflow.fit import fit_graph
 from nvtab.workflow.fitted import Fit
 from nvtab.workflow.inverse import inverse_transform
@@ -99,15 +102,16 @@ class Workflow:
         Args:
             data: It needs no labels: outputs tagged as targets are left out if theirs are absent.
             out_of_fold: Whether TargetEncoding treats the rows as those it was fitted on. By
-                default it does if the data has the same content.
+                default it does if the data has the same content. True is refused for other rows,
+                and for the same ones in another order.
         """
         warn, fit = TaskWarnings(), self._fit
         dataset = self._dataset(data, fit.schema if fit else Schema())
         if fit is None:
             fit = self._fitted_on(dataset, warn, only_types=True)
-        if out_of_fold is None:
-            out_of_fold = is_fitted_data(fit.fingerprints, dataset._flow, dataset._workers, warn)
-        return transformed(fit, data, dataset, warn, bool(out_of_fold))
+        known, flow = fit.fingerprints, dataset._flow
+        out_of_fold = is_out_of_fold(out_of_fold, known, flow, dataset._workers, warn)
+        return transformed(fit, data, dataset, warn, out_of_fold)
 
     def fit_transform(self, data: Any) -> Any:
         """Fit on the data, and transform it."""
@@ -137,7 +141,7 @@ class Workflow:
         """
         if not isinstance(record, Mapping):
             raise ArgumentError(
-                f"A record is a dict of field to value, not {type(record).__name__}."
+                f"A record is a dict of field to value, not {described_type(record)}."
             )
         fit = self._fitted("transform_row")
         fields = fit.remembered("inputs", lambda: frozenset(fit.schema.column_names))
@@ -179,14 +183,23 @@ class Workflow:
         return Fit(graph_of(self._definition, schema), schema, {}, removed=self._removed)
 
     def _fitted_on(self, dataset: Dataset, warn: TaskWarnings, only_types: bool = False) -> Fit:
-        start, workers = self._unfitted(dataset.schema), dataset._workers()
-        absent = [] if only_types else [n for n in self._removed if n not in dataset.schema]
+        flow, workers = dataset._flow, dataset._workers()
+        try:
+            start = self._unfitted(dataset.schema)
+            if not only_types:
+                self._check_removed(start, dataset.schema)
+            return fit_graph(start, flow, workers, warn, only_types=only_types)
+        except WrongKindError as error:
+            has_lists = isinstance(self._definition, Recording)
+            raise with_advice(error, flow, workers, has_lists) from None
+
+    def _check_removed(self, start: Fit, schema: Schema) -> None:
+        absent = [name for name in self._removed if name not in schema]
         if absent and (needed := [name for name in start.plan().used.inputs if name in absent]):
             raise ColumnError(
                 f"{needed[0]!r} was removed, but other outputs are fitted from it. Fit on data "
                 "that has it; transform does not need it."
             )
-        return fit_graph(start, dataset._flow, workers, warn, only_types=only_types)
 
     def _dataset(self, data: Any, fitted: Schema) -> Dataset:
         """Return the data with this workflow's client, and read with its names and types."""

@@ -1,5 +1,7 @@
 import datetime as dt
 import json
+import re
+import shlex
 import subprocess
 import sys
 from decimal import Decimal
@@ -82,3 +84,31 @@ def test_demo_keeps_data_and_a_workflow_that_agree(rows, nvtab, tmp_path):
     again = nvt.Workflow.load(tmp_path / "workflow").transform(nvt.Dataset(tmp_path / "raw/valid"))
     assert again.compute().equals(nvt.Dataset(tmp_path / "valid").compute())
     assert "not empty" in nvtab("demo", "--out", tmp_path)[2]
+
+
+@pytest.mark.parametrize(
+    ("content", "flag"),
+    [
+        ('id,text\n1,"a \\"b\\" c"\n', "--escapechar"),
+        ('id,text\n1,"a" b\n', "--quotechar"),
+        ("id,n\n1,2\n2,3\nTotal,5\n", "--skipfooter"),
+        ("a,b\nkg,m\n1,2\n3,4\n5,6\n", "--skiprows"),
+        ("day,n\n01/02/2024,1\n", "--dtypes"),
+        ("1,2\n3,4\n", "--header"),
+    ],
+)
+def test_an_error_names_a_flag_that_mends_it(content, flag, nvtab, tmp_path):
+    (tmp_path / "x.csv").write_text(content)
+    status, _, error = nvtab("inspect", tmp_path / "x.csv")
+    assert status == 1 and not re.search(r"\b(sep|dtypes|header|names|skip\w+|\w+char)=", error)
+    value = shlex.split(re.search(rf"{flag} ('[^']*'|\S*[^\s.])", error)[1])
+    assert nvtab("inspect", tmp_path / "x.csv", flag, *value)[0] == 0
+
+
+def test_an_error_leaves_the_users_own_text_as_it_is(nvtab, tmp_path):
+    (tmp_path / "sep=1").mkdir()
+    (tmp_path / "sep=1/x.csv").write_text("n\nheader=0\n")
+    _, _, error = nvtab("inspect", tmp_path / "sep=1/x.csv", "--dtypes", "n=datetime64[us, UTC]")
+    assert "/sep=1/x.csv, line 2: 'header=0' in column 'n'" in error and "--date-format" in error
+    _, _, error = nvtab("inspect", put(tmp_path / "x.parquet", {"n": [1]}), "--sep", ";")
+    assert error == "nvtab: --sep is no option for parquet.\n"

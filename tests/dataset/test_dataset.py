@@ -1,9 +1,12 @@
+import re
 import sys
 import types
 
 import dask.dataframe as dd
+import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -137,3 +140,24 @@ def test_a_package_that_another_thread_is_still_importing_is_not_used(name, monk
     data = nvt.Dataset(pd.DataFrame({"a": [5, 7, 7]}), npartitions=2)
     workflow = nvt.Workflow(["a"] >> nvt.ops.Categorify())
     assert workflow.fit_transform(data).compute()["a"].tolist() == [4, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (pl.DataFrame({"a": [1]}), r"polars\.DataFrame\. Pass its (.*)\."),
+        (pl.LazyFrame({"a": [1]}), r"polars\.LazyFrame\. Pass its (.*)\."),
+        (pl.Series("a", [1]), r"polars\.Series\. Pass its (.*)\."),
+        (duckdb.sql("select 1 as a"), r"duckdb\.DuckDBPyRelation\. Pass its (.*)\."),
+        (pd.Series([1], name="a"), r"pandas\.Series\. Pass its (.*)\."),
+        ([{"a": 1}], r"a list of records\. Pass pandas\.DataFrame"),
+        ([pd.DataFrame()], r"a list of pandas\.DataFrame"),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_other_kinds_of_table_are_told_how_to_become_one(data, cause):
+    for call in (nvt.Dataset, nvt.Workflow(nvt.ColumnSelector("a")).fit):
+        with pytest.raises(ArgumentError, match=cause) as raised:
+            call(data)
+    for conversion in re.search(cause, str(raised.value)).groups():
+        assert values(nvt.Dataset(eval(f"data.{conversion}"))) == {"a": [1]}

@@ -11,6 +11,7 @@ import nvtab as nvt
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.framework_utils.tensorflow import layers
 from nvtab.loader.tensorflow import KerasSequenceLoader
+from tests.helpers import FIXTURES
 from tests.loader.data import ratings
 
 SCHEMA = nvt.Schema(
@@ -148,3 +149,42 @@ def test_movielens_trains_to_a_good_auc(tmp_path):
     model.save(tmp_path / "model.keras")
     scores = keras.saving.load_model(tmp_path / "model.keras").predict(held_out, verbose=0)
     assert roc_auc_score(valid.compute()["liked"], scores) > 0.75
+
+
+def padded_schema(encode, pad_value=0):
+    node = ["items"] >> encode >> nvt.ops.ListSlice(50, pad=True, pad_value=pad_value)
+    return nvt.Workflow(node).fit(pa.table({"items": [[7, 8]]})).output_schema
+
+
+@pytest.mark.parametrize("kind", [layers.DenseFeatures, layers.LinearFeatures])
+@pytest.mark.parametrize(
+    ("encode", "ids", "padding"),
+    [(nvt.ops.Categorify(), [3, 4], 0), (nvt.ops.HashBucket(5), [0, 4], 5)],
+)
+def test_padding_is_left_out(kind, encode, ids, padding):
+    layer = kind(padded_schema(encode, padding))
+    padded = np.array([ids + [padding] * 48, [padding] * 50])
+    layer({"items": padded})
+    table, *bias = randomised(layer)
+    pooled = table[ids].sum(0) if bias else table[ids].mean(0)
+    expected = np.stack([pooled, 0 * pooled]) + sum(bias)
+    assert_gives(layer, {"items": padded}, expected)
+    ragged = {"items__values": padded.ravel(), "items__offsets": np.array([0, 50, 100])}
+    assert_gives(layer, ragged, expected)
+
+
+def test_models_keep_the_pooling_that_they_were_saved_with(tmp_path):
+    def model():
+        inputs = {"items": keras.Input((50,), dtype="int64", name="items")}
+        return keras.Model(
+            inputs, layers.DenseFeatures(padded_schema(nvt.ops.Categorify()))(inputs)
+        )
+
+    batch, folder = {"items": np.array([[3] + [0] * 49])}, FIXTURES / "padded_v1"
+    old, rebuilt = keras.saving.load_model(folder / "model.keras"), model()
+    rebuilt.load_weights(folder / "model.weights.h5")
+    for loaded in (old, rebuilt):
+        (table,) = loaded.get_weights()
+        assert_gives(loaded, batch, table[batch["items"]].mean(1))
+    (new := model()).save(tmp_path / "new.keras")
+    assert_gives(keras.saving.load_model(tmp_path / "new.keras"), batch, new.get_weights()[0][[3]])

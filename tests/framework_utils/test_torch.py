@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.metrics import log_loss, roc_auc_score
@@ -53,3 +54,29 @@ def test_movielens_trains_to_a_good_auc():
     assert len(labels) == 20_004
     assert loss == pytest.approx(log_loss(labels, scores.double().sigmoid()), rel=1e-4)
     assert roc_auc_score(labels, scores) > 0.75
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_padding_is_left_out_but_a_bucket_0_is_not(mode):
+    def pooled(layer, *ids):
+        return layer({"items": (torch.tensor(ids), torch.tensor([0, len(ids)]))})
+
+    def sized(node):
+        fitted = nvt.Workflow(node).fit(pd.DataFrame({"items": [[7, 8]]}))
+        return MultiHotEmbeddings(nvt.get_embedding_sizes(fitted)[1], mode=mode)
+
+    for layer in (
+        MultiHotEmbeddings({"items": (5, 4)}, mode=mode),
+        sized(["items"] >> nvt.ops.Categorify()),
+    ):
+        torch.testing.assert_close(
+            pooled(layer, 3, *[0] * 49)[0], layer.embedding_layers[0].weight[3]
+        )
+        assert not pooled(layer, 0, 0).any()
+    hashed = ["items"] >> nvt.ops.HashBucket(5)
+    assert pooled(sized(hashed), 0).all()
+    layer = sized(hashed >> nvt.ops.ListSlice(3, pad=True, pad_value=5))
+    torch.testing.assert_close(pooled(layer, 0, 5, 5)[0], layer.embedding_layers[0].weight[0])
+    restored = MultiHotEmbeddings({"items": (6, 16)}, mode=mode)
+    restored.load_state_dict(layer.state_dict())
+    torch.testing.assert_close(pooled(restored, 0, 5, 5), pooled(layer, 0, 5, 5))

@@ -107,3 +107,16 @@ def test_a_long_chain_does_not_overflow_the_stack(tmp_path):
         node >>= ops.AddTags("again")
     nvt.Workflow(node).fit(DATA).save(tmp_path)
     assert values(nvt.Workflow.load(tmp_path).transform(DATA)) == {"a": [2, 2, 3]}
+
+
+def test_brackets_round_a_node_make_a_group():
+    data, combo = (
+        pd.DataFrame({"u": [1, 1, 2], "m": [5, 6, 6]}),
+        ops.Categorify(encode_type="combo"),
+    )
+    u, m = (nvt.ColumnSelector(name) >> ops.Clip(0) for name in "um")
+    expected = nvt.Workflow([["u", "m"]] >> combo).fit_transform(data)
+    for left in ([u + m], [[u, m]], [[u, "m"]]):
+        assert nvt.Workflow(left >> combo).fit_transform(data).equals(expected)
+    assert list(expected) == ["u_m"]
+    assert list(nvt.Workflow([u, m] >> combo).fit_transform(data)) == ["u", "m"]

@@ -15,6 +15,7 @@ from nvtab.engine import sources
 from nvtab.engine.executors import Threads
 from nvtab.io.formats.csv import source as csv_source
 from nvtab.io.reader import PartitionReader
+from nvtab.workflow.fingerprint import Fingerprint, Likeness
 from tests.graph.regrouping import RunningTotal
 from tests.helpers import assert_close
 from tests.ops.test_contract import Scaled
@@ -142,6 +143,8 @@ def test_a_dask_frame_is_built_without_running_anything(reads, npartitions, monk
     workflow = nvt.Workflow(ENCODED + lags(2)).fit(kept := rows[rows["t"] != 0])
     data = nvt.Dataset(rows, npartitions=npartitions, filters=[("t", "!=", 0)])
     with monkeypatch.context() as patch:
+        # Checking that these are the fitted rows takes passes of its own.
+        patch.setattr(Fingerprint, "likeness", lambda *_: Likeness.SAME)
         patch.setattr(Threads, "run", None)
         patch.setattr(PartitionReader, "partitions", None)
         frame = workflow.transform(data, out_of_fold=True).to_ddf()

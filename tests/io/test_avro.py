@@ -77,3 +77,37 @@ def test_missing_avro_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "fastavro", None)
     with pytest.raises(MissingExtraError, match="extra 'avro'"):
         nvt.Dataset(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        ({"type": "string", "logicalType": "timestamp-millis"}, "noon"),
+        ({"type": "int", "logicalType": "timestamp-micros"}, 5),
+        ({"type": "long", "logicalType": "date"}, 5),
+        ({"type": "double", "logicalType": "decimal", "precision": 4, "scale": 2}, 0.5),
+        ({"type": "bytes", "logicalType": "decimal", "precision": 1, "scale": 2}, b"a"),
+        ({"type": "bytes", "logicalType": "decimal"}, b"a"),
+        ({"type": "fixed", "name": "F", "size": 1, "logicalType": "decimal", "precision": 9}, b"a"),
+        ({"type": "fixed", "name": "F", "size": 12, "logicalType": "duration"}, b"a" * 12),
+        ({"type": "long", "logicalType": ["uuid"]}, 5),
+    ],
+    ids=str,
+)
+def test_a_logical_type_that_does_not_suit_gives_its_base_type(kind, value, tmp_path):
+    # fastavro would not write these, so their key is given its name afterwards.
+    disguised = {key.replace("logicalType", "logicalTypo"): each for key, each in kind.items()}
+    path = put_avro(tmp_path / "x.avro", {"x": ["null", disguised]}, [{"x": value}])
+    assert b"logicalTypo" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"logicalTypo", b"logicalType"))
+    assert values(nvt.Dataset(path)) == {"x": [value]}
+
+
+def test_avros_nanoseconds_and_fixed_uuids_keep_their_meaning(tmp_path):
+    types = {
+        "at": {"type": "long", "logicalType": "local-timestamp-nanos"},
+        "key": {"type": "fixed", "name": "Key", "size": 16, "logicalType": "uuid"},
+    }
+    path = put_avro(tmp_path / "x.avro", types, [{"at": 5, "key": uuid.UUID(int=1).bytes}])
+    found = values(nvt.Dataset(path))
+    assert (found["at"][0].nanosecond, found["key"]) == (5, [uuid.UUID(int=1)])

@@ -299,3 +299,20 @@ def test_two_columns_of_one_name_are_refused(tmp_path):
     path = put(tmp_path / "x.parquet", pa.table([[1], [2]], names=["a", "a"]))
     with pytest.raises(DataError, match="two columns named 'a'"):
         nvt.Dataset(path).head()
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+def test_hive_keys_are_read_as_in_the_fit(ending, tmp_path):
+    def months(name, *keys, **options):
+        for key in keys:
+            (tmp_path / f"{name}/month={key}").mkdir(parents=True, exist_ok=True)
+            path = tmp_path / f"{name}/month={key}/a.{ending}"
+            put(path, {"x": [1]}) if ending == "parquet" else path.write_text("x\n1\n")
+        return nvt.Dataset(tmp_path / name, **options)
+
+    as_text = nvt.Workflow(["month"] >> nvt.ops.Categorify()).fit(months("a", "09", "10", "11"))
+    assert values(as_text.transform(months("b", "10", "11"))) == {"month": [4, 5]}
+    later = months("b", filters=[("month", ">", 10)])
+    assert values(as_text.transform(later)) == {"month": [5]}
+    as_numbers = nvt.Workflow(["month"] >> nvt.ops.Categorify()).fit(months("b"))
+    assert values(as_numbers.transform(months("a"))) == {"month": [2, 3, 4]}

@@ -1,6 +1,7 @@
 """TargetEncoding and JoinGroupby."""
 
 import shutil
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -139,10 +140,11 @@ def test_list_api_spelling_with_a_compound_key(train):
     workflow = nvt.Workflow(cat_names=["k", "j"], cont_names=[], label_name=["y"])
     workflow.add_feature(ops.TargetEncoding(["k", ["k", "j"]], "y"))
     workflow.add_feature(ops.JoinGroupby(cont_names=["y"], stats=["max"], columns=["j"]))
-    out = workflow.fit_transform(train)
+    with pytest.warns(NvtabWarning, match="statistics of 'y' that include its own label"):
+        out = workflow.fit_transform(train)
     assert list(out) == ["k", "j", "y", "TE_k_y", "TE_k_j_y", "j_y_max"]
     assert out["TE_k_j_y"].equals(run([["k", "j"]] >> ops.TargetEncoding("y"), train)["TE_k_j_y"])
-    assert "y" not in workflow.transform(train[["k", "j"]])
+    assert "y" not in workflow.transform(train[["k", "j"]], out_of_fold=False)
 
 
 @pytest.mark.parametrize("keys", [["k"], ["k", "j"]])
@@ -180,3 +182,22 @@ def test_group_statistics_share_a_pass_with_categorify(train):
     explained = nvt.Workflow(node).explain(train)
     assert "Pass 1 reads k, y" in explained
     assert "Pass 2" not in explained
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [*permutations([np.inf, -np.inf, 1.0, 3.0]), (1.0, np.inf, 2.0, 3.0)],
+    ids=str,
+)
+def test_infinities_give_one_answer_for_any_partitions(cells):
+    data, stats = pd.DataFrame({"k": 1, "x": cells}), ["sum", "mean", "var", "max"]
+    with np.errstate(invalid="ignore"):
+        expected = [getattr(np, stat)(cells) for stat in stats]
+    node = ["k"] >> ops.JoinGroupby("x", stats)
+    for npartitions in (1, 2, 4):
+        assert_close(run(node, data, npartitions).iloc[0], expected)
+        with pytest.raises(ColumnError, match="infinity"):
+            run(["k"] >> ops.TargetEncoding("x", kfold=1), data, npartitions)
+    assert_close(
+        nvt.Workflow(node).fit(data[2:]).partial_fit(data[:2]).transform(data).iloc[0], expected
+    )

@@ -234,3 +234,23 @@ def test_date_parts_equal_pandas_in_the_columns_zone():
     for part in parts:
         assert result[f"t_{part}"].tolist() == getattr(times.dt, in_pandas.get(part, part)).tolist()
     assert result["t_week"].tolist() == times.dt.isocalendar().week.tolist()
+
+
+@pytest.mark.parametrize("base", [2**62 + 1, -(2**62) - 1, 2**64 - 99, 2**53 - 2, 10**15])
+@pytest.mark.parametrize("npartitions", [1, 4])
+def test_large_integers_are_centred_before_they_are_rounded(base, npartitions, tmp_path):
+    small = pd.Series([0, 1, 3, None, 4, 9], dtype="float64")
+    cells = [None if pd.isna(n) else base + int(n) for n in small]
+    data = pa.table(
+        {"x": pa.array(cells, pa.uint64() if base > 2**63 else pa.int64()), "k": [1] * 6}
+    )
+    standard = (small - small.mean()) / small.std()
+    for op, expected in ((ops.Normalize(), standard), (ops.NormalizeMinMax(), small / 9)):
+        workflow = nvt.Workflow(["x"] >> ops.Clip(max_value=base + 50) >> op)
+        workflow.fit(nvt.Dataset(data[:3], npartitions=npartitions)).save(tmp_path)
+        workflow = nvt.Workflow.load(tmp_path).partial_fit(data[3:])
+        assert_close(workflow.transform(data)["x"].to_pandas(), expected)
+        assert workflow.transform_row({"x": base + 3})["x"] == pytest.approx(expected[2])
+    for op in (ops.JoinGroupby("x", "std"), ops.Groupby("k", aggs={"x": "std"})):
+        node = (["k"] if isinstance(op, ops.JoinGroupby) else ["k", "x"]) >> op
+        assert run(node, data, npartitions).iloc[0, -1] == pytest.approx(small.std())

@@ -139,3 +139,15 @@ def test_series_indexed_by_keys_is_never_taken_for_the_rows(keys):
         2,
         1,
     ]
+
+
+def test_an_operator_may_name_its_outputs():
+    class Total(ops.Operator):
+        def transform(self, col_selector, df):
+            return df.assign(total=df[col_selector.names].sum(axis=1))
+
+        def output_column_names(self, col_selector):
+            return nvt.ColumnSelector([*col_selector.names[:1], "total"])
+
+    found = nvt.Workflow(["a", "b"] >> Total()).fit_transform(pd.DataFrame({"a": [1], "b": [2]}))
+    assert found.to_dict("list") == {"a": [1], "total": [3]}

@@ -15,10 +15,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import nvtab as nvt
 from nvtab import stats
 from nvtab.backend import Batch, host_backend
 from nvtab.stats import Moments, Statistic, Table, Vocabulary
-from nvtab.stats.digest import Digest
+from nvtab.stats.digest import Digest, RowsDigest
 from nvtab.stats.distinct import DistinctCount
 from nvtab.stats.groups import FoldTotals, GroupAggregates
 from nvtab.stats.histogram import Histogram
@@ -28,7 +29,7 @@ from nvtab.stats.quantiles import Quantiles, interpolate
 from nvtab.stats.ranges import IsBinary, LengthRange, Range
 from nvtab.stats.shares import Nulls, Outside, Unseen
 from nvtab.stats.totals import AGGREGATES
-from tests.helpers import documented_cross, documented_fold
+from tests.helpers import documented_cross, documented_fold, documented_hash
 
 ROWS = 60
 TEXT, INTEGER, FLOAT = pa.string(), pa.int64(), pa.float64()
@@ -84,6 +85,12 @@ def fold_totals(frame):
 
 
 def digest(frame):
+    hashes = [documented_hash(None if pd.isna(word) else word) for word in frame["word"]]
+    order = sum(documented_hash(place) * each for place, each in enumerate(hashes))
+    return {"rows": ROWS, "values": f"{sum(hashes) % 2**64:016x}", "order": f"{order % 2**64:016x}"}
+
+
+def rows_digest(frame):
     words = [None if pd.isna(word) else word for word in frame["word"]]
     total = sum(documented_cross(*pair) for pair in enumerate(words))
     return {"rows": ROWS, "digest": f"{total % 2**64:016x}"}
@@ -106,6 +113,7 @@ def same(result):
 # Each statistic, how to read its result, and that result as pandas has it.
 CASES = {
     "digest": (Digest(("word",)), same, digest),
+    "rows digest": (RowsDigest(("word",)), same, rows_digest),
     "distinct": (
         DistinctCount(("word",)),
         same,
@@ -132,7 +140,7 @@ CASES = {
     "nulls": (Nulls(("word",)), same, lambda f: f["word"].isna().mean()),
     "outside": (Outside(("n",), 0, 5), same, lambda f: ((f["n"] < 0) | (f["n"] > 5)).mean()),
     "profile": (
-        Profile(("n",)),
+        Profile(("n",), nvt.ColumnSchema("n", "int64")),
         same,
         lambda f: {"rows": ROWS, "nulls": f["n"].isna().sum(), **f["n"].agg(["min", "max"])},
     ),

@@ -65,3 +65,10 @@ class Digits(nn.Module):
 
     def forward(self, cats, pixels):
         return self.layers(pixels.view(-1, 1, 8, 8) / 16)
+
+
+def padded_sessions():
+    frame = pd.DataFrame({"items": [list(range(n % 5 + 1)) for n in range(40)], "y": [0, 1] * 20})
+    items = ["items"] >> nvt.ops.Categorify() >> nvt.ops.ListSlice(6, pad=True)
+    node = items + (["y"] >> nvt.ops.AddTags(nvt.Tags.TARGET))
+    return nvt.Workflow(node).fit_transform(nvt.Dataset(frame, npartitions=1))

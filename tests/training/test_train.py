@@ -5,6 +5,7 @@ from functools import partial
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
@@ -20,7 +21,7 @@ from nvtab.loader.torch import TorchAsyncItr
 from nvtab.training import Hyperparameters, Placement, group, model_fn, train
 from tests.helpers import FIXTURES
 from tests.loader.data import ratings
-from tests.training.models import Digits, Fragile, Plain, raw_clicks
+from tests.training.models import Digits, Fragile, Plain, padded_sessions, raw_clicks
 
 
 def weights(folder):
@@ -227,3 +228,33 @@ def test_with_gpus_a_rank_takes_its_device_nccl_and_the_interface():
     dist.init_process_group.assert_called_once_with(
         "nccl", "tcp://a:29500", store=None, rank=3, world_size=4, timeout=timedelta(minutes=30)
     )
+
+
+def test_a_model_keeps_the_pooling_that_it_was_trained_with(tmp_path):
+    data = padded_sessions()
+
+    def loss_of(folder):
+        items = torch.tensor(np.stack(data.compute()["items"]))
+        lists = {"items": (items.ravel(), torch.arange(len(items) + 1) * 6)}
+        scores = model_fn(folder)((None, lists), None).detach().sigmoid()
+        return sk.log_loss(data.compute()["y"], scores)
+
+    for name, padding in (("padded_v1/torch", None), ("model_v2", 0)):
+        folder = shutil.copytree(FIXTURES / name, tmp_path / name)
+        saved = json.loads((folder / "metrics.json").read_text())["loss"]
+        assert loss_of(folder) == pytest.approx(saved)
+        later = train(data, data, folder, Hyperparameters(epochs=2, optimizer="sgd"))
+        assert later["history"][0]["loss"] == saved and loss_of(folder) == pytest.approx(
+            later["loss"]
+        )
+        assert model_fn(folder).multi_hot.embedding_layers[0].padding_idx == padding
+
+
+def test_date_parts_are_ids_with_a_size(tmp_path):
+    frame = raw_clicks(50, 0).assign(at=pd.date_range("2024-12-30", periods=50, freq="61min"))
+    node = (["at"] >> ops.DateParts(["year", "dayofyear", "hour"])) + ["clicked"]
+    workflow = nvt.Workflow(node).fit(frame)
+    sizes = {name: rows for name, (rows, _) in nvt.get_embedding_sizes(workflow).items()}
+    assert sizes == {"at_year": 10_000, "at_dayofyear": 367, "at_hour": 24}
+    data = workflow.transform(nvt.Dataset(frame))
+    assert train(data, data, tmp_path, Hyperparameters(epochs=1), labels="clicked")["loss"] > 0

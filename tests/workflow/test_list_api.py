@@ -243,3 +243,20 @@ def test_the_two_apis_do_not_mix():
         nvt.Workflow(["x"]).add_feature(ops.LogOp())
     with pytest.raises(ArgumentError, match="'x' is in more than one"):
         built(cats=["x"])
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ("title", "id a b title"),
+        (["id", "year"], "id a b year"),
+        (["a"], "id a title year"),
+        (["b", "year"], "id b year"),
+    ],
+)
+def test_columns_chooses_what_a_join_keeps(columns, expected):
+    films = pd.DataFrame({"id": [1], "title": ["Up"], "year": [2009]})
+    workflow = nvt.Workflow(cat_names=["id"])
+    workflow.add_feature(ops.JoinExternal(films, "id", columns=columns))
+    found = workflow.fit_transform(pd.DataFrame({"id": [1], "a": [2], "b": [3]}))
+    assert list(found) == expected.split()

@@ -67,7 +67,7 @@ def test_remove_inputs_drops_just_what_needs_them(tmp_path):
     smaller, expected = nvt.Workflow.load(tmp_path), workflow.transform(TRAIN, out_of_fold=False)
     assert smaller.input_schema.column_names == ["city"] and len(workflow.output_schema) == 5
     pd.testing.assert_frame_equal(
-        smaller.transform(TRAIN[["city"]]), expected[["TE_city_y", "city"]]
+        smaller.transform(TRAIN[["city"]], out_of_fold=False), expected[["TE_city_y", "city"]]
     )
     assert list(smaller.transform_row({"city": "Oslo", "shop": 7})) == ["TE_city_y", "city"]
     refitted = workflow.remove_inputs("shop").fit(TRAIN[["city", "y"]])

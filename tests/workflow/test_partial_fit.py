@@ -78,7 +78,8 @@ def test_each_days_rows_stay_out_of_their_own_fold():
     workflow.fit(days[0]).partial_fit(days[1])
     for day in days:
         assert_close(workflow.transform(day)["TE_key_y"], [0.5] * 20)
-        assert_close(workflow.transform(day[["key"]])["TE_key_y"], (day["y"] + 0.5) / 2)
+        with pytest.warns(NvtabWarning, match="no target, but may be the data"):
+            assert_close(workflow.transform(day[["key"]])["TE_key_y"], (day["y"] + 0.5) / 2)
 
 
 def test_integers_widen_and_quantiles_stay():

@@ -16,6 +16,7 @@ from nvtab.backend.cpu import arrays
 from nvtab.deferred import pc
 
 _LARGE = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
+_UNCASTABLE = (pa.RunEndEncodedType, pa.ListViewType, pa.LargeListViewType)
 
 
 def held_type(dtype: pa.DataType) -> pa.DataType:
@@ -28,6 +29,8 @@ def from_arrow(array: pa.Array | pa.ChunkedArray) -> Column:
         array = _one_array(array, dtype)
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
+    if pat.is_run_end_encoded(array.type):
+        return from_arrow(pc.run_end_decode(array))
     if pat.is_dictionary(array.type):
         is_kept = dtype in _LARGE and not array.dictionary.null_count
         return _coded_text(array) if is_kept else from_arrow(array.dictionary_decode())
@@ -43,6 +46,8 @@ def _one_array(chunked: pa.ChunkedArray, dtype: pa.DataType) -> pa.Array:
         return chunked.chunk(0)
     if chunked.num_chunks == 0:
         return pa.nulls(0, dtype)
+    if isinstance(chunked.type, _UNCASTABLE):
+        return pa.concat_arrays(chunked.chunks)
     return pa.concat_arrays(chunked.cast(held_type(dtype)).chunks)
 
 
@@ -71,7 +76,8 @@ def _array_column(array: pa.Array) -> ArrayColumn:
 
 
 def _list_column(array: pa.Array) -> ListColumn:
-    if array.null_count or pat.is_fixed_size_list(array.type) or not len(array):
+    has_offsets = pat.is_list(array.type) or pat.is_large_list(array.type)
+    if array.null_count or not has_offsets or not len(array):
         offsets = np.zeros(len(array) + 1, "int64")
         np.cumsum(pc.list_value_length(array).fill_null(0).to_numpy(), out=offsets[1:])
     else:

@@ -109,6 +109,8 @@ class CpuBackend(Backend):
                 array = array.cast(f"int{dtype.bit_width}")
             elif pa.types.is_temporal(array.type) and dtypes.family(dtype) == "numbers":
                 array = array.cast(f"int{array.type.bit_width}")
+            elif pa.types.is_timestamp(dtype) and pa.types.is_string(array.type):
+                array = text.iso_times(array, dtype, may_drop_utc=True)
             cast = array.cast(dtype)
             if pa.types.is_date(dtype) and pa.types.is_timestamp(array.type):
                 local = pc.local_timestamp(array)

@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.types as pat
 
+from nvtab import logical_types
 from nvtab.backend.columns import ArrayColumn, Column, NativeColumn
-from nvtab.backend.cpu import arrow
+from nvtab.backend.cpu import arrow, python_values
 from nvtab.deferred import pd
 from nvtab.errors import ColumnError
-from nvtab.schema import Schema
+from nvtab.schema import ColumnSchema, Schema
 
 
 def series_to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
@@ -22,24 +23,43 @@ def series_to_arrow(values: Any) -> pa.Array | pa.ChunkedArray:
         return values
     if isinstance(values, np.ndarray) and values.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(series_to_arrow(values.ravel()), values.shape[1])
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, pd.SparseDtype):
+        return series_to_arrow(np.asarray(values))
+    if dtype is None or dtype == np.dtype(object):
+        return python_values.to_arrow(values)
     try:
-        try:
-            return pa.array(values, from_pandas=True)
-        except OverflowError:
-            return pa.array(values, pa.uint64(), from_pandas=True)
+        return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError) as error:
         raise ColumnError(
-            f"its values are not of one type ({error}). Convert them first, as with astype(str)."
+            f"nvtab cannot hold its type, {dtype} ({error}). Convert it first, as with astype(str)."
         ) from None
 
 
+def meaning_of(values: Any) -> dict[str, Any]:
+    """The properties of `logical_types` for a column of pandas, Arrow or cuDF."""
+    if hasattr(values, "to_arrow"):
+        is_ordered = getattr(values.dtype, "ordered", False)
+        return logical_types.of_array(values[:0].to_arrow()) if is_ordered else {}
+    is_on_device = hasattr(values, "__cuda_array_interface__")
+    return {} if is_on_device else logical_types.of_array(series_to_arrow(values))
+
+
 def to_frame(columns: Mapping[str, Column], schema: Schema, num_rows: int) -> pd.DataFrame:
-    data = {column.name: _to_pandas(columns[column.name], column.nullable) for column in schema}
+    data = {column.name: _to_pandas(columns[column.name], column) for column in schema}
     return pd.DataFrame(data, index=pd.RangeIndex(num_rows), copy=False)
 
 
-def _to_pandas(column: Column, nullable: bool) -> Any:
-    dtype = column.dtype
+def _to_pandas(column: Column, schema: ColumnSchema) -> Any:
+    dtype, nullable = column.dtype, schema.nullable
+    if logical_types.kept(schema.properties):
+        array = logical_types.restored(arrow.to_arrow(column), schema.properties)
+        if pat.is_dictionary(array.type) or getattr(array.type, "extension_name", "").startswith(
+            "pandas."
+        ):
+            return python_values.to_pandas(array).array.copy()
+        if array.type != dtype:
+            return pd.arrays.ArrowExtensionArray(array)
     if isinstance(column, ArrayColumn) and not pat.is_temporal(dtype):
         values = column.values.copy()
         if pat.is_floating(dtype) or (pat.is_integer(dtype) and not nullable):
@@ -54,3 +74,11 @@ def _to_pandas(column: Column, nullable: bool) -> Any:
     if pat.is_null(dtype):
         return np.full(len(column), None)
     return pd.arrays.ArrowExtensionArray(arrow.to_arrow(column))
+
+
+def to_objects(array: pa.Array, schema: ColumnSchema) -> np.ndarray:
+    """Values that are not numbers as NumPy holds them. Those of an extension type are objects."""
+    if not schema._extension:
+        return np.array(array.to_numpy(zero_copy_only=False))
+    values = python_values.from_arrow(array, schema)
+    return np.fromiter(values, object, len(values))

@@ -42,6 +42,16 @@ def parse_hex(column: Any) -> Column:
     return ArrayColumn(out, None if filled.all() else filled)
 
 
+def iso_times(text: pa.Array, dtype: pa.DataType, may_drop_utc: bool) -> pa.Array:
+    """Parse ISO 8601, also with the zone set apart, as BigQuery and Postgres write it."""
+    try:
+        return text.cast(dtype)
+    except pa.ArrowInvalid:
+        utc = "" if may_drop_utc and not dtype.tz else "Z"
+        text = pc.replace_substring_regex(text, "( ?(UTC|GMT)|Z)$", utc)
+        return pc.replace_substring_regex(text, r" ([+-]\d\d(:?\d\d)?)$", r"\1").cast(dtype)
+
+
 def short_integers(text: pa.Array) -> pa.Array | None:
     """The values as int64, several times as fast as a cast; or None unless all are plain."""
     out, valid = allocate(len(text), "int64"), arrow.validity(text)

@@ -1,6 +1,7 @@
 """Embedding layers. Tables are ordered by column name, as the loader orders its columns."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import nn
@@ -13,6 +14,8 @@ Shapes = Mapping[str, tuple[int, int]]
 
 # With torch's default of 1, a rare id's random start drowns the little that it can learn.
 _INITIAL_STD = 0.01
+PADDING_IDS = "padding_ids"
+_NONE = -1
 
 
 class _Tables(nn.Module):
@@ -50,7 +53,8 @@ class ConcatenatedEmbeddings(_Tables):
 class MultiHotEmbeddings(_Tables):
     """From `{column: (values, offsets)}` to each list's pooled embedding, side by side.
 
-    Offsets have B + 1 entries, and an empty list gives zeros.
+    Offsets have B + 1 entries, and an empty list gives zeros. Padding is left out. It is id 0,
+    unless the shapes come from `get_embedding_sizes` and the schema says otherwise.
 
     Args:
         embedding_table_shapes: `{column: (rows, width)}`, as from `get_embedding_sizes`.
@@ -65,6 +69,26 @@ class MultiHotEmbeddings(_Tables):
             raise ArgumentError(f"mode must be 'sum', 'mean' or 'max', but is {mode!r}.")
         options = {"mode": mode, "include_last_offset": True}
         super().__init__(embedding_table_shapes, dropout, nn.EmbeddingBag, **options)
+        if self.names:
+            ids = [getattr(embedding_table_shapes[name], "padding_id", 0) for name in self.names]
+            # It is saved with the weights, which suit only the pooling that they were trained with.
+            self.register_buffer(
+                PADDING_IDS, torch.tensor([_NONE if i is None else i for i in ids])
+            )
+            self._use_padding_ids()
+
+    def _use_padding_ids(self) -> None:
+        for table, padding in zip(self.embedding_layers, self.padding_ids.tolist(), strict=True):
+            table.padding_idx = padding if padding >= 0 else None
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        has_ids = hasattr(self, PADDING_IDS)
+        if has_ids and f"{prefix}embedding_layers.0.weight" in state:
+            # Weights from a model folder of format 1 were trained with the padding pooled in.
+            state.setdefault(prefix + PADDING_IDS, torch.full_like(self.padding_ids, _NONE))
+        super()._load_from_state_dict(state, prefix, *rest)
+        if has_ids:
+            self._use_padding_ids()
 
     def forward(self, x: Mapping[str, tuple[torch.Tensor, torch.Tensor]]) -> torch.Tensor:
         if sorted(x) != self.names:

@@ -9,13 +9,13 @@ from nvtab.graph.bound.elementwise import (
     Affine,
     Bucket,
     Cast,
+    CastAsFitted,
     Clip,
     DatePart,
     Fill,
     IsNull,
     Log1p,
     Midpoint,
-    NumberText,
 )
 from nvtab.graph.bound.fused import FUSED_ORDER, Fused
 from nvtab.graph.bound.hashes import Cross, Hash
@@ -37,6 +37,7 @@ __all__ = [
     "Bound",
     "Bucket",
     "Cast",
+    "CastAsFitted",
     "Clip",
     "Copy",
     "Cross",
@@ -53,7 +54,6 @@ __all__ = [
     "Log1p",
     "Lookup",
     "Midpoint",
-    "NumberText",
     "Opaque",
     "ReadAs",
     "RowProduct",

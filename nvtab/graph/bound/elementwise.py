@@ -25,8 +25,8 @@ class Cast(Elementwise):
 
 
 @dataclass(frozen=True)
-class NumberText(Cast):
-    """A number as text. 10**10 and 1e10 are spelt differently, so the fitted type decides."""
+class CastAsFitted(Cast):
+    """A cast in which the fitted type decides: how a number is spelt, or what a time counts."""
 
     fitted_type: pa.DataType
 
@@ -97,16 +97,23 @@ class Log1p(Elementwise):
 
 @dataclass(frozen=True)
 class Affine(Elementwise):
-    """(x - centre) / spread. `fitted_range` is the least and greatest x of the fit."""
+    """(x - centre) / spread. `fitted_range` is the least and greatest x of the fit.
+
+    For large integers, `centre_error` is the rest of the centre, and x is centred before rounding.
+    """
 
     centre: float
     spread: float
     dtype: pa.DataType
     fitted_range: tuple[float, float]
+    centre_error: float | None = None
 
     def map(self, values: Column, backend: Backend) -> Column:
-        scaled = backend.scale(backend.floats(values), self.centre, self.spread, self.dtype)
-        return ArrayColumn(scaled, None, self.dtype)
+        if self.centre_error is None:
+            floats, centre = backend.floats(values), self.centre
+        else:
+            floats, centre = backend.distances(values, self.centre), self.centre_error
+        return ArrayColumn(backend.scale(floats, centre, self.spread, self.dtype), None, self.dtype)
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,8 @@ def _as_rescaling(parts: tuple[Elementwise, ...], storage: np.dtype) -> Rescalin
                 )
             case Log1p():
                 found = found._replace(takes_log=True)
+            case Affine(centre_error=float() | int()):
+                return None
             case Affine():
                 centre, spread = float(part.centre), float(part.spread)
                 found = found._replace(centre=centre, spread=spread, dtype=part.dtype)

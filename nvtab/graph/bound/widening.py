@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab import dtypes
+from nvtab.logical_types import CATEGORIES
 from nvtab.schema import ColumnSchema
 
 
@@ -45,11 +46,15 @@ def clip_bounds(low: Any, high: Any, dtype: pa.DataType) -> tuple[pa.DataType, A
 def schema_with(column: ColumnSchema, dtype: pa.DataType, value: Any) -> ColumnSchema:
     """Return the column once it may hold the constant too. An id table gets a row for it."""
     size, widened = column.properties.get("cardinality"), column.with_values(dtype)
+    if known := column.properties.get(CATEGORIES):  # a new category sorts last, as null does
+        return widened.with_properties({CATEGORIES: list(dict.fromkeys([*known, value]))})
     if not size or not pa.types.is_integer(dtype):
         return widened
     least = min(column.properties.get("domain", {}).get("min", 0), int(value))
     most = max(size - 1, int(value))
-    return widened.with_properties({"cardinality": most + 1, "domain": {"min": least, "max": most}})
+    padding = {key: each for key, each in column.properties.items() if key == "padding_id"}
+    domain = {"min": least, "max": most}
+    return widened.with_properties({"cardinality": most + 1, "domain": domain, **padding})
 
 
 def _number_type_with(dtype: pa.DataType, value: float) -> pa.DataType:

@@ -35,11 +35,12 @@ class FileFormat:
         return bool(re.search(self.endings, file.name.lower()))
 
 
+PACKED = r"\.(gz|bz2|zst|zip|xz)$"
 _PARQUET_ENDINGS = r"\.(parquet|parq|pq)(\.(\d+|snappy|sz|gzip|gz|zstd|zst|lz4|brotli|br))?$"
 
 FORMATS = (
     FileFormat("parquet", _PARQUET_ENDINGS, b"PAR1", ParquetSource, ParquetOutput),
-    FileFormat("csv", r"\.(csv|tsv|psv|tab)(\.(gz|bz2|zst))?$", reader=CsvSource),
+    FileFormat("csv", rf"\.(csv|tsv|psv|tab)($|{PACKED})", reader=CsvSource),
     FileFormat("avro", r"\.avro$", b"Obj\x01", AvroSource),
     FileFormat("hugectr", r"^part_.*\.data$", writer=BinaryOutput),
 )

@@ -1,8 +1,9 @@
 """Avro container files as a source: a fragment is a run of blocks."""
 
 import io
+import json
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,32 +14,21 @@ from nvtab.backend import Backend, Batch
 from nvtab.errors import DataError, MissingExtraError, NvtabError
 from nvtab.extras import needing
 from nvtab.io.files import File, for_each_file
+from nvtab.io.formats.avro_schema import arrow_schema, without_unsuited
 from nvtab.io.options import ReadOptions
-from nvtab.io.source import MAX_NESTING, Decoder, FileSource, Fragment, Spread, check_shape
+from nvtab.io.source import Decoder, FileSource, Fragment, Spread
 from nvtab.schema import Schema
 
 # Records pass through Python objects, which take many times their encoded size.
 _FRAGMENT_BYTES = 2_000_000
-_PLAIN = {
-    "null": pa.null(),
-    "boolean": pa.bool_(),
-    "int": pa.int32(),
-    "long": pa.int64(),
-    "float": pa.float32(),
-    "double": pa.float64(),
-    "string": pa.string(),
-    "enum": pa.string(),
-    "bytes": pa.binary(),
-    "fixed": pa.binary(),
-}
-_LOGICAL = {
-    "date": pa.date32(),
-    "time-millis": pa.time32("ms"),
-    "time-micros": pa.time64("us"),
-    "timestamp-millis": pa.timestamp("ms", "UTC"),
-    "timestamp-micros": pa.timestamp("us", "UTC"),
-    "local-timestamp-millis": pa.timestamp("ms"),
-    "local-timestamp-micros": pa.timestamp("us"),
+_HEADER = {
+    "type": "record",
+    "name": "Header",
+    "fields": [
+        {"name": "magic", "type": {"type": "fixed", "name": "Magic", "size": 4}},
+        {"name": "meta", "type": {"type": "map", "values": "bytes"}},
+        {"name": "sync", "type": {"type": "fixed", "name": "Sync", "size": 16}},
+    ],
 }
 
 
@@ -51,6 +41,8 @@ class _Blocks:
 
 
 class AvroSource(FileSource):
+    title = "Avro"
+
     def __init__(
         self, files: Sequence[File], options: ReadOptions, format_options: Mapping[str, Any]
     ) -> None:
@@ -61,8 +53,8 @@ class AvroSource(FileSource):
     def stored_schemas(self) -> Sequence[Schema]:
         def read(file: File) -> Schema:
             with _naming(file), io.BufferedReader(file.open(), 1 << 16) as opened:
-                reader = _fastavro().reader(opened)
-                return Schema.from_arrow(_arrow_schema(reader, file, self.options.may_read))
+                record = _fastavro().reader(_WithSoundHeader(opened)).writer_schema
+                return Schema.from_arrow(arrow_schema(record, file, self.options.may_read))
 
         return for_each_file(read, self.files)
 
@@ -94,13 +86,30 @@ def _naming(file: File) -> Iterator[None]:
     except Exception as error:  # fastavro and its codecs raise errors of many kinds
         if "you need to install" in str(error):
             raise MissingExtraError(f"{file} needs another package: {error}") from None
-        raise DataError(f"{file} is cut short, corrupt or not Avro: {error!r}") from None
+        raise DataError(
+            f"{file} is cut short, corrupt or not Avro: {str(error) or 'it ends early'}"
+        ) from None
+
+
+class _WithSoundHeader:
+    """An open file whose header lacks the logical types on which fastavro would fail."""
+
+    def __init__(self, opened: Any) -> None:
+        header = _fastavro().schemaless_reader(opened, _HEADER)
+        schema = json.loads(header["meta"]["avro.schema"], object_hook=without_unsuited)
+        header["meta"]["avro.schema"] = json.dumps(schema).encode()
+        self._header, self._rest, self.tell = io.BytesIO(), opened, opened.tell
+        _fastavro().schemaless_writer(self._header, _HEADER, header)
+        self._header.seek(0)
+
+    def read(self, size: int) -> bytes:
+        return self._header.read(size) or self._rest.read(size)
 
 
 def _survey(file: File) -> list[Fragment]:
     runs: list[list[int]] = []  # start, stop, rows and decoded bytes
     with _naming(file), io.BufferedReader(file.open(), _FRAGMENT_BYTES) as opened:
-        blocks = _fastavro().block_reader(opened)
+        blocks = _fastavro().block_reader(_WithSoundHeader(opened))
         header_size = opened.tell()
         for block in blocks:
             if not runs or runs[-1][3] >= _FRAGMENT_BYTES:
@@ -127,9 +136,9 @@ class _AvroDecoder:
             handle.start, handle.stop - handle.start
         )
         with _naming(file):
-            reader = _fastavro().reader(io.BytesIO(data))
-            schema, records = _arrow_schema(reader, file, self.wanted.__contains__), list(reader)
-            arrays = {}
+            reader = _fastavro().reader(_WithSoundHeader(io.BytesIO(data)))
+            schema = arrow_schema(reader.writer_schema, file, self.wanted.__contains__)
+            records, arrays = list(reader), {}
             for field in schema:
                 values = [record[field.name] for record in records]
                 if pa.types.is_string(field.type):
@@ -140,59 +149,3 @@ class _AvroDecoder:
 
     def close(self) -> None:
         pass
-
-
-def _arrow_schema(reader: Any, file: File, is_wanted: Callable[[str], bool]) -> pa.Schema:
-    record = reader.writer_schema
-    if not isinstance(record, dict) or record["type"] != "record":
-        raise DataError(f"{file} holds plain values, not records with named fields.")
-    named: dict[str, Any] = {}
-    fields = []
-    for field in record["fields"]:
-        try:
-            dtype = _arrow_type(field["type"], named, 0)
-        except TypeError as error:
-            if not is_wanted(field["name"]):
-                continue
-            raise DataError(
-                f"{field['name']!r} in {file} cannot be a column: {error}. "
-                "Leave it out with columns=."
-            ) from None
-        kinds = field["type"] if isinstance(field["type"], list) else [field["type"]]
-        if is_wanted(field["name"]):
-            nullable = "null" in kinds or {"type": "null"} in kinds
-            fields.append(pa.field(field["name"], dtype, nullable))
-    check_shape(pa.schema(fields), file)
-    return pa.schema(fields)
-
-
-def _arrow_type(avro: Any, named: dict[str, Any], depth: int) -> pa.DataType:
-    if depth > MAX_NESTING or (isinstance(avro, str) and avro not in _PLAIN and avro not in named):
-        raise TypeError(f"it nests more than {MAX_NESTING} levels deep")
-    if isinstance(avro, list):
-        types = {_arrow_type(each, named, depth) for each in avro} - {pa.null()}
-        for alike in ([pa.null()], [pa.int32(), pa.int64()], [pa.float32(), pa.float64()]):
-            if len(types) != 1 and types <= set(alike):
-                return alike[-1]
-        if len(types) > 1:
-            raise TypeError(f"it is a union of {' and '.join(sorted(map(str, types)))}")
-        return types.pop()
-    if isinstance(avro, str):
-        return _PLAIN[avro] if avro in _PLAIN else _arrow_type(named[avro], named, depth)
-    if "name" in avro:
-        named[avro["name"]] = avro
-    kind, logical = avro["type"], avro.get("logicalType")
-    if logical == "decimal":
-        decimal = pa.decimal128 if avro["precision"] <= 38 else pa.decimal256
-        return decimal(avro["precision"], avro.get("scale", 0))
-    if logical in _LOGICAL:
-        return _LOGICAL[logical]
-    if kind == "array":
-        return pa.list_(_arrow_type(avro["items"], named, depth + 1))
-    if kind == "map":
-        return pa.map_(pa.string(), _arrow_type(avro["values"], named, depth + 1))
-    if kind == "record":
-        return pa.struct(
-            {f["name"]: _arrow_type(f["type"], named, depth + 1) for f in avro["fields"]}
-        )
-    return _arrow_type(kind, named, depth)

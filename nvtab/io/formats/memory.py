@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nvtab import dtypes
+from nvtab import dtypes, logical_types
 from nvtab.backend import Backend, Batch, Column, gpu_backend, host_backend
 from nvtab.backend.choice import is_device_frame
 from nvtab.backend.columns import flat_values
-from nvtab.deferred import pd
+from nvtab.backend.cpu.frames import meaning_of, series_to_arrow
 from nvtab.errors import ColumnError
 from nvtab.extras import is_instance
 from nvtab.io.options import ReadOptions
@@ -46,18 +46,35 @@ def convert_column(data: Any, name: str, backend: Backend) -> tuple[Column, Colu
     """Return a column of a frame or an Arrow table, and what its type says of it."""
     values = data[name]
     try:
-        column = backend.from_series(values)
+        column, schema = convert_values(values, name, backend)
     except ColumnError as error:
         raise ColumnError(f"Column {name!r}: {error}") from None
     if isinstance(data, pa.Table | pa.RecordBatch):
         declared = ColumnSchema._from_field(data.schema.field(name))
-        return column, replace(declared, nullable=declared.nullable or values.null_count > 0)
-    dtype = values.dtype
-    if isinstance(dtype, pd.ArrowDtype):
-        return column, ColumnSchema._from_field(pa.field(name, dtype.pyarrow_dtype))
+        nullable = declared.nullable or values.null_count > 0
+        return column, replace(declared, nullable=nullable).with_properties(schema.properties)
     # In cuDF, unlike in pandas, a column of any type may hold nulls.
+    dtype = values.dtype
     never_null = isinstance(dtype, np.dtype) and dtype.kind in "iub" and not is_device_frame(data)
-    return column, ColumnSchema(name, column.dtype, nullable=not never_null)
+    return column, replace(schema, nullable=not never_null)
+
+
+def convert_values(values: Any, name: str, backend: Backend) -> tuple[Column, ColumnSchema]:
+    """Return a series, array or list as a column. Frames and records alike come this way."""
+    if backend is host_backend():
+        array = series_to_arrow(values)
+        meaning = logical_types.of_array(array)
+        return backend.from_arrow(array), ColumnSchema(name, array.type, properties=meaning)
+    column = backend.from_series(values)
+    return column, ColumnSchema(name, column.dtype, properties=meaning_of(values))
+
+
+def holds_only_nulls(column: Column, fitted: ColumnSchema, backend: Backend) -> bool:
+    """Return whether a column is of another kind than in the fit only for want of values."""
+    if dtypes.key_family(column.dtype) == dtypes.key_family(fitted.arrow_type):
+        return False
+    values = flat_values(column) if fitted.is_list else column
+    return backend.null_count(values) == len(values)
 
 
 class MemorySource(Source):
@@ -107,14 +124,11 @@ class MemorySource(Source):
 
     def expecting(self, names: Collection[str], fitted: Schema) -> Source:
         """Give columns of nothing but nulls their fitted types; pandas gives them any type."""
-        backend, settled = self.batch.backend, {}
-        for name, column in self.batch.items():
-            if name in fitted and dtypes.family(column.dtype) != dtypes.family(
-                fitted[name].arrow_type
-            ):
-                values = flat_values(column) if fitted[name].is_list else column
-                if backend.null_count(values) == len(values):
-                    settled[name] = replace(fitted[name], nullable=True)
+        settled = {
+            name: replace(fitted[name], nullable=True)
+            for name, column in self.batch.items()
+            if name in fitted and holds_only_nulls(column, fitted[name], self.batch.backend)
+        }
         if not settled:
             return self
         source = copy.copy(self)

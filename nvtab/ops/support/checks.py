@@ -9,25 +9,37 @@ import pyarrow as pa
 from nvtab import dtypes
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Node, Op
+from nvtab.graph.blame import WrongKindError
 from nvtab.graph.selection import Selection
-from nvtab.schema import ColumnSchema, as_names
+from nvtab.schema import ColumnSchema, as_names, extension_advice
 
 PerColumn = int | Mapping[str, int]
 
 _ADVICE = {
-    "numbers": "Encode it with Categorify, convert it with Cast, or take it out of cont_names.",
+    "numbers": "If it is categorical, encode it with Categorify; else convert it with Cast.",
     "text": "Convert it with Cast('str') first.",
-    "times": "Convert it with Cast('datetime64[us]'), or read it with dtypes=.",
+    "times": (
+        "Convert it first: counts since 1970 with a Cast to datetime64 in their unit, and other "
+        "spellings with pandas.to_datetime in a LambdaOp."
+    ),
 }
 
 
 def require(op: Op, column: ColumnSchema, *families: str) -> None:
     """Raise unless the column, or its lists, hold values of one of these families."""
+    require_plain(op, column)
     found = dtypes.family(column.dtype)
     if found not in (*families, "nulls"):
-        advice = _ADVICE[families[0]]
+        fault = f"{op.title} needs {families[0]}, but {column.name!r} is {found}."
+        raise WrongKindError(fault, _ADVICE[families[0]], column.name, families[0])
+
+
+def require_plain(op: Op, column: ColumnSchema) -> None:
+    """Raise for an extension type, whose stored values mean nothing by themselves."""
+    if column._extension:
         raise ColumnError(
-            f"{op.title} needs {families[0]}, but {column.name!r} is {found}. {advice}"
+            f"{op.title} cannot work on {column.name!r}, which is {column._type_name}. "
+            f"{extension_advice(column)}"
         )
 
 
@@ -42,7 +54,7 @@ def require_key(op: Op, column: ColumnSchema, *, lists: bool = False) -> None:
     if not dtypes.is_key(column.dtype):
         raise ColumnError(
             f"{op.title} needs numbers, text or times as keys, but {column.name!r} is "
-            f"{dtypes.type_name(column.arrow_type)}."
+            f"{column._type_name}. {extension_advice(column) if column._extension else ''}".strip()
         )
 
 

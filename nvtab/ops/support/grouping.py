@@ -49,11 +49,15 @@ class Grouping:
             return self._median(backend.floats(column))
         column = coded.plain(backend, column)
         if how in ("min", "max") and not isinstance(column, ArrayColumn):
-            return self._end(column, self._sorted([column], []), is_last=how == "max")
+            return self.extreme(column, column, how)
         running = totals.Totals(backend)
         running.size = self.size
         running.add_values(name, column, self._groups, [how])
         return totals.aggregate(running.arrays(), name, how, column.dtype, backend)
+
+    def extreme(self, column: Column, ranks: Column, how: str) -> Column:
+        """Return each group's value whose rank is the "min" or the "max"."""
+        return self._end(column, self._sorted([ranks], []), is_last=how == "max")
 
     def _sorted(self, columns: Sequence[Column], falling: Sequence[bool]) -> Array:
         if not columns:

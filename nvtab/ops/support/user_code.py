@@ -7,8 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import ArrayColumn, Batch, Column, casting
+from nvtab.backend import ArrayColumn, Batch, Column, casting, categories
 from nvtab.backend.columns import flat_values
+from nvtab.backend.cpu.frames import meaning_of
 from nvtab.errors import ColumnError
 from nvtab.graph import Step
 from nvtab.schema import ColumnSchema, Schema
@@ -16,7 +17,10 @@ from nvtab.stats import SampleStatistic
 
 
 def frame_of(step: Step, batch: Batch) -> Any:
-    return batch.to_frame(Schema(map(step._schema_of, batch)))
+    schema = Schema(map(step._schema_of, batch))
+    for column in schema:
+        categories.ranks(batch, column)  # a value that has no place in the order is an error
+    return batch.to_frame(schema)
 
 
 def call(function: Callable[..., Any], step: Step, batch: Batch, *arguments: Any) -> Any:
@@ -87,17 +91,26 @@ def retyped(column: ColumnSchema, dtype: pa.DataType) -> ColumnSchema:
     return replace(scalar, dtype=dtype)
 
 
+def as_in_sample(column: ColumnSchema, step: Step) -> ColumnSchema:
+    """Return an output's description, with the type that OutputTypes has found for it."""
+    sample = step.stats.get("sample", {})
+    typed = retyped(column, sample.get("types", {}).get(column.name, pa.null()))
+    return typed.with_properties(sample.get("meanings", {}).get(column.name, {}))
+
+
 @dataclass(frozen=True)
 class OutputTypes(SampleStatistic):
-    """Gives `types`, those of the columns that `run` makes from real rows, and the `extras`."""
+    """Gives the `types` and `meanings` of the series that `run` makes, and the `extras`."""
 
-    run: Callable[[Batch], Mapping[str, Column]]
+    run: Callable[[Batch], Mapping[str, Any]]
     names: Iterable[str] = field(compare=False)
     extras: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     def measure(self, sample: Batch) -> tuple[Any, bool]:
-        made = self.run(sample) if sample.num_rows else {}
+        results = self.run(sample) if sample.num_rows else {}
+        made = {name: column_from(result, sample) for name, result in results.items()}
         types = {name: made[name].dtype if made else pa.null() for name in self.names}
+        meanings = {name: meaning_of(result) for name, result in results.items()}
         values = list(map(flat_values, made.values()))
         is_settled = bool(made) and all(sample.backend.null_count(v) < len(v) for v in values)
-        return {"types": types, **self.extras}, is_settled
+        return {"types": types, "meanings": meanings, **self.extras}, is_settled

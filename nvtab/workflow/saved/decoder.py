@@ -21,7 +21,15 @@ from nvtab.workflow.saved.store import Store
 
 _NODES = {
     kind.__name__: kind
-    for kind in (nodes.Select, nodes.Apply, nodes.Union, nodes.Pick, nodes.Drop, nodes.Update)
+    for kind in (
+        nodes.Select,
+        nodes.Apply,
+        nodes.Union,
+        nodes.Group,
+        nodes.Pick,
+        nodes.Drop,
+        nodes.Update,
+    )
 }
 _FROM_TEXT: dict[str, Callable[[str], Any]] = {
     "float": float,

@@ -19,7 +19,7 @@ from nvtab.errors import OutputExistsError, PathNotFoundError, SavedWorkflowErro
 from nvtab.io.files import display, locate, put_file
 from nvtab.stats.sharded import Shard, ShardedTable
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT = "nvtab workflow"
 _DOCUMENT = "workflow.json"
 _TABLES = "_tables"

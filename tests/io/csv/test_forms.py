@@ -5,7 +5,11 @@ import csv
 import datetime
 import gzip
 import io
+import lzma
+import tarfile
+import zipfile
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -233,3 +237,102 @@ def test_whatever_pythons_writer_quotes_reads_back(tmp_path_factory, rows, parti
     path.write_bytes(text([("a", "b"), *rows], lineterminator="\r\n").encode())
     found = values(nvt.Dataset(path, sep=",", header=0, npartitions=partitions))
     assert list(zip(found["a"], found["b"], strict=True)) == rows
+
+
+SPARK = 'id,text\n1,"the \\"big\\" one"\n2,"a,\\"\nb\\\\"\n3,C:\\temp\n4,\\N\n'
+
+
+def test_sparks_escapes_are_read_with_the_option_that_the_error_names(read):
+    with pytest.raises(DataError, match=r"line 2: a quote.*escapechar='\\\\'"):
+        read(SPARK)
+    expected = ['the "big" one', 'a,"\nb\\', "C:\\temp", "\\N"]
+    assert read(SPARK, escapechar="\\") == {"id": [1, 2, 3, 4], "text": expected}
+
+
+@pytest.mark.parametrize("sep", [",", ";", "\t"])
+def test_text_after_a_closing_quote_is_never_altered(read, sep):
+    content = f'id{sep}name\n1{sep}5" nail\n2{sep}"Weird Al" Yankovic\n'
+    with pytest.raises(DataError, match="line 3: a quote.*quotechar=None"):
+        read(content)
+    assert read(content, quotechar=None)["name"] == ['5" nail', '"Weird Al" Yankovic']
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.text('ab":,\\\n', min_size=1, max_size=6), min_size=1, max_size=5),
+    st.sampled_from([",", "::"]),
+)
+def test_escaped_cells_and_long_separators_give_their_text(tmp_path_factory, cells, sep):
+    quoted = (cell.replace("\\", "\\\\").replace('"', '\\"') for cell in cells)
+    path = tmp_path_factory.mktemp("escaped") / "x.csv"
+    path.write_text("".join(f'{n}{sep}"{cell}"{sep}x\n' for n, cell in enumerate(quoted)))
+    options = {"sep": sep, "escapechar": "\\", "names": ["n", "text", "x"], "dtypes": "str"}
+    assert values(nvt.Dataset(path, **options))["text"] == cells
+
+
+def test_movielens_1m_has_three_columns(read):
+    content = "1::One (1995)::Comedy\n2::Two: Again, (1996)::Drama|War\n"
+    found = read(content, "movies.dat", sep="::", names=["id", "title", "genres"])
+    titles = ["One (1995)", "Two: Again, (1996)"]
+    assert found == {"id": [1, 2], "title": titles, "genres": ["Comedy", "Drama|War"]}
+    with pytest.raises(ArgumentError, match="regular expression"):
+        read(content, sep=r"\s+")
+
+
+def zipped(**members):
+    with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return out.getvalue()
+
+
+def test_an_archive_of_one_file_is_that_file(read, tmp_path):
+    archive = zipped(**{"d/": "", "d/t.csv": text(), "__MACOSX/d/._t.csv": "x"})
+    assert read(archive, "t.csv.zip") == CLEAN
+    (tmp_path / "t.csv").write_text(text())
+    with pytest.warns(NvtabWarning, match=r"t\.csv\.zip is left out"):
+        assert values(nvt.Dataset(tmp_path)) == CLEAN
+    assert read(zipped(t=text().encode("utf-16")), "t.zip") == CLEAN
+    assert read(lzma.compress(text().encode()), "t.csv.xz") == CLEAN
+    with tarfile.open(fileobj=(tar := io.BytesIO()), mode="w:gz") as packed:
+        packed.add(tmp_path / "t.csv")
+    for content, cause in [
+        (zipped(a=text(), b=text()), r"holds 2 files, not one: \['a', 'b'\]"),
+        (zipped(**{"[Content_Types].xml": "", "xl/a": ""}), "Excel workbook"),
+        (archive[:-30], "zip archive that cannot be opened"),
+        (zipped(t=text())[:40] + b"\xff" * 9 + zipped(t=text())[49:], "corrupt"),
+        (lzma.compress(text().encode())[:-20], "cut short"),
+        (tar.getvalue(), "tar archive"),
+    ]:
+        with pytest.raises(DataError, match=cause):
+            read(content, "t.zip")
+
+
+@pytest.mark.parametrize("zone", ["03:00:00 UTC", "03:00:00.000000 UTC", "05:00:00 +0200"])
+def test_a_zone_set_apart_is_still_a_time(read, zone):
+    content, time = f"at\n2019-10-01 {zone}\n", datetime.datetime(2019, 10, 1, 3)
+    assert read(content) == {"at": [time.replace(tzinfo=datetime.UTC)]}
+    if zone.endswith("UTC"):
+        assert read(content, dtypes={"at": "datetime64[us]"}) == {"at": [time]}
+
+
+def test_date_format_is_honoured_or_said_not_to_be(read):
+    hours = [datetime.datetime(2014, 10, 21, 0), datetime.datetime(2014, 10, 30, 23)]
+    content = "id,hour\n1005,14102100\n1010,14103023\n"
+    assert read(content, date_format="%y%m%d%H") == {"id": [1005, 1010], "hour": hours}
+    twice = "a,b\n14102100,14102100\n"
+    with pytest.raises(DataError, match="all suit date_format"):
+        read(twice, date_format="%y%m%d%H")
+    found = read(twice, date_format="%y%m%d%H", dtypes={"a": "datetime64[us]"})
+    assert found == {"a": hours[:1], "b": [14102100]}
+    with pytest.warns(NvtabWarning, match="suits no column"):
+        read(content, date_format="%Y-%m")
+    with pytest.raises(DataError, match="line 4: '14139900'"):
+        read(content + "1,14139900\n", date_format="%y%m%d%H", dtypes={"hour": "datetime64[us]"})
+    assert read("d\n01.02.2024\n", dayfirst=False) == {"d": [datetime.datetime(2024, 1, 2)]}
+
+
+@pytest.mark.parametrize("given", [[-999], -999.0, "-999", np.array([-999, 7]), range(-999, -998)])
+def test_a_number_in_na_values_is_null_however_it_is_spelt(read, given):
+    found = read("a;b;c\n-999,0;-999;-999x\n-9,99e2; -999;y\n1,5;2;z\n", na_values=given)
+    assert found == {"a": [None, None, 1.5], "b": [None, None, 2], "c": ["-999x", "y", "z"]}

@@ -40,6 +40,14 @@ def _is_blank(data: np.ndarray, start: int, stop: int, separator: int, quote: in
     return True
 
 
+@helper
+def _ends_cell(data: np.ndarray, at: int, separator: int) -> bool:
+    """If text follows a closing quote, the parser would drop the quotes, or swallow rows."""
+    while at < len(data) and data[at] != separator and (data[at] == SPACE or data[at] == TAB):
+        at += 1
+    return at == len(data) or data[at] == separator or data[at] == FEED or data[at] == RETURN
+
+
 @kernel("ends", "blank")
 def find_rows(
     data: np.ndarray, separator: int, quote: int, is_last: bool, ends: np.ndarray, blank: np.ndarray
@@ -54,23 +62,18 @@ def find_rows(
     while count < len(ends) and start < size:
         at = _next_special(data, at, quote)
         if at < size and data[at] != FEED and data[at] != RETURN:
-            opens, spans_lines = at == start or data[at - 1] == separator, False
+            opens = is_quoted = at == start or data[at - 1] == separator
             at += 1
             while opens:
                 at = _next_special(data, at, quote)
                 if at == size:
                     return count, start if is_last else -1
-                if data[at] != quote:
-                    spans_lines = True
-                elif at + 1 < size and data[at + 1] == quote:
-                    at += 1
-                else:
-                    opens = False
+                if data[at] == quote:
+                    opens = at + 1 < size and data[at + 1] == quote
+                    at += opens
                 at += 1
-            # Text goes on after the closing quote: two unrelated quotes have swallowed rows.
-            if spans_lines and at < size and data[at] != separator:  # noqa: SIM102
-                if data[at] != FEED and data[at] != RETURN:
-                    return count, start
+            if is_quoted and not _ends_cell(data, at, separator):
+                return count, start
             continue
         if not is_last and (at == size or (at == size - 1 and data[at] == RETURN)):
             break

@@ -35,7 +35,9 @@ class Chunk:
     metadata: thrift.Struct
 
 
-def can_write(column: Column) -> bool:
+def can_write(column: Column, field: pa.Field) -> bool:
+    if field.type != column.dtype:  # an extension type
+        return False
     if dtypes.family(column.dtype) == "text":
         return isinstance(column, CodedColumn) and column.entries.nbytes < _MOST_DICTIONARY_BYTES
     # pyarrow stores booleans as bits, and a timestamp in seconds as milliseconds.

@@ -70,7 +70,7 @@ def encode(content: Any, kind: int = STRUCT) -> bytes:
 
 
 def decode(data: io.BytesIO, kind: int = STRUCT) -> Any:
-    """Read what pyarrow has just written. It is no parser for files of unknown origin."""
+    """Read what pyarrow has written or accepted. On other bytes it may raise anything."""
     if _INT16 <= kind <= INT64:
         zigzag = _read_varint(data)
         return zigzag >> 1 ^ -(zigzag & 1)

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nvtab import logical_types
 from nvtab.backend.base import Backend
 from nvtab.backend.columns import Column
 from nvtab.backend.cpu import arrow
@@ -62,10 +63,14 @@ class Writer:
         self._groups.append({1: list_of(thrift.STRUCT, leaves), **fields})
 
     def _chunks(self, columns: Mapping[str, Column]) -> Iterator[Chunk]:
-        others = [field for field in self._schema if not page_writer.can_write(columns[field.name])]
+        others = [
+            field for field in self._schema if not page_writer.can_write(columns[field.name], field)
+        ]
         theirs = {}
         if others:
-            arrays = [arrow.to_arrow(columns[field.name]) for field in others]
+            arrays = [
+                logical_types.as_type(arrow.to_arrow(columns[f.name]), f.type) for f in others
+            ]
             table = pa.Table.from_arrays(arrays, schema=pa.schema(others))
             theirs = pyarrow_writer.chunks_of(table, self._compression)
         for field in self._schema:

@@ -5,11 +5,14 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.framework_utils.tensorflow.layers.specs import Spec, specs_of
 from nvtab.io.sizes import as_count
+
+_SKIPS_PADDING = "skips_padding"
 
 
 class _Features(keras.layers.Layer):
@@ -39,26 +42,42 @@ class _Features(keras.layers.Layer):
                 return ops.one_hot(ids, spec.cardinality, dtype=self.compute_dtype)
             return ops.take(table, ids, axis=0)
 
+        def weights(ids: Any) -> Any:
+            """0 for padding and 1 for any other id, on an axis of their own."""
+            is_value = ops.not_equal(ids, -1 if spec.padding_id is None else spec.padding_id)
+            return ops.expand_dims(ops.cast(is_value, self.compute_dtype), -1)
+
         if _is_ragged(spec, inputs):
             ids, offsets = (ops.reshape(inputs[key], (-1,)) for key in _ragged_keys(spec))
-            lengths = offsets[1:] - offsets[:-1]
-            rows = ops.shape(lengths)[0]
+            rows = ops.shape(offsets[1:])[0]
             # Not `repeat`: Keras learns shapes from made-up offsets that do not match the values.
             places = ops.cast(ops.arange(ops.shape(ids)[0]), offsets.dtype)
             owners = ops.searchsorted(offsets[1:-1], places, side="right")
-            sums = ops.segment_sum(vectors(ids), owners, rows)
-            counts = ops.expand_dims(ops.cast(ops.maximum(lengths, 1), self.compute_dtype), 1)
-        elif len(inputs[spec.name].shape) == 1:
-            return vectors(inputs[spec.name])
+            sums = ops.segment_sum(vectors(ids) * weights(ids), owners, rows)
+            counts = ops.segment_sum(weights(ids), owners, rows)
+        elif len((ids := inputs[spec.name]).shape) == 1:
+            return vectors(ids)
         else:
-            sums = ops.sum(vectors(inputs[spec.name]), axis=1)
-            counts = ops.cast(ops.shape(inputs[spec.name])[1], self.compute_dtype)
+            sums = ops.sum(vectors(ids) * weights(ids), axis=1)
+            counts = ops.sum(weights(ids), axis=1)
+        counts = ops.maximum(counts, 1)
         if combiner == "sum":
             return sums
         return sums / (ops.sqrt(counts) if combiner == "sqrtn" else counts)
 
     def _batch_size(self, shapes: Any) -> int | None:
         return next((shapes[spec.name][0] for spec in self._specs if spec.name in shapes), None)
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        store[_SKIPS_PADDING] = any(spec.padding_id is not None for spec in self._specs)
+
+    def load_own_variables(self, store: Any) -> None:
+        """Weights that were trained with the padding pooled in keep their scores."""
+        saved = {key: store[key] for key in store.keys()}  # noqa: SIM118
+        if not np.array(saved.pop(_SKIPS_PADDING, False)):
+            self._specs = tuple(replace(spec, padding_id=None) for spec in self._specs)
+        super().load_own_variables(saved)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "feature_columns": list(map(asdict, self._specs))}
@@ -74,7 +93,7 @@ def _is_ragged(spec: Spec, inputs: Any) -> bool:
 
 @keras.saving.register_keras_serializable("nvtab")
 class DenseFeatures(_Features):
-    """Embeds ids, averages the embeddings of lists, and passes numbers and vectors on.
+    """Embeds ids, averages a list's embeddings without its padding, and passes numbers on.
 
     Args:
         feature_columns: A Schema, or a list of `tf.feature_column`s. A schema's targets are left

@@ -20,6 +20,7 @@ class Spec:
     combiner: str = "mean"
     is_indicator: bool = False
     is_optional: bool = False  # it is used only if the first batch has it
+    padding_id: int | None = None  # left out when a list's embeddings are pooled
 
 
 def specs_of(columns: Any) -> list[Spec]:
@@ -39,7 +40,8 @@ def _of_column(column: ColumnSchema, widths: Any) -> Spec | None:
     name = column.name
     if name in widths:
         cardinality, width = widths[name]
-        return Spec(name, width, cardinality)
+        padding = widths[name].padding_id if column.is_list else None
+        return Spec(name, width, cardinality, padding_id=padding)
     if Tags.CATEGORICAL in column.tags:
         raise ColumnError(f"{name!r} is categorical, but has no cardinality. Put Categorify on it.")
     is_dense = dtypes.family(column.dtype) == "numbers" and not column.is_ragged

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
@@ -49,11 +50,15 @@ class TextBlock:
     @staticmethod
     def of(dialect: Dialect, start: int, data: bytes, is_last: bool) -> TextBlock:
         """Return the whole rows at the start of `data`."""
-        ends, blank, stray = find_rows(data, dialect.separator, dialect.quote, is_last)
+        ends, blank, stray = find_rows(
+            _masked(dialect, data), dialect.delimiter, dialect.quote, is_last
+        )
         if stray >= 0:
             raise DataError(
                 f"{dialect.text}, line {dialect.text.line_at(start + stray)}: a quote opens a cell "
-                "and is not closed. If quotes are plain text in this file, pass quotechar=None."
+                "and is not closed at the cell's end. If quotes within cells follow a backslash, "
+                r"as in Spark's files, pass escapechar='\\'. If quotes are plain text in this "
+                "file, pass quotechar=None."
             )
         skipped = np.zeros_like(blank) if dialect.keeps_blank_rows else blank
         return TextBlock(dialect, start, data[: ends[-1] if len(ends) else 0], ends, skipped)
@@ -92,6 +97,15 @@ class TextBlock:
             RawRow(self.start + edges[i], self.start + edges[i + 1], line, cells)
             for i, line, cells in zip(indices, lines, parse_lines(self.dialect, lines), strict=True)
         ]
+
+
+def _masked(dialect: Dialect, data: bytes) -> bytes:
+    """Return equally long text whose rows end alike, with no long separator and no escape."""
+    if len(dialect.separator) > 1:
+        data = data.replace(
+            dialect.separator.encode(), dialect.delimiter.encode() * len(dialect.separator)
+        )
+    return re.sub(dialect.escaped, b"__", data) if dialect.escape else data
 
 
 def text_blocks(dialect: Dialect, size: int = BLOCK_BYTES) -> Generator[TextBlock]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.types as pat
 
 from nvtab import dtypes
-from nvtab.backend.cpu.text import first_padded, short_integers
+from nvtab.backend.cpu.text import first_padded, iso_times, short_integers
 from nvtab.deferred import pc, pd
 
 # Null among numbers and times. Among text they are words like any other.
@@ -49,6 +49,16 @@ def grouped_pattern(decimal: str, thousands: str) -> str:
 
 def without_nulls(cells: pa.Array, words: tuple[str, ...]) -> pa.Array:
     return pc.if_else(pc.is_in(cells, pa.array(words, cells.type)), None, cells)
+
+
+def without_numbers(values: pa.Array, words: tuple[str, ...]) -> pa.Array:
+    """Make nulls of the numbers that these words spell, however the cells spelt them."""
+    if not words or dtypes.family(values.type) != "numbers" or pat.is_boolean(values.type):
+        return values
+    spelling = Spelling(values.type, is_inferred=False)
+    found = (_attempt(_numbers, pa.array([word], pa.large_string()), spelling) for word in words)
+    numbers = pa.chunked_array([each for each in found if each is not None], values.type)
+    return pc.if_else(pc.is_in(values, numbers), None, values)
 
 
 def tidy(cells: pa.Array) -> pa.Array:
@@ -133,11 +143,12 @@ def _times(cells: pa.Array, spelling: Spelling) -> pa.Array:
     text, dtype = tidy(cells), spelling.dtype
     if spelling.time_format == ISO:
         zone = getattr(dtype, "tz", None)
-        times = text.cast(pa.timestamp(getattr(dtype, "unit", "s"), zone and "UTC"))
+        parsed = pa.timestamp(getattr(dtype, "unit", "s"), zone and "UTC")
+        times = iso_times(text, parsed, may_drop_utc=not spelling.is_inferred)
     else:
         # Arrow's strptime would take 30 February for 2 March.
         coded = text.dictionary_encode()
-        has_zone = "%z" in spelling.time_format
+        has_zone = "%z" in spelling.time_format.lower()
         distinct = pd.to_datetime(
             coded.dictionary.to_pandas(), format=spelling.time_format, utc=has_zone
         )

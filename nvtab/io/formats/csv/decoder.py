@@ -1,5 +1,6 @@
 """Decoding the fragments of CSV files into typed columns."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -70,8 +71,9 @@ class CsvDecoder:
             try:
                 column = self._column(name, text, spelling, backend)
             except cells.BadCell as bad:
-                problem = self._problem(name, spelling)
-                raise DataError(f"{where(bad.row)}: {text[bad.row].as_py()!r} {problem}") from None
+                cell = text[bad.row].as_py()
+                problem = self._problem(name, spelling, cell)
+                raise DataError(f"{where(bad.row)}: {cell!r} {problem}") from None
             if name is not None:
                 columns[name] = column
         yield Batch(columns, handle.rows, backend, origin=str(dialect.text))
@@ -80,7 +82,9 @@ class CsvDecoder:
         self, name: str | None, text: pa.Array, spelling: Spelling, backend: Backend
     ) -> Column:
         if name is None or not self.options.is_hex(name):
-            return backend.from_arrow(cells.convert(text, spelling))
+            return backend.from_arrow(
+                cells.without_numbers(cells.convert(text, spelling), self.csv.na_values)
+            )
         try:
             return backend.parse_hex(backend.from_arrow(text))
         except ColumnError:
@@ -90,7 +94,7 @@ class CsvDecoder:
             raise cells.BadCell(row)
         return backend.parse_hex(backend.from_arrow(text))
 
-    def _problem(self, name: str | None, spelling: Spelling) -> str:
+    def _problem(self, name: str | None, spelling: Spelling, cell: str) -> str:
         if name is None:
             return "stands in a column that has no name. Pass names= and header=0."
         if self.options.is_hex(name):
@@ -98,10 +102,13 @@ class CsvDecoder:
         reason = (
             "as the other rows or the fit suggest" if spelling.is_inferred else "as dtypes= asks"
         )
+        is_fraction = pa.types.is_integer(spelling.dtype) and re.fullmatch(r"[-+\d.,eE]+", cell)
+        wider = "float64" if is_fraction and not re.match(r"0\d|\d{16}", cell) else "str"
+        spelt = "date_format= if it is a time; " if pa.types.is_temporal(spelling.dtype) else ""
         return (
             f"in column {name!r} cannot be read as {dtypes.type_name(spelling.dtype)}, {reason}. "
-            f"Pass a type that holds it, such as dtypes={{{name!r}: 'float64'}} or 'str'; or "
-            "na_values= if it means null."
+            f"Pass {spelt}a type that holds it, such as dtypes={{{name!r}: {wider!r}}}; or "
+            f"na_values=[{cell!r:.80}] if it means null."
         )
 
     def _bytes(self, handle: ByteRange) -> bytes:

@@ -8,19 +8,20 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.deferred import pc
+from nvtab.deferred import pc, pd
 from nvtab.io.formats.csv.cells import ISO, BadCell, Spelling, convert, grouped_pattern, tidy
 from nvtab.io.formats.csv.options import CsvOptions
 
 TEXT = Spelling(pa.string())
 _SPACERS = " '\xa0\u202f\u2019"
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_DOTTED = r"\d\d?\.\d\d?\.\d{4}"  # the day comes first unless the user says otherwise
 # The shape of a date, and its formats; where there are two, the day comes first in the first.
 _DATES = {
     r"\d{4}/\d\d?/\d\d?": ["%Y/%m/%d"],
     r"\d{4}-\d\d?-\d\d?": ["%Y-%m-%d"],
     r"\d{4}\.\d\d\.\d\d": ["%Y.%m.%d"],
-    r"\d\d?\.\d\d?\.\d{4}": ["%d.%m.%Y"],
+    _DOTTED: ["%d.%m.%Y", "%m.%d.%Y"],
     r"\d\d?/\d\d?/\d{4}": ["%d/%m/%Y", "%m/%d/%Y"],
     r"\d\d?-\d\d?-\d{4}": ["%d-%m-%Y", "%m-%d-%Y"],
     r"\d\d?/\d\d?/\d\d": ["%d/%m/%y", "%m/%d/%y"],
@@ -49,9 +50,19 @@ def infer(
     shown = {mark for mark in marks.values() if len(mark) == 1}
     if options.decimal or options.thousands in (".", ","):
         shown = {options.decimal or {".": ",", ",": "."}[options.thousands or ""]}
+    # Where dtypes= names the times, other numbers that could be dates are left as they are.
+    may_be_dates = options.date_format and "times" not in families.values()
+    numbers = [name for name in values if may_be_dates and marks[name] and name not in asked]
+    dates = [name for name in numbers if spells_dates(values[name], options.date_format or "")]
     spellings = {}
     for name, column in values.items():
-        if marks[name]:
+        if name in dates:
+            doubt = (
+                f"the numbers of {dates} all suit date_format. Say which are times with "
+                f"dtypes={{{name!r}: 'datetime64[us]'}}"
+            )
+            found = replace(_time_spelling(column, options), doubt=doubt if dates[1:] else None)
+        elif marks[name]:
             found = _number_spelling(column, marks[name], shown, separator, options)
         elif not len(column):
             found = Spelling(pa.null(), decimal="," if shown == {","} else ".")
@@ -64,9 +75,22 @@ def infer(
             if found == TEXT and name not in asked:
                 found = replace(TEXT, odd_cell=_odd_cell(column))
         if name in asked:
+            if families[name] == "times" and options.date_format and found.dtype == pa.string():
+                found = replace(found, time_format=options.date_format)  # to find the bad cell
             found = replace(found, dtype=asked[name], is_inferred=False)
         spellings[name] = found
     return spellings
+
+
+def spells_dates(digits: pa.Array, date_format: str) -> bool:
+    """Return whether numbers are times in a format, with every digit that it writes."""
+    text = digits.to_pandas()
+    try:
+        return bool(
+            (pd.to_datetime(text, format=date_format).dt.strftime(date_format) == text).all()
+        )
+    except ValueError:
+        return False
 
 
 def _all_match(values: pa.Array, pattern: str) -> bool:
@@ -147,7 +171,7 @@ def _suits(values: pa.Array, spelling: Spelling) -> bool:
 
 def _time_spelling(values: pa.Array, options: CsvOptions) -> Spelling:
     def spelt(time_format: str, unit: str = "us", zone: str | None = None) -> Spelling:
-        zone = "UTC" if "%z" in time_format else zone
+        zone = "UTC" if "%z" in time_format.lower() else zone
         return Spelling(pa.timestamp(unit, zone), time_format=time_format)
 
     if options.date_format and _suits(values, spelt(options.date_format)):
@@ -159,8 +183,10 @@ def _time_spelling(values: pa.Array, options: CsvOptions) -> Spelling:
     for shape, dates in _DATES.items():
         if not _all_match(values, f"^{shape}( |$)"):
             continue
-        if options.dayfirst is not None and len(dates) == 2:
-            dates = dates[:1] if options.dayfirst else dates[1:]
+        if len(dates) == 2 and (options.dayfirst is not None or shape == _DOTTED):
+            dates = (
+                dates[1:] if options.dayfirst is not None and not options.dayfirst else dates[:1]
+            )
         fits = [
             spelt(d + clock) for d in dates for clock in _CLOCKS if _suits(values, spelt(d + clock))
         ]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -21,6 +22,7 @@ class CsvOptions:
     skipfooter: int | None = None
     encoding: str | None = None
     quotechar: str | None = '"'
+    escapechar: str | None = None
     decimal: str | None = None
     thousands: str | None = None
     na_values: tuple[str, ...] = ()
@@ -29,6 +31,9 @@ class CsvOptions:
 
     @staticmethod
     def parse(given: Mapping[str, Any]) -> CsvOptions:
+        if None not in (given.get("sep"), given.get("delimiter")):
+            raise ArgumentError("Give only one of sep and delimiter.")
+        given = {n: v for n, v in given.items() if v is not None or n not in ("sep", "delimiter")}
         options = {"sep" if name == "delimiter" else name: value for name, value in given.items()}
         known = [field.name for field in fields(CsvOptions)]
         if unknown := [name for name in options if name not in known]:
@@ -38,7 +43,8 @@ class CsvOptions:
             )
         if options.get("sep") == r"\t":
             options["sep"] = "\t"
-        for name in ("sep", "quotechar", "decimal"):
+        _check_separator(options)
+        for name in ("quotechar", "escapechar", "decimal"):
             value = options.get(name)
             is_one = isinstance(value, str) and len(value.encode()) == 1 and value not in "\r\n"
             if value is not None and not is_one:
@@ -59,9 +65,24 @@ class CsvOptions:
         tokens = options.get("na_values", ())
         if isinstance(tokens, Mapping):
             raise ArgumentError("na_values must be a value or a list, which holds for all columns.")
-        tokens = tokens if isinstance(tokens, list | tuple | set) else [tokens]
+        tokens = [tokens] if isinstance(tokens, str) or not isinstance(tokens, Iterable) else tokens
         options["na_values"] = tuple(sorted(str(token) for token in tokens if token is not None))
         return CsvOptions(**options)
+
+
+def _check_separator(options: Mapping[str, Any]) -> None:
+    if options.get("escapechar") and options["escapechar"] == options.get("quotechar", '"'):
+        raise ArgumentError("Doubled quotes need no option, so leave out escapechar=.")
+    if (sep := options.get("sep")) is None:
+        return
+    if not isinstance(sep, str) or not re.fullmatch(r"[^\r\n]+", sep) or not sep.isascii():
+        raise ArgumentError(f"sep must be one or more ASCII characters, but is {sep!r}.")
+    if len(sep) > 1 and re.search(r"[\\+*\[]", sep):
+        raise ArgumentError(
+            f"sep is taken as it stands, but {sep!r} looks like a regular expression."
+        )
+    if any(options.get(name) and options[name] in sep for name in ("quotechar", "escapechar")):
+        raise ArgumentError(f"sep={sep!r} must not hold the quotechar or the escapechar.")
 
 
 def _skipped(given: Any) -> int | tuple[int, ...]:

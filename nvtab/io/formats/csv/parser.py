@@ -1,11 +1,13 @@
 """Splitting rows into cells. pyarrow does all of it, for a header as for the data."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.csv
 
+from nvtab.deferred import pc
 from nvtab.errors import DataError
 from nvtab.io.formats.csv.dialect import Dialect
 from nvtab.io.source import MAX_COLUMNS
@@ -30,9 +32,10 @@ def parse_columns(
     except pa.ArrowInvalid as error:
         if not ragged:
             raise DataError(f"{where(0)} or after it: {error}") from None
+        text = ragged[0].text.replace(dialect.delimiter, dialect.separator)
         raise DataError(
             f"{where(ragged[0].number - 1)}: this row has {ragged[0].actual_columns} cells, but "
-            f"{len(dialect.names)} are expected: {ragged[0].text[:80]!r}. Mend the row; or, if "
+            f"{len(dialect.names)} are expected: {text[:80]!r}. Mend the row; or, if "
             f"the file is not split by {dialect.separator!r}, pass sep=."
         ) from None
     if table.num_rows != rows:
@@ -76,13 +79,15 @@ def _read(
 ) -> pa.Table:
     """Parse rows of `count` cells as text. `on_ragged` is told of each row that has not so many."""
     names = [str(place) for place in range(count)]
+    data = _for_parser(dialect, data)
     # One block for all the data: smaller ones are no quicker.
-    return pyarrow.csv.read_csv(
+    table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
         pyarrow.csv.ParseOptions(
-            delimiter=dialect.separator,
+            delimiter=dialect.delimiter,
             quote_char=dialect.quote or False,
+            escape_char=dialect.escape or False,
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=on_ragged,
@@ -95,3 +100,22 @@ def _read(
             check_utf8=False,
         ),
     )
+    if dialect.delimiter == dialect.separator:
+        return table
+    quoted = (pc.replace_substring(cells, dialect.delimiter, dialect.separator) for cells in table)
+    return pa.table(list(quoted), table.column_names)
+
+
+def _for_parser(dialect: Dialect, data: bytes) -> bytes:
+    if dialect.delimiter != dialect.separator:
+        if dialect.delimiter.encode() in data:
+            raise DataError(
+                f"{dialect.text} holds the character {dialect.delimiter!r}, so it can be read only "
+                "with a separator of one character."
+            )
+        data = data.replace(dialect.separator.encode(), dialect.delimiter.encode())
+    if dialect.escape is None:
+        return data
+    # The parser would drop an escape that escapes nothing, as in `C:\temp` or `\N`.
+    lone = re.escape(dialect.escape).encode()
+    return re.sub(b"(" + dialect.escaped + b")|(" + lone + b")", rb"\1\2\2", data)

@@ -9,7 +9,7 @@ from itertools import pairwise
 from nvtab.errors import ArgumentError, DataError
 from nvtab.io.formats.csv.blocks import RawRow, text_blocks
 from nvtab.io.formats.csv.cells import NULL_WORDS
-from nvtab.io.formats.csv.dialect import Dialect
+from nvtab.io.formats.csv.dialect import UNIT_SEPARATOR, Dialect
 from nvtab.io.formats.csv.footer import without_footer
 from nvtab.io.formats.csv.options import CsvOptions
 from nvtab.io.formats.csv.text_file import TextFile
@@ -17,7 +17,7 @@ from nvtab.io.source import MAX_COLUMNS
 
 # Rarest in ordinary text first, which settles a tie.
 _SEPARATORS = "\x01\t;|,"
-_NO_SEPARATOR = "\x1f"
+_NO_SEPARATOR = UNIT_SEPARATOR
 _HEAD_ROWS = 200
 _HEAD_BYTES = 1 << 18
 _NUMBER = re.compile(r"[+-]?[0-9.,]*[0-9]([eE][+-]?[0-9]+)?")
@@ -30,9 +30,8 @@ def match_key(name: str) -> str:
 
 def sniff_dialect(text: TextFile, options: CsvOptions) -> Dialect:
     start, declared = _preamble(text, options)
-    dialect, rows = _split(
-        Dialect(text, "", options.quotechar, start), options.sep or declared, options
-    )
+    unsplit = Dialect(text, "", options.quotechar, start, escape=options.escapechar)
+    dialect, rows = _split(unsplit, options.sep or declared, options)
     rows = _without_listed(text, rows, options)
     if options.names is not None and options.header in ("infer", None):
         names = options.names
@@ -157,26 +156,26 @@ def _split(
         return dialect, _head(dialect)
     whole = replace(dialect, separator=_NO_SEPARATOR, quote=None)
     lines = "".join(row.line for row in _head(whole))
-    scored, failure = [], None
+    scored, failures = [], {}
     for separator in (each for each in _SEPARATORS if each in lines):
         try:
             rows = _head(replace(dialect, separator=separator))
-        except DataError as error:
-            failure = error
-            continue
+        except DataError as error:  # which is the file's fault only if this is its separator
+            failures[separator] = error
+            rows = _head(replace(dialect, separator=separator, quote=None))
         count = _usual_count(rows) if rows else 1
         share = sum(len(row.cells) == count for row in rows) / max(len(rows), 1)
         if count > 1 and (share > 0.5 or len(rows[0].cells) > 1 or len(rows) < 5):
             fits_names = options.names is not None and count == len(options.names)
-            scored.append(((fits_names, share), separator, rows))
+            scored.append(((fits_names, share, separator not in failures), separator, rows))
         elif rows and len(rows[0].cells) > 1 and separator in ",\t":
-            scored.append(((False, 0.0), separator, rows))
-    if not scored and failure:
-        raise failure
+            scored.append(((False, 0.0, separator not in failures), separator, rows))
     if not scored or (options.names is not None and len(options.names) == 1):
         return _split(dialect, _NO_SEPARATOR, options)
     top = max(score for score, _, _ in scored)
     best = [(separator, rows) for score, separator, rows in scored if score == top]
+    if best[0][0] in failures:
+        raise failures[best[0][0]]
     if len(best) > 1 and best[0][0] in ";|":
         raise DataError(
             f"{dialect.text} splits evenly at both {best[0][0]!r} and {best[1][0]!r}. "
@@ -244,7 +243,7 @@ def _is_padded(dialect: Dialect, rows: Sequence[RawRow]) -> bool:
     """Return whether the file was typed as `a, b` or set out in columns."""
 
     def is_spaced(row: RawRow) -> bool:
-        quoted = list(_were_quoted(row, dialect.quote))
+        quoted = list(_were_quoted(row, dialect))
         return all(
             left.endswith(" ") or right.startswith(" ") or not right or is_quoted
             for (left, right), is_quoted in zip(pairwise(row.cells), quoted[1:], strict=True)
@@ -257,10 +256,14 @@ def _is_padded(dialect: Dialect, rows: Sequence[RawRow]) -> bool:
     return len(rows) > 1 and all(map(is_spaced, rows[1:]))
 
 
-def _were_quoted(row: RawRow, quote: str | None) -> Iterator[bool]:
+def _were_quoted(row: RawRow, dialect: Dialect) -> Iterator[bool]:
     """Yield for each cell whether it stood in quotes, which the parser does not tell."""
-    start = 0
+    start, quote = 0, dialect.quote
     for cell in row.cells:
         is_quoted = quote is not None and row.line.startswith(quote, start)
         yield is_quoted
-        start += len(cell) + 1 + (2 + cell.count(quote) if quote and is_quoted else 0)
+        start += (
+            len(cell)
+            + len(dialect.separator)
+            + (2 + cell.count(quote) if quote and is_quoted else 0)
+        )

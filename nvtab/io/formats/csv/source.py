@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab import dtypes
+from nvtab.deferred import pc
 from nvtab.errors import DataError, NvtabWarning
 from nvtab.io import hive
 from nvtab.io.files import File, fingerprint, for_each_file
@@ -25,7 +26,7 @@ from nvtab.io.formats.csv.encoding import WINDOWS
 from nvtab.io.formats.csv.footer import refuse_totals
 from nvtab.io.formats.csv.inference import TEXT, infer
 from nvtab.io.formats.csv.options import CsvOptions
-from nvtab.io.formats.csv.sampling import sample
+from nvtab.io.formats.csv.sampling import cleaned, sample
 from nvtab.io.formats.csv.sniffing import match_key, sniff_dialect
 from nvtab.io.formats.csv.text_file import TextFile
 from nvtab.io.options import ReadOptions
@@ -51,6 +52,7 @@ class _Survey:
 
 
 class CsvSource(FileSource):
+    title = "CSV"
     is_parsed = True
 
     def __init__(
@@ -66,7 +68,7 @@ class CsvSource(FileSource):
         source = CsvSource(self.files, self.options, {})
         source._csv, source._found = self._csv, self._found
         source._expected_names, source._fitted = [*names, *fitted.column_names], fitted
-        return source
+        return FileSource.expecting(source, names, fitted)
 
     def stored_schemas(self) -> Sequence[Schema]:
         return [
@@ -100,6 +102,7 @@ class CsvSource(FileSource):
         """The files, once they agree on one name and one type for each column."""
         if self._found.csv_files is None:
             self._found.csv_files = for_each_file(self._examine, self.files)
+            self._check_date_format(self._found.csv_files)
         known, renamed = dict.fromkeys(self._expected_names), []
         by_name: dict[Any, list[tuple[CsvFile, Spelling]]] = {}
         for each in self._found.csv_files:
@@ -117,6 +120,29 @@ class CsvSource(FileSource):
             return replace(each, spellings=spellings)
 
         return list(map(agreed, renamed))
+
+    def _check_date_format(self, csv_files: Sequence[CsvFile]) -> None:
+        given, spellings = (
+            self._csv.date_format,
+            [s for f in csv_files for s in f.spellings.values()],
+        )
+        has_values = not all(pa.types.is_null(each.dtype) for each in spellings)
+        is_used = any(each.time_format == given for each in spellings)
+        if given and has_values and not is_used and self.options.columns is None:
+            message = (
+                f"date_format={given!r} suits no column of {self.files[0]}. To see which cell it "
+                "fails on, pass dtypes={'NAME': 'datetime64[us]'}."
+            )
+            warnings.warn(message, NvtabWarning, stacklevel=2)
+
+    def locate(self, name: str, cell: str) -> str | None:
+        """Return the file and line at which a column first holds some text."""
+        for dialect in (each.dialect for each in self._csv_files if name in each.dialect.names):
+            for block in text_blocks(dialect):
+                (cells,) = block.cells([dialect.names.index(name)])
+                if (row := pc.index(cleaned(cells, dialect, self._csv), cell).as_py()) >= 0:
+                    return block.where(row)
+        return None
 
     def _settle(
         self, name: str, found: Sequence[tuple[CsvFile, Spelling]]

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import lzma
 import re
+import zipfile
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,14 +15,21 @@ from nvtab.errors import DataError
 from nvtab.io.files import File
 from nvtab.io.formats.csv.encoding import narrow_encoding, wide_encoding
 
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh91AY": "bz2", b"\x28\xb5\x2f\xfd": "zstd"}
-_NOT_TEXT = {
-    b"PAR1": "parquet",
-    b"Obj\x01": "Avro",
-    b"PK\x03\x04": "a zip archive or an Excel workbook",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"\xfd7zXZ": "an xz archive",
+_COMPRESSIONS = {
+    b"\x1f\x8b": "gzip",
+    b"BZh91AY": "bz2",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\xfd7zXZ": "xz",
+    b"PK\x03\x04": "zip",
 }
+_NOT_TEXT = {
+    rb"PAR1": "parquet",
+    rb"Obj\x01": "Avro",
+    rb"PK\x03\x04|\x1f\x8b": "an archive within an archive",
+    rb"\xd0\xcf\x11\xe0": "an Excel workbook",
+    rb"(?s).{257}ustar[ \0]": "a tar archive",
+}
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _READ_IN_PLACE = (None, "utf-8", "ascii", "cp1252", "iso8859-1")
 _HEAD_BYTES = 4096
 _SKIP_BYTES = 1 << 22
@@ -42,7 +52,7 @@ class TextFile:
         with TextFile(file, compression, None).open() as stream:
             start = stream.read(_HEAD_BYTES)
         for magic, what in _NOT_TEXT.items():
-            if start.startswith(magic):
+            if re.match(magic, start):
                 raise DataError(f"{file} is {what}, not delimited text.")
         return TextFile(file, compression, encoding or wide_encoding(start))
 
@@ -90,6 +100,20 @@ class TextFile:
         return 1 + (feeds or returns)
 
 
+def _only_member(file: Any, text: TextFile) -> Any:
+    try:
+        archive = zipfile.ZipFile(file)
+        names = [name for name in archive.namelist() if not name.endswith("/")]
+        if "[Content_Types].xml" in names or "content.xml" in names:
+            raise DataError(f"{text} is an Excel workbook or the like, not delimited text.")
+        names = [name for name in names if not re.search(r"(^|/)(\.|__MACOSX/)", name)]
+        if len(names) != 1:
+            raise DataError(f"{text} holds {len(names)} files, not one: {names[:5]}. Unpack it.")
+        return archive.open(names[0])
+    except (RuntimeError, *_DAMAGE) as error:  # a password, or an unusual compression
+        raise DataError(f"{text} is a zip archive that cannot be opened: {error}") from None
+
+
 class Stream:
     """Reads forward. Where the file cannot seek, it reads through what it skips."""
 
@@ -98,10 +122,16 @@ class Stream:
         self.position = 0
         self._file = text.file.open()
         self._stream: Any = self._file
-        if text.compression:
+        if text.compression == "zip":
+            self._stream = _only_member(self._file, text)
+        elif text.compression == "xz":
+            self._stream = lzma.open(self._file)  # noqa: SIM115
+        elif text.compression:
             self._stream = pa.CompressedInputStream(self._stream, text.compression)
         if text.is_transcoded:
-            self._stream = pa.transcoding_input_stream(self._stream, text.encoding, "utf-8")
+            self._stream = pa.transcoding_input_stream(
+                pa.input_stream(self._stream), text.encoding, "utf-8"
+            )
 
     def __enter__(self) -> Stream:
         return self
@@ -117,7 +147,7 @@ class Stream:
             data = self._stream.read(size)
         except UnicodeError:
             raise self.text.wrong_encoding() from None
-        except OSError as error:
+        except _DAMAGE as error:
             if not self.text.compression:
                 raise
             raise DataError(f"{self.text} is cut short or corrupt: {error}") from None

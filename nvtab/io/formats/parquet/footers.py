@@ -16,6 +16,7 @@ from nvtab.backend.cpu.parquet_format import chunk_start
 from nvtab.errors import DataError, NvtabError
 from nvtab.io import hive
 from nvtab.io.files import File, for_each_file
+from nvtab.io.formats.parquet import footer_checks, int96
 from nvtab.io.source import check_shape
 from nvtab.schema import ColumnSchema, Schema, schema_from_json, schema_to_json
 
@@ -29,6 +30,8 @@ class Footer:
     file: File
     arrow_schema: pa.Schema
     groups: Sequence[pq.RowGroupMetaData]
+    int96: tuple[str, ...]  # the columns that hold such times
+    origin: File  # where it was read: the file itself, or the folder's summary
 
 
 @contextmanager
@@ -39,12 +42,24 @@ def naming(file: File) -> Iterator[None]:
     except (NvtabError, MemoryError, PermissionError, ConnectionError, TimeoutError):
         raise
     except (pa.ArrowException, OSError, UnicodeError) as error:
+        if "decrypt" in str(error).lower():
+            raise DataError(f"{file} is encrypted, which nvtab cannot read: {error}") from None
         raise DataError(f"{file} is cut short, corrupt or not parquet: {error}") from None
 
 
 def read_metadata(file: File) -> pq.FileMetaData:
     with naming(file), file.open() as opened:
-        return pq.read_metadata(opened)
+        metadata = pq.read_metadata(opened)
+        footer_checks.check_chunks(metadata)
+        return metadata
+
+
+def check_statistics(file: File) -> None:
+    """Raise a DataError where reading bounds from the file's footer would end the process."""
+    metadata = read_metadata(file)
+    size = int.from_bytes(file.read(file.size - 8, 4), "little")
+    with naming(file):
+        footer_checks.check_statistics(metadata, file.read(file.size - 8 - size, size))
 
 
 @lru_cache(maxsize=256)
@@ -56,19 +71,22 @@ def cached_metadata(file: File, listing: str) -> pq.FileMetaData:
 def footer_of(file: File, metadata: pq.FileMetaData) -> Footer:
     with naming(file):
         schema = metadata.schema.to_arrow_schema().with_metadata(_own_metadata(metadata))
-    check_shape(schema, file)
+        times = tuple(int96.columns_of(metadata))
+        check_shape(schema, file)
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
     counts = [group.num_rows for group in groups]
     # Some old writers leave the file's own count at 0.
     if min(counts, default=0) < 0 or metadata.num_rows not in (0, sum(counts)):
         raise DataError(f"{file} is corrupt: its row groups do not add up to its row count.")
-    if any(group.num_columns != metadata.num_columns for group in groups):
-        raise DataError(f"{file} is corrupt: a row group does not hold the file's columns.")
-    return Footer(file, schema, groups)
+    return Footer(file, schema, groups, times, file)
 
 
 def _own_metadata(metadata: pq.FileMetaData) -> dict[bytes, bytes]:
     return {key: value for key, value in (metadata.metadata or {}).items() if key == _KEY}
+
+
+def is_ours(footer: Footer) -> bool:
+    return _KEY in (footer.arrow_schema.metadata or {})
 
 
 def read_footers(files: Sequence[File], listing: str) -> list[Footer]:

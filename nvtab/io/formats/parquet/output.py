@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nvtab import logical_types
 from nvtab.arithmetic import ceil_div
 from nvtab.backend import Backend, Batch, ParquetWriter
 from nvtab.io.formats.parquet import footers
@@ -32,7 +33,10 @@ class ParquetOutput:
 
     def writer(self, file: Any, backend: Backend) -> FileWriter:
         stored = Schema(column for column in self.schema if column.name not in self.partition_on)
-        arrow = footers.with_saved_schema(stored.to_arrow(), self.schema)
+        fields = (
+            logical_types.storage_field(f, stored[f.name].properties) for f in stored.to_arrow()
+        )
+        arrow = footers.with_saved_schema(pa.schema(fields), self.schema)
         return _RowGroups(backend.parquet_writer(file, arrow, self.compression), self)
 
     def count_rows(self, file: Any) -> int:

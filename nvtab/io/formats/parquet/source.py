@@ -1,23 +1,25 @@
 """Parquet files as a source: a fragment is a row group."""
 
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nvtab import dtypes, logical_types
 from nvtab.backend import Backend, Batch
 from nvtab.errors import DataError
 from nvtab.io import hive
-from nvtab.io.files import File, is_local
-from nvtab.io.formats.parquet import footers, pruning
+from nvtab.io.files import File, for_each_file, is_local
+from nvtab.io.formats.parquet import footers, int96, pruning
 from nvtab.io.formats.parquet.prefetch import Prefetched
 from nvtab.io.options import ReadOptions
 from nvtab.io.source import Decoder, FileSource, Fragment, Spread
-from nvtab.schema import Schema
+from nvtab.schema import Schema, retyped
 
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "FIXED_LEN_BYTE_ARRAY": 16}
 _GUESSED_TEXT_BYTES = 16
@@ -28,9 +30,12 @@ class _RowGroup:
     file: File
     number: int
     outline: tuple[int, int, int]  # the file's count of row groups; this one's rows and end
+    stored_names: Mapping[str, str] | None  # the file's name for each column, if they may differ
 
 
 class ParquetSource(FileSource):
+    title = "parquet"
+
     def __init__(
         self, files: Sequence[File], options: ReadOptions, format_options: Mapping[str, Any]
     ) -> None:
@@ -44,13 +49,65 @@ class ParquetSource(FileSource):
         return footers.read_footers(self.files, self._listing)
 
     def stored_schemas(self) -> Sequence[Schema]:
+        return self._stored_schemas
+
+    @cached_property
+    def _stored_schemas(self) -> list[Schema]:
         schemas, known = [], {}
+        orders = for_each_file(self._categories, [each.file for each in self._with_categories])
+        by_file = dict(zip((each.file for each in self._with_categories), orders, strict=True))
         for footer in self._footers:
-            same = (footer.arrow_schema.serialize().to_pybytes(), *hive.keys_of(footer.file))
+            order = by_file.get(footer.file, {})
+            stored = footer.arrow_schema.serialize().to_pybytes()
+            same = (stored, footer.int96, repr(order), *hive.keys_of(footer.file))
             if same not in known:
-                known[same] = footers.schema_of(footer)
+                schema = retyped(footers.schema_of(footer), self._time_types(footer))
+                known[same] = Schema(c.with_properties(order.get(c.name, {})) for c in schema)
             schemas.append(known[same])
         return schemas
+
+    @cached_property
+    def _with_categories(self) -> list[footers.Footer]:
+        return [each for each in self._footers if each.groups and self._ordered(each.arrow_schema)]
+
+    def _ordered(self, schema: pa.Schema) -> list[str]:
+        ordered = (each.name for each in schema if logical_types.is_ordered(each.type))
+        return list(filter(self.options.may_read, ordered))
+
+    def _categories(self, file: File) -> dict[str, Any]:
+        """Return the order of categories, which only a column's first page tells."""
+        metadata = footers.cached_metadata(file, self._listing)
+        with footers.naming(file), file.open() as opened:
+            reader = pq.ParquetFile(opened, metadata=metadata, pre_buffer=False)
+            names = self._ordered(reader.schema_arrow)
+            first = next(reader.iter_batches(1, columns=names, use_threads=False), None)
+        if first is None:
+            return {}
+        return {
+            name: logical_types.of_field(first.field(name)) or logical_types.of_array(first[name])
+            for name in names
+        }
+
+    def _time_types(self, footer: footers.Footer) -> dict[str, pa.DataType]:
+        """Return the types of INT96 columns, as the first row group shows them."""
+        if not (names := list(filter(self.options.may_read, footer.int96))):
+            return {}
+        file = next((f.file for f in self._footers if f.groups and f.int96 == footer.int96), None)
+        if file is None:
+            return {}
+        with footers.naming(file), file.open() as opened:
+            metadata = footers.cached_metadata(file, self._listing)
+            columns = int96.read(opened, metadata, 0, names, str(file))
+        return {name: dtypes.canonical(column.type) for name, column in columns.items()}
+
+    @cached_property
+    def index_columns(self) -> set[str]:
+        """What nvtab has written was asked for."""
+        found = super().index_columns
+        return set() if found and all(map(footers.is_ours, self._footers)) else found
+
+    def _stored_names(self, footer: footers.Footer) -> Mapping[str, str] | None:
+        return None
 
     def fragments(self, spread: Spread) -> Sequence[Fragment]:
         return self._fragments
@@ -59,37 +116,52 @@ class ParquetSource(FileSource):
     def _fragments(self) -> list[Fragment]:
         fragments = []
         for footer in self._footers:
+            names = self._stored_names(footer)
+            counted = self.schema if names is None else set(names.values())
             with footers.naming(footer.file):
                 for number, group in enumerate(footer.groups):
                     outline = (len(footer.groups), group.num_rows, footers.data_end(group))
-                    handle = _RowGroup(footer.file, number, outline)
-                    nbytes = memory_size(group, self.schema)
+                    handle = _RowGroup(footer.file, number, outline, names)
+                    nbytes = memory_size(group, counted)
                     fragments.append(Fragment(handle, group.num_rows, nbytes, footer.file))
         row_filter = self.options.row_filter
         if row_filter is None or row_filter.alternatives is None:
             return fragments
         tested = self.schema.select_by_name(filter(row_filter.may_read, self.schema.column_names))
+        stored = {name for each in self._footers for name in self._names_in(each)}
+        if stored.intersection(tested.column_names):
+            for_each_file(footers.check_statistics, list({each.origin for each in self._footers}))
         bounds = [each for footer in self._footers for each in self._bounds(footer, tested)]
-        return list(compress(fragments, pruning.may_match(bounds, row_filter.alternatives, tested)))
+        kept = pruning.may_match(bounds, row_filter.stored_tests(tested), tested)
+        return list(compress(fragments, kept))
+
+    def _names_in(self, footer: footers.Footer) -> Mapping[str, str]:
+        stored = self._stored_names(footer)
+        return {name: name for name in footer.arrow_schema.names} if stored is None else stored
 
     def _bounds(self, footer: footers.Footer, tested: Schema) -> list[pruning.Bounds]:
         """Return the bounds of each of a file's row groups, its hive keys among them."""
-        stored = set(footer.arrow_schema.names)
+        stored = self._names_in(footer)
         keys = hive.key_values(footer.file, (c for c in tested if c.name not in stored))
         of_keys = {name: (value.as_py(), value.as_py()) for name, value in keys.items()}
         # A file's statistics say nothing of a column that is read in another type.
-        names = {name for name in tested.column_names if self.options.type_of(name) is None}
+        names = {
+            stored[name]: name
+            for name in tested.column_names
+            if name in stored and self.options.type_of(name) is None
+        }
         with footers.naming(footer.file):
-            return [{**pruning.bounds_of(group, names), **of_keys} for group in footer.groups]
+            found = [pruning.bounds_of(group, names) for group in footer.groups]
+        return [{**{names[name]: ends for name, ends in each.items()}, **of_keys} for each in found]
 
     def decoder(self, names: Sequence[str]) -> Decoder:
         return _ParquetDecoder(names, self._listing)
 
 
-def memory_size(group: pq.RowGroupMetaData, schema: Schema) -> int:
-    """Estimate the decoded size of a row group's columns that are in the schema."""
+def memory_size(group: pq.RowGroupMetaData, names: Container[str]) -> int:
+    """Estimate the decoded size of some of a row group's columns."""
     total = 0
-    for chunk in footers.chunks_named(group, schema):
+    for chunk in footers.chunks_named(group, names):
         if chunk.physical_type != "BYTE_ARRAY":
             total += chunk.num_values * _WIDTHS.get(chunk.physical_type, 8)
             continue
@@ -116,16 +188,25 @@ class _ParquetDecoder:
         group = footer.row_group(handle.number) if footer.num_row_groups == groups else None
         if group is None or (group.num_rows, footers.data_end(group)) != (rows, end):
             raise DataError(f"{file} does not match the folder's {footers.SUMMARY}. Delete that.")
-        done = 0
+        stored, done = handle.stored_names, 0
+        names = {
+            n if stored is None else stored[n]: n
+            for n in self.names
+            if stored is None or n in stored
+        }
         with footers.naming(file), file.open() as opened:
             if not is_local(file.fs) and rows <= max_rows:
-                opened = Prefetched(opened, file.size, group, set(self.names))
-            decoded = backend.read_row_group(opened, footer, handle.number, self.names, max_rows)
-            for columns in decoded:
+                opened = Prefetched(opened, file.size, group, names)
+            timed = [name for name in int96.columns_of(footer) if name in names]
+            times = int96.read(opened, footer, handle.number, timed, str(file)) if timed else {}
+            others = [name for name in names if name not in times]
+            for columns in backend.read_row_group(opened, footer, handle.number, others, max_rows):
                 sizes = set(map(len, columns.values())) or {min(max_rows, rows - done)}
                 size, done = max(sizes), done + max(sizes)
                 if len(sizes) > 1 or done > rows or not size:
                     break
+                columns |= {n: backend.from_arrow(t[done - size : done]) for n, t in times.items()}
+                columns = {names[name]: column for name, column in columns.items()}
                 yield Batch(columns, size, backend, origin=str(file))
         raise DataError(f"{file} is corrupt: a row group does not hold the rows that it declares.")
 

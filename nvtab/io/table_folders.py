@@ -1,0 +1,54 @@
+"""Recognising the folders of table formats, whose files are not simply the table's rows."""
+
+import contextlib
+import posixpath
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+DELTA, ICEBERG = "Delta Lake", "Iceberg"
+# What follows the table's folder in the path of a file that gives the format away.
+_MARKS = {
+    DELTA: r"_delta_log/",
+    ICEBERG: r"metadata/[^/]*\.metadata\.json(\.gz)?$",
+    "Hudi": r"\.hoodie/",
+    "Paimon": r"(snapshot/snapshot|schema/schema)-\d+$",
+    "Lance": r"_versions/",
+    "Hive ACID": r"(base|(delete_)?delta_\d{7,})_\d{7,}(_v?\d+)*/",
+    "DuckLake": r"ducklake-[0-9a-f-]{36}(-delete)?\.parquet$",
+    "Spark streaming": r"_spark_metadata/",
+}
+_ANY_MARK = re.compile("/(" + "|".join(f"({mark})" for mark in _MARKS.values()) + ")")
+_LOG_FOLDERS = ("metadata", "snapshot", "schema")
+
+
+class TableFolder(NamedTuple):
+    format: str
+    path: str
+
+
+def table_among(paths: Iterable[str], root: str) -> TableFolder | None:
+    """Return a table at or below `root` that these paths belong to, if there is one."""
+    for path in paths:
+        if found := _ANY_MARK.search(path, len(root)):
+            name = next(name for name, mark in _MARKS.items() if re.match(mark, found[1]))
+            return TableFolder(name, path[: found.start()])
+    return None
+
+
+def table_at(fs: Any, folder: str) -> TableFolder | None:
+    """Return the table whose own folder this is, without listing what lies deeper."""
+    paths: list[str] = []
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        for path in (each.rstrip("/") for each in fs.ls(folder, detail=False)):
+            is_log = posixpath.basename(path) in _LOG_FOLDERS
+            paths += fs.ls(path, detail=False) if is_log else [path, f"{path}/"]
+    # Some tables keep both logs, and Delta's is then the one that is up to date.
+    return table_among(sorted(paths, key=lambda path: "_delta_log" not in path), folder)
+
+
+def table_above(fs: Any, folder: str) -> TableFolder | None:
+    """Return the table of which this is a folder of data, such as `day=3` or Iceberg's `data`."""
+    top = re.sub(r"(/[^/]*=[^/]*)+$", "", folder)
+    outer = dict.fromkeys([top, top.removesuffix("/data")])
+    return next(filter(None, (table_at(fs, each) for each in outer if each != folder)), None)

@@ -1,0 +1,36 @@
+import os
+
+import pytest
+
+
+@pytest.fixture(scope="module")
+def s3():
+    """The storage options for a bucket `data` on a moto server on loopback."""
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = {
+        "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "region_name": "us-east-1",
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in environment(endpoint["endpoint_url"]).items():
+            patch.setenv(name, value)
+        boto3.client("s3", **endpoint).create_bucket(Bucket="data")
+        yield {"key": "fake", "secret": "fake", "client_kwargs": endpoint}
+    server.stop()
+
+
+def environment(endpoint):
+    """Even a call that forgot its storage options stays on loopback."""
+    return {
+        "AWS_ACCESS_KEY_ID": "fake",
+        "AWS_SECRET_ACCESS_KEY": "fake",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "no_proxy": "127.0.0.1",
+    }
