@@ -27,6 +27,8 @@ _LISTS = (
 def to_type(dtype: Any) -> pa.DataType:
     """The Arrow type for an Arrow, NumPy, pandas or Python type, or for its name."""
     if isinstance(dtype, pa.DataType):
+        if isinstance(dtype, pa.BaseExtensionType) and not isinstance(dtype, pa.Bool8Type):
+            _warn_of_meaning(dtype, canonical(dtype))
         return canonical(dtype)
     if isinstance(dtype, str) and dtype in ("date", "date32"):
         return pa.date32()
@@ -35,15 +37,11 @@ def to_type(dtype: Any) -> pa.DataType:
     try:
         known = pd.api.types.pandas_dtype(dtype)
         if isinstance(known, pd.ArrowDtype):
-            return canonical(known.pyarrow_dtype)
+            return to_type(known.pyarrow_dtype)
         if isinstance(known, pd.DatetimeTZDtype):
             return pa.timestamp(known.unit, str(known.tz))
         if isinstance(known, pd.PeriodDtype | pd.IntervalDtype) or getattr(known, "ordered", False):
-            message = (
-                f"A column of the type {known!r} is read or cast as plain text. To get that type, "
-                "use LambdaOp with astype."
-            )
-            warnings.warn(message, NvtabWarning, stacklevel=2)
+            _warn_of_meaning(known, pa.string())
         if known.kind in "OU":
             return pa.string()
         if known == np.dtype("datetime64"):
@@ -55,6 +53,14 @@ def to_type(dtype: Any) -> pa.DataType:
         raise ArgumentError(
             f"{dtype!r} is not a type. Use a name such as 'int64', 'float32' or 'str'."
         ) from None
+
+
+def _warn_of_meaning(asked: Any, given: pa.DataType) -> None:
+    message = (
+        f"nvtab cannot convert to {asked!r}, so the column becomes plain {type_name(given)}. To "
+        "get that type, make it in a LambdaOp."
+    )
+    warnings.warn(message, NvtabWarning, stacklevel=3)
 
 
 def _named(name: str) -> pa.DataType:

@@ -12,6 +12,7 @@ import pyarrow.types as pat
 
 from nvtab import dtypes
 from nvtab.deferred import pc, pd
+from nvtab.errors import ColumnError
 
 EXTENSION, CATEGORIES = PROPERTIES = ("extension", "ordered_categories")
 UUID = "arrow.uuid"
@@ -107,7 +108,11 @@ def storage_field(field: pa.Field, properties: Properties) -> pa.Field:
         return field.with_type(pa.list_(storage_field(field.type.value_field, properties)))
     metadata = {_NAME: name, _METADATA: properties[EXTENSION]["metadata"].encode("latin-1")}
     marked = pa.schema([field.with_type(storage).with_metadata(metadata)])
-    return pa.ipc.read_schema(marked.serialize())[0]
+    try:
+        return pa.ipc.read_schema(marked.serialize())[0]
+    except (pa.ArrowException, ValueError, LookupError, TypeError) as error:
+        title = extension_title(properties)
+        raise ColumnError(f"The description of the type {title} is damaged: {error}") from None
 
 
 def as_type(array: pa.Array, dtype: pa.DataType) -> pa.Array:
@@ -118,14 +123,13 @@ def as_type(array: pa.Array, dtype: pa.DataType) -> pa.Array:
 
 
 def restored(array: pa.Array, properties: Properties) -> pa.Array:
-    """Return stored values with their meaning. Values beyond the categories leave them plain."""
+    """Return stored values with their meaning. Values beyond the categories leave them no order."""
     if CATEGORIES in properties and not dtypes.is_list(array.type):
         categories = pa.array(properties[CATEGORIES], array.type)
         codes = pc.index_in(array, categories)
-        is_whole = codes.null_count == array.null_count
-        return (
-            pa.DictionaryArray.from_arrays(codes, categories, ordered=True) if is_whole else array
-        )
+        if codes.null_count > array.null_count:
+            return array.dictionary_encode()
+        return pa.DictionaryArray.from_arrays(codes, categories, ordered=True)
     if name := extension_name(properties):
         if name.startswith("pandas."):
             _register_pandas_types()

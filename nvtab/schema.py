@@ -61,9 +61,8 @@ def missing_column(name: str, known: Iterable[str], where: str) -> ColumnError:
     close = difflib.get_close_matches(name, names, n=1)
     shown = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
     hint = f"Did you mean {close[0]!r}? " if close else ""
-    return ColumnError(
-        f"There is no column {name!r} in {where}. {hint}The columns there are: {shown or 'none'}."
-    )
+    others = f"The columns there are: {shown}." if names else ""
+    return ColumnError(f"There is no column {name!r} in {where}. {hint}{others}".strip())
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,8 @@ class ColumnSchema:
     nullable: bool = True
 
     def __post_init__(self) -> None:
-        dtype, properties = dtypes.to_type(self.dtype), dict(self.properties)
+        settle = dtypes.canonical if isinstance(self.dtype, pa.DataType) else dtypes.to_type
+        dtype, properties = settle(self.dtype), dict(self.properties)
         is_list, is_ragged = self.is_list, self.is_ragged
         if dtypes.is_list(dtype) and not is_list:
             is_list, dtype = True, dtype.value_type

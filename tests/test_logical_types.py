@@ -91,6 +91,8 @@ def test_an_order_outlives_a_fill_and_a_save_and_refuses_strangers(tmp_path):
     assert workflow.transform_row({"size": "high"}) == {"size": "high"}
     with pytest.raises(ColumnError, match="'huge' has no place among the ordered categories"):
         workflow.transform_row({"size": "huge"})
+    shouted = nvt.Workflow(["size"] >> ops.LambdaOp(lambda column: column.str.upper())).fit(SIZES)
+    assert shouted.transform_row({"size": "huge"}) == {"size": "HUGE"}
     passed = nvt.Workflow(nvt.ColumnSelector("size")).fit(SIZES)
     assert values(passed.transform(pd.DataFrame({"size": ["huge"]}))) == {"size": ["huge"]}
 
@@ -228,7 +230,7 @@ def test_int96_keeps_far_years_or_nanoseconds(store_schema, tmp_path):
     fine = table(at=pa.array([-1, 1_000_000_001], pa.timestamp("ns")))
     assert values(nvt.Dataset(spark("fine.parquet", fine))) == fine.to_pydict()
     late = spark("late.parquet", table(at=pa.array([0, 0, 1], pa.timestamp("ns"))))
-    with pytest.raises(ColumnError, match="would lose data"):
+    with pytest.raises(DataError, match="dtypes={'at': 'datetime64.ns.'}"):
         nvt.Dataset(late).compute()
     assert nvt.Dataset(late, dtypes={"at": "datetime64[ns]"}).compute()["at"][2].value == 1
 
@@ -246,3 +248,21 @@ def test_an_unnamed_index_is_no_feature(tmp_path):
         nvt.Dataset(tmp_path / "a.parquet")
     )
     assert values(named) == {index: [7, 3, 8]}
+
+
+def test_a_meaning_that_cannot_be_had_comes_with_a_warning(tmp_path):
+    SIZES.to_parquet(tmp_path / "x.parquet", use_dictionary=False)
+    with pytest.warns(NvtabWarning, match="does not store the order"):
+        assert values(nvt.Dataset(tmp_path / "x.parquet")) == values(SIZES)
+    for dtype in (pa.uuid(), "period[M]", SIZES["size"].dtype):
+        with pytest.warns(NvtabWarning, match="cannot convert to"):
+            nvt.Dataset(SIZES, dtypes={"size": dtype})
+
+
+def test_a_function_that_categories_refuse_still_runs():
+    with pytest.warns(NvtabWarning, match="gets plain values"):
+        found = run(["size"] >> ops.LambdaOp(lambda column: column.fillna("no") + "!"), SIZES)
+    assert values(found) == {"size": ["high!", "low!", "mid!", "no!"]}
+    numbers = SIZES.assign(n=pd.Categorical([3, 1, 2, 2], [3, 2, 1], ordered=True))
+    with pytest.raises(ColumnError, match="'n' has an order of its own"):
+        run(["k"] >> ops.JoinGroupby("n", "max"), numbers)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -320,6 +321,9 @@ class Backend(ABC):
 
     def distances(self, column: Column, origin: float) -> Array:
         """x - origin as float64, with large integers rounded only after the subtraction."""
+        if getattr(column.dtype, "scale", None) == 0:  # a decimal of no places
+            with contextlib.suppress(ColumnError):
+                column = self.cast(column, pa.int64())
         distances = self.floats(column).astype("float64") - origin
         errors = self.rounding_errors(column)
         return distances if errors is None else distances + errors

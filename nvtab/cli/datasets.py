@@ -69,7 +69,7 @@ def _version(text: str) -> int | str:
 def _lines(text: str) -> int | list[int]:
     if not re.fullmatch(r"\d+|\[\d+(, ?\d+)*\]", text):
         raise argparse.ArgumentTypeError(f"{text!r} is neither a count nor a list like [1,2]")
-    return json.loads(text)
+    return int(text) if text.isdecimal() else list(map(int, text[1:-1].split(",")))
 
 
 def source(options: argparse.Namespace) -> Dataset:

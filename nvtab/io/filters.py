@@ -156,7 +156,7 @@ def _stored(column: ColumnSchema, how: str, value: Any) -> Test:
         return column.name, "in", [c for rank, c in enumerate(order) if _ORDERINGS[how](rank, edge)]
     values = [_stored_value(column, each) for each in (value if how in _MEMBERSHIPS else [value])]
     if pat.is_float32(column.dtype) and how not in _ORDERINGS:  # 0.1 must equal the column's 0.1
-        values = [pa.scalar(v, pa.float32()).as_py() if type(v) is float else v for v in values]
+        values = [pa.scalar(v, pa.float32()).as_py() if isinstance(v, float) else v for v in values]
     return column.name, how, values if how in _MEMBERSHIPS else values[0]
 
 
@@ -164,6 +164,8 @@ def _stored_value(column: ColumnSchema, value: Any) -> Any:
     dtype, value = column.dtype, value.as_py() if isinstance(value, pa.Scalar) else value
     if _is_null(value):
         return None
+    if isinstance(value, np.datetime64):
+        value = pd.Timestamp(value)
     if column._extension:
         array = python_values.to_arrow([value])
         if column._extension == logical_types.UUID and isinstance(value, str):

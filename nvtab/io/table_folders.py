@@ -1,10 +1,13 @@
 """Recognising the folders of table formats, whose files are not simply the table's rows."""
 
 import contextlib
+import os
 import posixpath
 import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
+
+from fsspec.implementations.local import LocalFileSystem
 
 DELTA, ICEBERG = "Delta Lake", "Iceberg"
 # What follows the table's folder in the path of a file that gives the format away.
@@ -13,12 +16,14 @@ _MARKS = {
     ICEBERG: r"metadata/[^/]*\.metadata\.json(\.gz)?$",
     "Hudi": r"\.hoodie/",
     "Paimon": r"(snapshot/snapshot|schema/schema)-\d+$",
-    "Lance": r"_versions/",
-    "Hive ACID": r"(base|(delete_)?delta_\d{7,})_\d{7,}(_v?\d+)*/",
+    "Lance": r"data/[^/]*\.lance$",
+    "Hive ACID": r"(base|(delete_)?delta_0\d{6})_0\d{6}(_v?\d+)*/",
     "DuckLake": r"ducklake-[0-9a-f-]{36}(-delete)?\.parquet$",
     "Spark streaming": r"_spark_metadata/",
 }
 _ANY_MARK = re.compile("/(" + "|".join(f"({mark})" for mark in _MARKS.values()) + ")")
+# Iceberg's, perhaps with folders named by a hash; and the random prefixes of Delta Lake.
+_DATA_FOLDERS = r"/data(/[0-9a-f]{4,8})*$|/[0-9a-zA-Z]{2}$"
 _LOG_FOLDERS = ("metadata", "snapshot", "schema")
 
 
@@ -49,6 +54,7 @@ def table_at(fs: Any, folder: str) -> TableFolder | None:
 
 def table_above(fs: Any, folder: str) -> TableFolder | None:
     """Return the table of which this is a folder of data, such as `day=3` or Iceberg's `data`."""
-    top = re.sub(r"(/[^/]*=[^/]*)+$", "", folder)
-    outer = dict.fromkeys([top, top.removesuffix("/data")])
-    return next(filter(None, (table_at(fs, each) for each in outer if each != folder)), None)
+    real = os.path.realpath(folder) if isinstance(fs, LocalFileSystem) else folder
+    top = re.sub(r"(/[^/]*=[^/]*)+$", "", real)
+    outer = dict.fromkeys([top, re.sub(_DATA_FOLDERS, "", top)])
+    return next(filter(None, (table_at(fs, each) for each in outer if each != real)), None)

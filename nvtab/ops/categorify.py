@@ -1,6 +1,6 @@
 """Categorical values to contiguous ids."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import reduce
 from typing import Any
@@ -152,6 +152,18 @@ class Categorify(BoundOp):
                 f"Categorify: {list(group)} share one vocabulary, so they need the same {option}."
             )
         return given[0] if given else None
+
+    def _idle_options(self, step: Step) -> Iterator[str]:
+        """Say which options were given for a step's columns, but cannot act on them."""
+        for group in step.groups:
+            outputs, given = self._outputs(group), self._option("vocabs", group)
+            most = self._max_keys(group)
+            if given is not None and most is not None and len(given) > most:
+                yield f"max_size does not cut the given vocabs of {list(outputs)}"
+            for option in ("freq_threshold", "max_size", "num_buckets", "vocabs"):
+                named = checks.columns_in(getattr(self, option))
+                if not outputs.keys() & named and (parts := [n for n in group if n in named]):
+                    yield f"{option} for {parts} has no effect on the combo {list(outputs)}"
 
     def _buckets(self, group: Group) -> int:
         return self._option("num_buckets", group) or 1

@@ -9,9 +9,9 @@ Sizes = dict[str, tuple[int, int]]
 
 
 class TableShape(tuple[int, int]):
-    """A table's rows and width. It also tells a layer which id, if any, is padding."""
+    """A table's rows and width. It also tells a layer which id, if any, pads in place of 0."""
 
-    padding_id: int | None = 0
+    padding_id: int | None
 
 
 def get_embedding_sizes(
@@ -21,7 +21,7 @@ def get_embedding_sizes(
 
     n is the size of the column's table. Widths are clamped to `min_size` and `max_size`, and
     columns sorted by name. If some hold lists, the result is a (single-hot, multi-hot) pair.
-    Targets are left out.
+    Targets and columns tagged as continuous are left out.
     """
     if not 0 < min_size <= max_size:
         raise ArgumentError(f"Expected 0 < min_size <= max_size, but got {min_size}, {max_size}.")
@@ -35,9 +35,14 @@ def get_embedding_sizes(
         raise NotFittedError("Embedding sizes follow from the data, so fit the workflow first.")
     single: Sizes = {}
     multi: Sizes = {}
-    for column in sorted(schema.excluding_by_tag(Tags.TARGET), key=lambda column: column.name):
+    for column in sorted(
+        schema.excluding_by_tag([Tags.TARGET, Tags.CONTINUOUS]), key=lambda column: column.name
+    ):
         if size := column.properties.get("cardinality"):
             width = min(max(round(1.6 * size**0.56), min_size), max_size)
-            shape = (multi if column.is_list else single)[column.name] = TableShape((size, width))
-            shape.padding_id = column.properties.get("padding_id", 0)
+            shape = (size, width)
+            if column.is_list and (padding := column.properties.get("padding_id", 0)) != 0:
+                shape = TableShape(shape)
+                shape.padding_id = padding
+            (multi if column.is_list else single)[column.name] = shape
     return (single, multi) if multi else single

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from nvtab import dtypes
 from nvtab.backend import Batch, Column
 from nvtab.errors import ColumnError
 from nvtab.graph import ColumnSelector, Node, Op, Step
@@ -16,6 +18,12 @@ from nvtab.graph.selection import as_selection
 from nvtab.ops.support import checks, user_code
 from nvtab.schema import ColumnSchema
 from nvtab.stats import FrameStatistic, Request, SampleStatistic
+
+# NVTabular's, which take or give its own schema classes.
+_UNCALLED_HOOKS = (
+    *("compute_output_schema", "compute_column_schema", "compute_input_schema", "compute_selector"),
+    *("validate_schemas", "_compute_dtype", "_compute_tags", "_compute_properties"),
+)
 
 
 class Operator:
@@ -144,19 +152,37 @@ class FrameOp(Op):
         for name, sources in self._mapping(step).items():
             is_single = len(sources) == 1 and sources[0] in step.inputs
             source = step.inputs[sources[0]].with_name(name) if is_single else ColumnSchema(name)
-            yield user_code.as_in_sample(source, step)
+            column, dtype = user_code.as_in_sample(source, step), self._hook("output_dtype")
+            column = column if dtype is None else column._with_type(dtypes.to_type(dtype))
+            column = column.with_tags(self._hook("output_tags") or ())
+            yield column.with_properties(self._hook("output_properties") or {})
+
+    def _hook(self, name: str) -> Any:
+        given = getattr(self.operator, name, None)
+        return given() if inspect.ismethod(given) else given
+
+    def check_fit(self, step: Step) -> None:
+        for name in (name for name in _UNCALLED_HOOKS if hasattr(self.operator, name)):
+            step.warn(
+                f"nvtab never calls {self.title}.{name}. Describe the outputs with column_mapping, "
+                "output_dtype, output_tags and output_properties."
+            )
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         if not batch.num_rows:
             return Batch.empty(step.outputs, batch.backend)
         results = self._call(step, step.stats["sample"].get("fitted", self.operator), batch)
         made = {name: user_code.column_from(result, batch) for name, result in results.items()}
+        if self._hook("output_dtype") is not None:
+            return {c.name: batch.backend.cast(made[c.name], c.arrow_type) for c in step.outputs}
         return {
             c.name: user_code.as_sampled(made[c.name], c.arrow_type, batch) for c in step.outputs
         }
 
     def _call(self, step: Step, operator: Operator, batch: Batch) -> dict[str, Any]:
-        result = operator.transform(ColumnSelector(step.groups), user_code.frame_of(step, batch))
+        result = user_code.on_frame(
+            partial(operator.transform, ColumnSelector(step.groups)), step, batch
+        )
         for name in self._mapping(step):
             if name not in getattr(result, "columns", ()):
                 raise ColumnError(

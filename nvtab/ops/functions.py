@@ -118,12 +118,11 @@ class LambdaOp(Op):
         }
 
     def _call(self, step: Step, names: Sequence[str], batch: Batch) -> dict[str, Any]:
-        frame, made = user_code.frame_of(step, batch), {}
-        for name in names:
+        def call(name: str, frame: Any) -> Any:
             own = frame.copy(deep=False)  # what one call changes, the next must not see
-            arguments = (own[name], own) if self._reads_all else (own[name],)
-            made[name] = user_code.call(self.f, step, batch, *arguments)
-        return made
+            return self.f(own[name], own) if self._reads_all else self.f(own[name])
+
+        return user_code.on_frame(lambda frame: {n: call(n, frame) for n in names}, step, batch)
 
 
 Node.function_op = LambdaOp

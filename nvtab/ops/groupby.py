@@ -1,5 +1,6 @@
 """One row for each key."""
 
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab.backend import Batch, Column, categories
-from nvtab.errors import ArgumentError, ColumnError
+from nvtab.errors import ArgumentError, ColumnError, NvtabWarning
 from nvtab.graph import Op, Step, bound
 from nvtab.logical_types import CATEGORIES
 from nvtab.ops.support import checks
@@ -62,6 +63,9 @@ class Groupby(Op):
             raise ArgumentError(
                 "Groupby needs key columns, and one direction for each of sort_cols."
             )
+        if not order and self.ascending is False:
+            message = "Groupby: ascending has no effect without sort_cols."
+            warnings.warn(message, NvtabWarning, stacklevel=4)
         if isinstance(self.aggs, Mapping):
             aggs: Any = {name: self._checked(each) for name, each in self.aggs.items()}
         else:

@@ -6,8 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from nvtab.errors import ArgumentError
+from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Step, bound
+from nvtab.logical_types import CATEGORIES
 from nvtab.ops.support import checks
 from nvtab.ops.support.bases import BoundOp
 from nvtab.schema import ColumnSchema, Names, Schema, Tags, as_names
@@ -89,6 +90,11 @@ class JoinGroupby(BoundOp):
         for column in step.dependencies:
             checks.require_scalar(self, column)
             checks.require(self, column, *families)
+            if CATEGORIES in column.properties and {"min", "max"} & {*self.stats}:
+                raise ColumnError(
+                    f"JoinGroupby compares numbers by value, but {column.name!r} has an order of "
+                    "its own. Use Groupby, or drop the order with a Cast."
+                )
         tags = frozenset({Tags.CONTINUOUS})
         return [
             ColumnSchema(name, dtype, tags, nullable=stored != "rows")

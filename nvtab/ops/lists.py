@@ -83,9 +83,7 @@ class ListSlice(BoundOp):
                 "that kind, or encode the column first."
             )
         padded = schema_with(column, dtype, self.pad_value)
-        if "cardinality" in padded.properties and self.pad_value != column.properties.get(
-            "padding_id", 0
-        ):
+        if pa.types.is_integer(dtype) and self.pad_value != column.properties.get("padding_id", 0):
             padded = padded.with_properties({"padding_id": int(self.pad_value)})
         return [padded._with_lengths(self._longest or 0, self._longest)]
 

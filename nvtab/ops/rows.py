@@ -87,8 +87,8 @@ class Filter(_RowFilter):
         checks.function(self, self.f)
 
     def _kept_rows(self, step: Step, tested: Batch) -> Array:
-        backend, frame = tested.backend, user_code.frame_of(step, tested)
-        result = user_code.call(self.f, step, tested, frame.copy(deep=False))
+        backend = tested.backend
+        frame, result = user_code.on_frame(lambda f: (f, self.f(f.copy(deep=False))), step, tested)
         if not hasattr(result, "columns"):
             mask = user_code.column_from(result, tested)
             if mask.dtype not in (pa.bool_(), pa.null()):

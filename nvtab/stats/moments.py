@@ -33,7 +33,8 @@ class Moments(Statistic):
             counted = coded.counted(backend, values)
             values, counts = counted.entries, counted.counts
         state = backend.moments(backend.floats(values), counts)
-        if not pa.types.is_integer(values.dtype) or not _is_far(state):
+        are_whole = pa.types.is_integer(values.dtype) or getattr(values.dtype, "scale", 1) == 0
+        if not are_whole or not _is_far(state):
             return state
         origin, distances = int(state[3]), backend.distances(values, state[3])
         count, mean, squares, least, greatest = backend.moments(distances, counts)

@@ -17,11 +17,20 @@ from nvtab.errors import ColumnError, NvtabError, NvtabWarning
 from nvtab.graph.blame import WrongKindError
 from nvtab.io.formats.csv import CsvSource
 from nvtab.io.formats.csv.cells import tidy
-from nvtab.io.formats.csv.inference import spells_dates
+from nvtab.io.formats.csv.inference import share_of_dates
 
 _SAMPLE_VALUES = 10_000
 _NUMBER = r"^[+-]?([\d.,' ]*\d\.?([eE][+-]?\d+)?|(?i:inf(inity)?))$"
-_DIGIT_FORMATS = ("%Y%m%d", "%y%m%d%H", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S", "%Y%m", "%y%m%d")
+_DIGIT_FORMATS = (
+    "%Y%m%d",
+    "%y%m%d%H",
+    "%Y%m%d%H",
+    "%Y%m%d%H%M",
+    "%Y%m%d%H%M%S",
+    "%y%m%d%H%M",
+    "%Y%m",
+    "%y%m%d",
+)
 # From 1973 to 2128. A count within these bounds in one unit lies outside them in every other.
 _EPOCH_SECONDS = (1e8, 5e9)
 
@@ -33,7 +42,7 @@ def with_advice(error: WrongKindError, flow: Flow, workers: Workers, has_lists: 
         warnings.simplefilter("ignore", NvtabWarning)
         family = dtypes.family(flow.schema[error.column].dtype)
         with contextlib.closing(_distinct_values(flow, error.column, workers)) as parts:
-            if error.wanted == "numbers" and family == "text":
+            if error.wanted == "numbers" and family == "text" and error.is_input:
                 advice = _for_numbers(parts, flow, error.column, has_lists)
             elif error.wanted == "times" and family in ("numbers", "text") and error.is_input:
                 advice = next((_for_times(v[:_SAMPLE_VALUES], flow) for v, _ in parts), None)
@@ -77,7 +86,8 @@ def _for_numbers(
         return f"{found} Mend that cell; or, if it means null, put {coerce} first."
     if csv:
         return f"If its cells are numbers and not ids, pass dtypes={{{name!r}: 'float64'}}."
-    return "If its cells are numbers and not ids, put Cast('float64') first." if are_plain else None
+    remedy = "put Cast('float64') first" if are_plain else "strip their marks in a LambdaOp"
+    return f"If its cells are numbers and not ids, {remedy}."
 
 
 def _can_cast(values: pa.Array, dtype: pa.DataType) -> bool:
@@ -99,20 +109,20 @@ def _for_times(values: pa.Array, flow: Flow) -> str | None:
             "datetime64[ns]",
         ):
             if is_text and _can_cast(values, dtypes.to_type(dtype)):
-                return f"{found} are in ISO 8601, so put Cast({dtype!r}) first."
+                local = " For local days and hours, name your zone there." if "UTC" in dtype else ""
+                return f"{found} are in ISO 8601, so put Cast({dtype!r}) first.{local}"
         if _csv_source(flow):
             return f"{found} need their spelling given with date_format=, in strptime's codes."
         return f"{found} need pd.to_datetime with their format=, in a LambdaOp."
     numbers = values.cast(pa.float64(), safe=False).to_numpy()
     are_whole = _can_cast(values, pa.int64())
     digits = values if is_text or not are_whole else values.cast(pa.int64())
-    for spelling in _DIGIT_FORMATS if are_whole else ():
-        if spells_dates(digits.cast(pa.string()), spelling) and _are_recent(digits, spelling):
-            if _csv_source(flow):
-                return f"{found} look like dates. If they are, pass date_format={spelling!r}."
-            text = "column" if is_text else "column.astype('Int64').astype(str)"
-            parse = f"LambdaOp(lambda column: pd.to_datetime({text}, format={spelling!r}))"
-            return f"{found} look like dates. If they are, put {parse} first."
+    if fitting := [each for each in _DIGIT_FORMATS if are_whole and _are_dates(digits, each)]:
+        others = "".join(f" They would also suit {each!r}." for each in fitting[1:])
+        text = "column" if is_text else "column.astype('Int64').astype(str)"
+        remedy = f"put LambdaOp(lambda column: pd.to_datetime({text}, format={fitting[0]!r})) first"
+        remedy = f"pass date_format={fitting[0]!r}" if _csv_source(flow) else remedy
+        return f"{found} look like dates. If they are, {remedy}.{others}"
     # The median, since 0 and -1 often stand for an unknown time.
     usual = float(pd.Series(numbers).median())
     for unit, ticks in dtypes.TIME_UNITS.items():
@@ -128,6 +138,8 @@ def _for_times(values: pa.Array, flow: Flow) -> str | None:
     )
 
 
-def _are_recent(digits: pa.Array, spelling: str) -> bool:
-    years = pd.to_datetime(digits.cast(pa.string()).to_pandas(), format=spelling).dt.year
-    return 1900 <= years.median() <= 2100
+def _are_dates(digits: pa.Array, spelling: str) -> bool:
+    text = digits.cast(pa.string())
+    if share_of_dates(text, spelling) < 1:
+        return False
+    return 1900 <= pd.to_datetime(text.to_pandas(), format=spelling).dt.year.median() <= 2068

@@ -3,29 +3,68 @@
 from collections.abc import Iterator
 
 from nvtab.graph.plan import Plan
-from nvtab.ops import JoinGroupby, ListSlice
+from nvtab.graph.resolve import PlannedStep, Ref
+from nvtab.ops import Bucketize, Categorify, HashBucket, JoinGroupby, ListSlice, TargetEncoding
 from nvtab.schema import Tags
 from nvtab.stats import Moments, Vocabulary
 from nvtab.stats.quantiles import Quantiles
 
 
 def cautions(plan: Plan) -> Iterator[str]:
-    labels = {ref.slot for ref in plan.outputs.values() if Tags.TARGET in ref.schema.tags}
+    yield from _of_labels(plan)
     for step in plan.used.steps:
-        counts_values = any(
-            isinstance(request, Moments | Quantiles | Vocabulary)
-            for request in step.requests.values()
-        )
-        for ref in step.measured:
-            name, maker = ref.schema.name, ref.maker.op if ref.maker else None
-            if counts_values and isinstance(maker, ListSlice) and maker.pad:
+        yield from _of_padding(step)
+        yield from (f"{step.op.title}: {each}." for each in _idle_options(step))
+
+
+def _history(ref: Ref) -> list[Ref]:
+    """Return the column, and what it was before each op that remade it under its name."""
+    refs = [ref]
+    while ref.maker and ref.made_as in ref.maker.reads:
+        refs.append(ref := ref.maker.reads[ref.made_as])
+    return refs
+
+
+def _of_labels(plan: Plan) -> Iterator[str]:
+    def dependencies(kind: type) -> list[Ref]:
+        steps = (each for each in plan.used.steps if isinstance(each.op, kind))
+        return [each.reads[column.name] for each in steps for column in each.step.dependencies]
+
+    aggregated = dependencies(JoinGroupby)
+    tagged = [r for r in (*plan.outputs.values(), *aggregated) if Tags.TARGET in r.schema.tags]
+    labels = {_history(ref)[-1].slot for ref in (*tagged, *dependencies(TargetEncoding))}
+    for ref in aggregated:
+        if _history(ref)[-1].slot in labels:
+            yield (
+                f"JoinGroupby shows each fitted row statistics of {ref.schema.name!r} that include "
+                "its own label. TargetEncoding leaves that out."
+            )
+
+
+def _of_padding(step: PlannedStep) -> Iterator[str]:
+    op, requests = step.op, step.requests.values()
+    counts_values = any(isinstance(each, Moments | Quantiles | Vocabulary) for each in requests)
+    if counts_values or isinstance(op, HashBucket | Bucketize):
+        for name, ref in step.reads.items():
+            makers = (each.maker.op for each in _history(ref) if each.maker)
+            if ref.schema.is_list and any(isinstance(m, ListSlice) and m.pad for m in makers):
                 yield (
-                    f"{step.op.title} takes the padding of {name!r} for values. Put the padded "
+                    f"{op.title} takes the padding of {name!r} for values. Put the padded "
                     "ListSlice after it."
                 )
-            is_label = ref.slot in labels or Tags.TARGET in ref.schema.tags
-            if isinstance(step.op, JoinGroupby) and name in step.step.dependencies and is_label:
-                yield (
-                    f"JoinGroupby shows each fitted row statistics of {name!r} that include its "
-                    "own label. TargetEncoding leaves that out."
-                )
+    if isinstance(op, ListSlice) and op.pad:
+        column = step.step.column
+        size = column.properties.get("cardinality", 0)
+        if column.properties.get("padding_id", 0) is None and op.pad_value in range(size):
+            yield (
+                f"ListSlice pads {column.name!r} with {op.pad_value}, which is also the id of a "
+                f"value, so layers leave out both. Pass pad_value={size}."
+            )
+
+
+def _idle_options(step: PlannedStep) -> Iterator[str]:
+    op = step.op
+    if isinstance(op, ListSlice) and not op.pad and (op.pad_value, op.pad_side) != (0, "right"):
+        yield "pad_value and pad_side have no effect without pad=True"
+    if isinstance(op, Categorify):
+        yield from op._idle_options(step.step)

@@ -130,6 +130,10 @@ def is_out_of_fold(
         if (likeness := fingerprint.likeness(flow, workers)) is Likeness.SAME:
             return True
         found.add(likeness)
+    if not asked and len(known) > 1 and all(each.digests for each in known):
+        counts = (next(iter((each.digests or {}).values()))["rows"] for each in known)
+        if sum(counts) == _row_count(flow, workers):  # perhaps all that partial_fit was given
+            found.add(Likeness.SAME_KEYS)
     if asked:
         _check_folds_hold(found, warn)
     elif doubt := _doubt(found, known[0].targets, flow):

@@ -151,7 +151,6 @@ def test_a_damaged_log_is_named(overwritten):
     [
         (".hoodie/hoodie.properties", "Hudi"),
         ("snapshot/snapshot-1", "Paimon"),
-        ("_versions/1.manifest", "Lance"),
         ("_spark_metadata/0", "Spark streaming"),
         ("delete_delta_0000002_0000002_0000/bucket_00000", "Hive ACID"),
         (f"ducklake-{uuid.UUID(int=1)}.parquet", "DuckLake"),
@@ -301,3 +300,16 @@ def test_an_iceberg_folder_with_two_histories_is_not_guessed_at(catalog, iceberg
     with pytest.raises(DataError, match="several may be the current one"):
         nvt.Dataset(again.location())
     assert ids(again.metadata_location) == [9]
+
+
+def test_folders_are_told_from_tables_by_more_than_a_name(delta, tmp_path):
+    for name in ("delta_20240101_20240102", "base_20240101", "_versions"):
+        put(tmp_path / f"plain/{name}/a.parquet", {"id": [1]})
+    assert ids(tmp_path / "plain") == [1, 1]
+    put(tmp_path / "lance/data/a.lance", {"id": [1]})
+    with pytest.raises(DataError, match="format of Lance"):
+        nvt.Dataset(tmp_path / "lance")
+    (tmp_path / "link").symlink_to(put(delta / "k=1/a.parquet", {"id": [1]}).parent)
+    for folder in (tmp_path / "link", put(delta / "Xq/a.parquet", {"id": [1]}).parent):
+        with pytest.raises(DataError, match="format of Delta Lake"):
+            nvt.Dataset(folder)

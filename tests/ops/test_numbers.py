@@ -254,3 +254,8 @@ def test_large_integers_are_centred_before_they_are_rounded(base, npartitions, t
     for op in (ops.JoinGroupby("x", "std"), ops.Groupby("k", aggs={"x": "std"})):
         node = (["k"] if isinstance(op, ops.JoinGroupby) else ["k", "x"]) >> op
         assert run(node, data, npartitions).iloc[0, -1] == pytest.approx(small.std())
+
+
+def test_large_whole_decimals_are_centred_too():
+    data = pa.table({"x": pa.array([2**62 + n for n in (1, 2, 3)]).cast(pa.decimal128(38, 0))})
+    assert run(["x"] >> ops.Normalize(), data)["x"].tolist() == [-1, 0, 1]

@@ -151,3 +151,22 @@ def test_an_operator_may_name_its_outputs():
 
     found = nvt.Workflow(["a", "b"] >> Total()).fit_transform(pd.DataFrame({"a": [1], "b": [2]}))
     assert found.to_dict("list") == {"a": [1], "total": [3]}
+
+
+def test_an_operators_description_of_its_outputs_is_honoured_or_warned_of():
+    class Half(ops.Operator):
+        output_tags, output_dtype = ("continuous",), "float32"
+
+        def transform(self, col_selector, df):
+            return df / 3
+
+        def output_properties(self):
+            return {"unit": "thirds"}
+
+    workflow = nvt.Workflow(["a"] >> Half()).fit(data := pd.DataFrame({"a": [1]}))
+    expected = nvt.ColumnSchema("a", "float32", {"continuous"}, {"unit": "thirds"})
+    assert list(workflow.output_schema) == [expected]
+    assert workflow.transform(data)["a"].tolist() == [pytest.approx(1 / 3)]
+    Half.compute_output_schema = lambda *_: None
+    with pytest.warns(nvt.errors.NvtabWarning, match="never calls Half.compute_output_schema"):
+        workflow.fit(data)

@@ -76,10 +76,7 @@ def test_folds_of_a_row_or_so_come_with_a_warning():
     nvt.Workflow(["key"] >> ops.TargetEncoding("y", kfold=5)).fit(rows)
 
 
-def test_group_statistics_of_a_label_and_padding_before_a_fit_come_with_a_warning():
-    node = (["key"] >> ops.JoinGroupby("y", "mean")) + (["y"] >> ops.AddTags(nvt.Tags.TARGET))
-    with pytest.warns(NvtabWarning, match="statistics of 'y' that include its own label"):
-        nvt.Workflow(node).fit(TRAIN)
-    node = ["items"] >> ops.ListSlice(3, pad=True) >> ops.Categorify()
-    with pytest.warns(NvtabWarning, match="Categorify takes the padding of 'items' for values"):
-        nvt.Workflow(node).fit(pd.DataFrame({"items": [[5]]}))
+def test_all_that_partial_fit_was_given_comes_with_a_warning():
+    workflow = nvt.Workflow(["key"] >> ops.TargetEncoding("y")).fit(TRAIN[:99])
+    with pytest.warns(NvtabWarning, match="has no target"):
+        workflow.partial_fit(TRAIN[99:]).transform(TRAIN[["key"]])

@@ -45,6 +45,7 @@ def test_ids_never_change_and_new_values_are_appended(days, threshold, keep, kee
 
 
 @pytest.mark.parametrize("is_sharded", [False, True])
+@pytest.mark.filterwarnings("ignore:JoinGroupby shows each fitted row")
 def test_saved_fits_extend_to_a_fit_on_all_the_data(is_sharded, any_client, request, tmp_path):
     stats = ["count", "sum", "mean", "std", "min", "max"]
     numbers = (

@@ -169,3 +169,26 @@ def test_lists_of_uuids_are_served_from_text():
     )
     for given_keys in (keys, list(map(str, keys))):
         assert workflow.transform_row({"x": given_keys}) == {"x": [3, 4]}
+
+
+@pytest.mark.parametrize(
+    ("fitted", "value"),
+    [
+        (pa.array([{"a": 1}]), {"a": 1.7}),
+        (pa.array([{"a": 1}]), {"a": 1, "b": 2}),
+        (pa.array([1], pa.time32("s")), dt.time(1, 0, 0, 5)),
+        (pa.array([1], pa.time32("s")), 3600),
+        (pa.array([1]), 2**70),
+    ],
+    ids=str,
+)
+def test_a_value_that_the_fitted_type_would_change_is_refused(fitted, value):
+    workflow = nvt.Workflow(nvt.ColumnSelector("x")).fit(table(x=fitted))
+    with pytest.raises(ColumnError, match="The field 'x'"):
+        workflow.transform_row({"x": value})
+
+
+def test_numpys_times_are_served_in_any_unit():
+    workflow = nvt.Workflow(["at"] >> ops.DateParts("hour")).fit(table(at=pd.to_datetime([0])))
+    for text, hour in (("2020-01-05", 0), ("2020-01-05T03:00", 3), ("NaT", None)):
+        assert workflow.transform_row({"at": np.datetime64(text)}) == {"at_hour": hour}

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.types as pat
 
@@ -23,7 +24,10 @@ def to_arrow(values: Any, schema: ColumnSchema | None = None) -> pa.Array | pa.C
     """Return a list or an object column as Arrow, in the schema's type if one is given."""
     try:
         if schema is not None:
-            return pa.array(values, schema.arrow_type, from_pandas=True)
+            typed = pa.array(values, schema.arrow_type, from_pandas=True)
+            if typed.to_pylist() != _as_lists(values) and typed.null_count < len(typed):
+                raise ColumnError(f"the fitted type {schema._type_name} would change it.")
+            return typed
         array = pa.array(values, from_pandas=True)
         exact = _exact_time_type(values, array.type)
         return array if exact == array.type else pa.array(values, exact, from_pandas=True)
@@ -32,13 +36,15 @@ def to_arrow(values: Any, schema: ColumnSchema | None = None) -> pa.Array | pa.C
     except _FAILURES as error:
         if schema is None and (array := _of_rarer_types(values, error)) is not None:
             return array
+        if isinstance(error, OverflowError):
+            raise ColumnError("no type of 64 bits holds its integers. Make text of them.") from None
         raise ColumnError(
             f"its values are not of one type ({error}). Convert them first, as with astype(str)."
         ) from None
 
 
 def _of_rarer_types(values: Any, error: Exception) -> pa.Array | None:
-    """Return large unsigned integers, lists of UUIDs, or pandas' periods and intervals."""
+    """Return large unsigned integers, lists of UUIDs, or times and intervals that pandas knows."""
     if isinstance(error, OverflowError):
         for dtype in (pa.uint64(), pa.list_(pa.uint64())):
             with contextlib.suppress(*_FAILURES):
@@ -50,7 +56,7 @@ def _of_rarer_types(values: Any, error: Exception) -> pa.Array | None:
             return pa.array(lists, pa.list_(pa.binary(16))).cast(pa.list_(pa.uuid()))
     with contextlib.suppress(*_FAILURES):
         typed = pd.Series(list(values))
-        if isinstance(typed.dtype, pd.PeriodDtype | pd.IntervalDtype):
+        if isinstance(typed.dtype, pd.PeriodDtype | pd.IntervalDtype) or typed.dtype.kind in "Mm":
             return pa.array(typed)
     return None
 
@@ -71,6 +77,13 @@ def _exact_time_type(values: Any, inferred: pa.DataType) -> pa.DataType:
     if not any(getattr(v, "nanosecond", 0) or getattr(v, "nanoseconds", 0) for v in known):
         return inferred
     return pa.timestamp("ns", inferred.tz) if pat.is_timestamp(inferred) else pa.duration("ns")
+
+
+def _as_lists(value: Any) -> Any:
+    """Return nested values in the containers that Arrow gives them back in."""
+    if isinstance(value, dict):
+        return {key: _as_lists(item) for key, item in value.items()}
+    return list(map(_as_lists, value)) if isinstance(value, list | np.ndarray) else value
 
 
 def _known(values: Iterable[Any]) -> Iterator[Any]:

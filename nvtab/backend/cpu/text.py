@@ -65,10 +65,10 @@ def first_padded(text: pa.Array) -> int:
 
 
 def find_rows(
-    data: bytes, separator: str, quote: str | None, is_last: bool
+    data: bytes, separator: str, quote: str | None, is_last: bool, has_titles: bool = False
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """The ends of the whole rows, which of them are blank, and where a stray quote's row starts."""
-    rules = (np.frombuffer(data, "uint8"), ord(separator), ord(quote or "\n"), is_last)
+    rules = (np.frombuffer(data, "uint8"), ord(separator), ord(quote or "\n"), is_last, has_titles)
     room = len(data) // 32 + 2
     while True:
         ends, blank = allocate(room, "int64"), allocate(room, bool)

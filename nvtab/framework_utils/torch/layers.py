@@ -71,6 +71,8 @@ class MultiHotEmbeddings(_Tables):
         super().__init__(embedding_table_shapes, dropout, nn.EmbeddingBag, **options)
         if self.names:
             ids = [getattr(embedding_table_shapes[name], "padding_id", 0) for name in self.names]
+            if any(padding is not None and padding < 0 for padding in ids):
+                raise ColumnError("A table has no row for negative padding. Change pad_value.")
             # It is saved with the weights, which suit only the pooling that they were trained with.
             self.register_buffer(
                 PADDING_IDS, torch.tensor([_NONE if i is None else i for i in ids])

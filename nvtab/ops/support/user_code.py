@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -12,26 +12,38 @@ from nvtab.backend.columns import flat_values
 from nvtab.backend.cpu.frames import meaning_of
 from nvtab.errors import ColumnError
 from nvtab.graph import Step
+from nvtab.logical_types import CATEGORIES
 from nvtab.schema import ColumnSchema, Schema
 from nvtab.stats import SampleStatistic
 
+T = TypeVar("T")
 
-def frame_of(step: Step, batch: Batch) -> Any:
+
+def on_frame(function: Callable[[Any], T], step: Step, batch: Batch) -> T:
+    """Run users' code on the batch as a frame, and explain failures that the data causes."""
     schema = Schema(map(step._schema_of, batch))
-    for column in schema:
-        categories.ranks(batch, column)  # a value that has no place in the order is an error
-    return batch.to_frame(schema)
-
-
-def call(function: Callable[..., Any], step: Step, batch: Batch, *arguments: Any) -> Any:
-    """Call a user's function, and explain its failure if it asked for a column that is absent."""
     try:
-        return function(*arguments)
+        return function(batch.to_frame(schema))
     except (KeyError, AttributeError) as error:
         for name in [*step.inputs.column_names, *step.dependencies.column_names]:
             if name not in batch and repr(name) in str(error):
                 raise ColumnError(f"it needs {name!r}, which this data does not give.") from error
         raise
+    except TypeError as error:
+        ordered = [column for column in schema if CATEGORIES in column.properties]
+        if "compar" in str(error):  # an unknown value leaves categories with no order
+            for column in ordered:
+                categories.ranks(batch, column)
+        if not ordered or "compar" in str(error):
+            raise
+    # pandas allows categories no arithmetic and no new values.
+    plain = Schema(c._with_type(c.arrow_type) if c in ordered else c for c in schema)
+    result = function(batch.to_frame(plain))
+    step.warn(
+        f"A function cannot work on the ordered categories of {ordered[0].name!r}, so it gets "
+        "plain values, which compare without that order. Put a Cast before it to confirm that."
+    )
+    return result
 
 
 def column_from(result: Any, batch: Batch) -> Column:

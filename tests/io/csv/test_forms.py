@@ -336,3 +336,26 @@ def test_date_format_is_honoured_or_said_not_to_be(read):
 def test_a_number_in_na_values_is_null_however_it_is_spelt(read, given):
     found = read("a;b;c\n-999,0;-999;-999x\n-9,99e2; -999;y\n1,5;2;z\n", na_values=given)
     assert found == {"a": [None, None, 1.5], "b": [None, None, 2], "c": ["-999x", "y", "z"]}
+
+
+def test_words_in_na_values_are_spelt_as_the_file_spells_numbers(read):
+    content = "a;b\n1.000;1\n1;-99,9\n"
+    found = read(content, na_values=["1.000", "-99,90"], thousands=".", decimal=",")
+    assert found == {"a": [None, 1], "b": [1, None]}
+
+
+def test_a_bad_date_among_digits_is_reported(read):
+    with pytest.raises(DataError, match="all suit date_format"):
+        read("day,store\n240131,101011\n240230,101101\n", date_format="%y%m%d")
+    with pytest.raises(DataError, match="line 3: '0' in column 'day'"):
+        read("day,n\n20200102,1\n0,2\n", date_format="%Y%m%d")
+    with pytest.raises(ArgumentError, match="has a code twice"):
+        read("a\n1\n", date_format="%Y-%m-%d %H:%m")
+
+
+def test_quotes_and_escapes_where_they_mean_nothing(read):
+    content = '"Report" for May\n\nid,t\n1,a\n2,b\n"Total" 2 rows\n'
+    assert read(content, skipfooter=1) == {"id": [1, 2], "t": ["a", "b"]}
+    assert read("id,t\r\n1,C:\\\r\n2,c\\\r\n", escapechar="\\")["t"] == ["C:\\", "c\\"]
+    with pytest.raises(DataError, match="line 3: a quote"):
+        read('name\nBob\n"Weird Al" Yankovic\n')

@@ -48,14 +48,31 @@ def _ends_cell(data: np.ndarray, at: int, separator: int) -> bool:
     return at == len(data) or data[at] == separator or data[at] == FEED or data[at] == RETURN
 
 
+@helper
+def _is_title(data: np.ndarray, start: int, at: int, separator: int) -> bool:
+    """Whether the line from `start` has no separator, and reaches as far as `at`."""
+    while start < len(data) and data[start] != FEED and data[start] != RETURN:
+        if data[start] == separator:
+            return False
+        start += 1
+    return start >= at
+
+
 @kernel("ends", "blank")
 def find_rows(
-    data: np.ndarray, separator: int, quote: int, is_last: bool, ends: np.ndarray, blank: np.ndarray
+    data: np.ndarray,
+    separator: int,
+    quote: int,
+    is_last: bool,
+    has_titles: bool,
+    ends: np.ndarray,
+    blank: np.ndarray,
 ) -> tuple[int, int]:
     """Fill in each whole row's end and whether its cells are all empty, while there is room.
 
     Returns the count of rows, and the start of a row with a stray quote or else -1. With no
-    quoting, `quote` is the line feed.
+    quoting, `quote` is the line feed. If it `has_titles`, a line of one cell is no data, so its
+    quotes do not matter.
     """
     count = start = at = 0
     size = len(data)
@@ -72,8 +89,9 @@ def find_rows(
                     opens = at + 1 < size and data[at + 1] == quote
                     at += opens
                 at += 1
-            if is_quoted and not _ends_cell(data, at, separator):
-                return count, start
+            if is_quoted and not _ends_cell(data, at, separator):  # noqa: SIM102
+                if not (has_titles and _is_title(data, start, at, separator)):
+                    return count, start
             continue
         if not is_last and (at == size or (at == size - 1 and data[at] == RETURN)):
             break

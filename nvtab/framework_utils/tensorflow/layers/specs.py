@@ -40,7 +40,7 @@ def _of_column(column: ColumnSchema, widths: Any) -> Spec | None:
     name = column.name
     if name in widths:
         cardinality, width = widths[name]
-        padding = widths[name].padding_id if column.is_list else None
+        padding = column.properties.get("padding_id", 0) if column.is_list else None
         return Spec(name, width, cardinality, padding_id=padding)
     if Tags.CATEGORICAL in column.tags:
         raise ColumnError(f"{name!r} is categorical, but has no cardinality. Put Categorify on it.")

@@ -51,7 +51,11 @@ class TextBlock:
     def of(dialect: Dialect, start: int, data: bytes, is_last: bool) -> TextBlock:
         """Return the whole rows at the start of `data`."""
         ends, blank, stray = find_rows(
-            _masked(dialect, data), dialect.delimiter, dialect.quote, is_last
+            _masked(dialect, data),
+            dialect.delimiter,
+            dialect.quote,
+            is_last,
+            len(dialect.names) != 1,
         )
         if stray >= 0:
             raise DataError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.types as pat
@@ -11,6 +11,7 @@ import pyarrow.types as pat
 from nvtab import dtypes
 from nvtab.backend.cpu.text import first_padded, iso_times, short_integers
 from nvtab.deferred import pc, pd
+from nvtab.io.formats.csv.options import CsvOptions
 
 # Null among numbers and times. Among text they are words like any other.
 NULL_WORDS = (
@@ -51,12 +52,20 @@ def without_nulls(cells: pa.Array, words: tuple[str, ...]) -> pa.Array:
     return pc.if_else(pc.is_in(cells, pa.array(words, cells.type)), None, cells)
 
 
-def without_numbers(values: pa.Array, words: tuple[str, ...]) -> pa.Array:
-    """Make nulls of the numbers that these words spell, however the cells spelt them."""
-    if not words or dtypes.family(values.type) != "numbers" or pat.is_boolean(values.type):
+def without_numbers(values: pa.Array, spelling: Spelling, options: CsvOptions) -> pa.Array:
+    """Make nulls of the numbers in `na_values`, however the cells spelt them."""
+    is_number = dtypes.family(values.type) == "numbers" and not pat.is_boolean(values.type)
+    if not options.na_values or not is_number:
         return values
-    spelling = Spelling(values.type, is_inferred=False)
-    found = (_attempt(_numbers, pa.array([word], pa.large_string()), spelling) for word in words)
+    as_in_file, as_in_python = replace(spelling, is_inferred=False), Spelling(values.type, False)
+    found = (
+        _attempt(
+            _numbers,
+            pa.array([word], pa.large_string()),
+            as_in_python if word in options.na_numbers else as_in_file,
+        )
+        for word in options.na_values
+    )
     numbers = pa.chunked_array([each for each in found if each is not None], values.type)
     return pc.if_else(pc.is_in(values, numbers), None, values)
 

@@ -83,7 +83,7 @@ class CsvDecoder:
     ) -> Column:
         if name is None or not self.options.is_hex(name):
             return backend.from_arrow(
-                cells.without_numbers(cells.convert(text, spelling), self.csv.na_values)
+                cells.without_numbers(cells.convert(text, spelling), spelling, self.csv)
             )
         try:
             return backend.parse_hex(backend.from_arrow(text))

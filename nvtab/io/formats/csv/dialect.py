@@ -35,5 +35,5 @@ class Dialect:
     @property
     def escaped(self) -> bytes:
         """A pattern for the escape and a character that it takes the meaning from."""
-        escape, special = self.escape or "", f"{self.quote or ''}{self.delimiter}\r\n"
+        escape, special = self.escape or "", f"{self.quote or ''}{self.delimiter}\n"
         return f"{re.escape(escape)}[{re.escape(escape + special)}]".encode()

@@ -53,7 +53,8 @@ def infer(
     # Where dtypes= names the times, other numbers that could be dates are left as they are.
     may_be_dates = options.date_format and "times" not in families.values()
     numbers = [name for name in values if may_be_dates and marks[name] and name not in asked]
-    dates = [name for name in numbers if spells_dates(values[name], options.date_format or "")]
+    # Half will do: a bad cell is to be reported, and must not make another column the date.
+    dates = [n for n in numbers if share_of_dates(values[n], options.date_format or "") >= 0.5]
     spellings = {}
     for name, column in values.items():
         if name in dates:
@@ -61,7 +62,8 @@ def infer(
                 f"the numbers of {dates} all suit date_format. Say which are times with "
                 f"dtypes={{{name!r}: 'datetime64[us]'}}"
             )
-            found = replace(_time_spelling(column, options), doubt=doubt if dates[1:] else None)
+            found = Spelling(pa.timestamp("us"), time_format=options.date_format or ISO)
+            found = replace(found, doubt=doubt if dates[1:] else None)
         elif marks[name]:
             found = _number_spelling(column, marks[name], shown, separator, options)
         elif not len(column):
@@ -82,15 +84,14 @@ def infer(
     return spellings
 
 
-def spells_dates(digits: pa.Array, date_format: str) -> bool:
-    """Return whether numbers are times in a format, with every digit that it writes."""
+def share_of_dates(digits: pa.Array, date_format: str) -> float:
+    """Return the share of some numbers that are times in a format, with every digit it writes."""
     text = digits.to_pandas()
     try:
-        return bool(
-            (pd.to_datetime(text, format=date_format).dt.strftime(date_format) == text).all()
-        )
+        times = pd.to_datetime(text, format=date_format, errors="coerce")
     except ValueError:
-        return False
+        return 0.0
+    return float((times.dt.strftime(date_format) == text).mean())
 
 
 def _all_match(values: pa.Array, pattern: str) -> bool:

@@ -26,6 +26,7 @@ class CsvOptions:
     decimal: str | None = None
     thousands: str | None = None
     na_values: tuple[str, ...] = ()
+    na_numbers: tuple[str, ...] = ()  # those of them that were given as numbers
     dayfirst: bool | None = None
     date_format: str | None = None
 
@@ -35,7 +36,7 @@ class CsvOptions:
             raise ArgumentError("Give only one of sep and delimiter.")
         given = {n: v for n, v in given.items() if v is not None or n not in ("sep", "delimiter")}
         options = {"sep" if name == "delimiter" else name: value for name, value in given.items()}
-        known = [field.name for field in fields(CsvOptions)]
+        known = [field.name for field in fields(CsvOptions) if field.name != "na_numbers"]
         if unknown := [name for name in options if name not in known]:
             raise ArgumentError(
                 f"Dataset has no option {unknown[0]!r} for CSV. It has {', '.join(known)}, and "
@@ -66,7 +67,11 @@ class CsvOptions:
         if isinstance(tokens, Mapping):
             raise ArgumentError("na_values must be a value or a list, which holds for all columns.")
         tokens = [tokens] if isinstance(tokens, str) or not isinstance(tokens, Iterable) else tokens
-        options["na_values"] = tuple(sorted(str(token) for token in tokens if token is not None))
+        tokens = [token for token in tokens if token is not None]
+        options["na_values"] = tuple(sorted(map(str, tokens)))
+        options["na_numbers"] = tuple(str(token) for token in tokens if not isinstance(token, str))
+        if len(codes := re.findall("%[^%]", options.get("date_format") or "")) > len(set(codes)):
+            raise ArgumentError(f"date_format={options['date_format']!r} has a code twice.")
         return CsvOptions(**options)
 
 

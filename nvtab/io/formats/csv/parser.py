@@ -55,7 +55,7 @@ def parse_lines(dialect: Dialect, lines: Sequence[str]) -> list[list[str]]:
 
     def read(numbers: Sequence[int], count: int, on_ragged: Any = None) -> pa.Table:
         # The parser would drop a byte order mark from the start of its input.
-        data = "".join(["\ufeff", *(f"{lines[number]}\n" for number in numbers)]).encode()
+        data = "".join(["\ufeff", *(f"{lines[number]}\r\n" for number in numbers)]).encode()
         try:
             return _read(dialect, data, count, range(count), on_ragged)
         except pa.ArrowInvalid as error:

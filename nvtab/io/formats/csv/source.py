@@ -128,7 +128,7 @@ class CsvSource(FileSource):
         )
         has_values = not all(pa.types.is_null(each.dtype) for each in spellings)
         is_used = any(each.time_format == given for each in spellings)
-        if given and has_values and not is_used and self.options.columns is None:
+        if given and has_values and not is_used:
             message = (
                 f"date_format={given!r} suits no column of {self.files[0]}. To see which cell it "
                 "fails on, pass dtypes={'NAME': 'datetime64[us]'}."

@@ -61,7 +61,8 @@ def check_chunks(metadata: pq.FileMetaData) -> None:
         column = metadata.schema.column(place)
         expected = column.path, column.physical_type
         for chunk in (group.column(place) for group in groups):
-            if (chunk.path_in_schema, chunk.physical_type) != expected:
+            is_sized = min(chunk.num_values, chunk.total_uncompressed_size) >= 0
+            if (chunk.path_in_schema, chunk.physical_type) != expected or not is_sized:
                 raise OSError(f"a row group does not hold the column {column.path!r}")
 
 

@@ -41,7 +41,7 @@ def naming(file: File) -> Iterator[None]:
         yield
     except (NvtabError, MemoryError, PermissionError, ConnectionError, TimeoutError):
         raise
-    except (pa.ArrowException, OSError, UnicodeError) as error:
+    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
         if "decrypt" in str(error).lower():
             raise DataError(f"{file} is encrypted, which nvtab cannot read: {error}") from None
         raise DataError(f"{file} is cut short, corrupt or not parquet: {error}") from None

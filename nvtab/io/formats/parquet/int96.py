@@ -29,6 +29,8 @@ def read(
         _reader(file, metadata, unit).read_row_group(group, names, use_threads=False)
         for unit in ("us", "ns")
     )
+    if any(len(column) != metadata.row_group(group).num_rows for column in [*coarse, *fine]):
+        raise OSError("a row group does not hold the rows that it declares")
     columns = {}
     for name in names:
         # Unchecked, the cast wraps around just as the reader does.

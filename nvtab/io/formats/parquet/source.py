@@ -1,6 +1,7 @@
 """Parquet files as a source: a fragment is a row group."""
 
 import uuid
+import warnings
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 
 from nvtab import dtypes, logical_types
 from nvtab.backend import Backend, Batch
-from nvtab.errors import DataError
+from nvtab.errors import DataError, NvtabWarning
 from nvtab.io import hive
 from nvtab.io.files import File, for_each_file, is_local
 from nvtab.io.formats.parquet import footers, int96, pruning
@@ -83,10 +84,19 @@ class ParquetSource(FileSource):
             first = next(reader.iter_batches(1, columns=names, use_threads=False), None)
         if first is None:
             return {}
-        return {
-            name: logical_types.of_field(first.field(name)) or logical_types.of_array(first[name])
-            for name in names
-        }
+        found = {name: logical_types.of_field(first.field(name)) for name in names}
+        for name in (name for name in names if not found[name]):
+            if all(
+                c.has_dictionary_page for c in footers.chunks_named(metadata.row_group(0), [name])
+            ):
+                found[name] = logical_types.of_array(first[name])
+            elif first[name].null_count < len(first):
+                message = (
+                    f"{file} does not store the order of the categories of {name!r}, so they "
+                    "sort alphabetically."
+                )
+                warnings.warn(message, NvtabWarning, stacklevel=2)
+        return found
 
     def _time_types(self, footer: footers.Footer) -> dict[str, pa.DataType]:
         """Return the types of INT96 columns, as the first row group shows them."""
@@ -155,7 +165,9 @@ class ParquetSource(FileSource):
         return [{**{names[name]: ends for name, ends in each.items()}, **of_keys} for each in found]
 
     def decoder(self, names: Sequence[str]) -> Decoder:
-        return _ParquetDecoder(names, self._listing)
+        inferred = (name for name in names if self.options.type_of(name) is None)
+        coarse = [name for name in inferred if getattr(self.schema[name].dtype, "unit", "") == "us"]
+        return _ParquetDecoder(names, self._listing, coarse)
 
 
 def memory_size(group: pq.RowGroupMetaData, names: Container[str]) -> int:
@@ -181,6 +193,7 @@ def memory_size(group: pq.RowGroupMetaData, names: Container[str]) -> int:
 class _ParquetDecoder:
     names: Sequence[str]
     listing: str
+    in_microseconds: Sequence[str]
 
     def read(self, handle: _RowGroup, max_rows: int, backend: Backend) -> Iterator[Batch]:
         file, (groups, rows, end) = handle.file, handle.outline
@@ -199,6 +212,7 @@ class _ParquetDecoder:
                 opened = Prefetched(opened, file.size, group, names)
             timed = [name for name in int96.columns_of(footer) if name in names]
             times = int96.read(opened, footer, handle.number, timed, str(file)) if timed else {}
+            self._check_times({names[name]: column for name, column in times.items()}, file)
             others = [name for name in names if name not in times]
             for columns in backend.read_row_group(opened, footer, handle.number, others, max_rows):
                 sizes = set(map(len, columns.values())) or {min(max_rows, rows - done)}
@@ -209,6 +223,14 @@ class _ParquetDecoder:
                 columns = {names[name]: column for name, column in columns.items()}
                 yield Batch(columns, size, backend, origin=str(file))
         raise DataError(f"{file} is corrupt: a row group does not hold the rows that it declares.")
+
+    def _check_times(self, times: Mapping[str, pa.ChunkedArray], file: File) -> None:
+        for name in (name for name in self.in_microseconds if name in times):
+            if getattr(times[name].type, "unit", "") == "ns":
+                raise DataError(
+                    f"Column {name!r} has nanoseconds in {file}, unlike its first rows. Pass "
+                    f"dtypes={{{name!r}: 'datetime64[ns]'}}."
+                )
 
     def close(self) -> None:
         pass

@@ -71,6 +71,7 @@ def _chosen(metadata: Any, version: Any, title: str) -> tuple[Any, Any]:
     """Return a snapshot, or None for a table that has none yet, and its schema."""
     if version is None:
         return metadata.current_snapshot(), metadata.schema()
+    version = str(version) if str(version) in metadata.refs else version
     is_name = isinstance(version, str)
     chosen = metadata.snapshot_by_name(version) if is_name else metadata.snapshot_by_id(version)
     if chosen is None:

@@ -65,7 +65,8 @@ def naming(title: str) -> Iterator[None]:
     except (NvtabError, MemoryError, PermissionError, ConnectionError, TimeoutError):
         raise
     except Exception as error:  # both libraries raise errors of many kinds
-        raise DataError(f"{title} cannot be read: {error}") from None
+        reason = str(error).strip().partition("\n")[0]
+        raise DataError(f"{title} cannot be read: {reason}") from None
 
 
 def unsupported(title: str, feature: str, remedy: str) -> DataError:
