@@ -32,6 +32,7 @@ class _RowGroup:
     number: int
     outline: tuple[int, int, int]  # the file's count of row groups; this one's rows and end
     stored_names: Mapping[str, str] | None  # the file's name for each column, if they may differ
+    int96: Sequence[str]
 
 
 class ParquetSource(FileSource):
@@ -131,7 +132,7 @@ class ParquetSource(FileSource):
             with footers.naming(footer.file):
                 for number, group in enumerate(footer.groups):
                     outline = (len(footer.groups), group.num_rows, footers.data_end(group))
-                    handle = _RowGroup(footer.file, number, outline, names)
+                    handle = _RowGroup(footer.file, number, outline, names, footer.int96)
                     nbytes = memory_size(group, counted)
                     fragments.append(Fragment(handle, group.num_rows, nbytes, footer.file))
         row_filter = self.options.row_filter
@@ -210,7 +211,7 @@ class _ParquetDecoder:
         with footers.naming(file), file.open() as opened:
             if not is_local(file.fs) and rows <= max_rows:
                 opened = Prefetched(opened, file.size, group, names)
-            timed = [name for name in int96.columns_of(footer) if name in names]
+            timed = [name for name in handle.int96 if name in names]
             times = int96.read(opened, footer, handle.number, timed, str(file)) if timed else {}
             self._check_times({names[name]: column for name, column in times.items()}, file)
             others = [name for name in names if name not in times]
