@@ -86,9 +86,18 @@ class Backend(ABC):
 
     @abstractmethod
     def read_row_group(
-        self, file: Any, footer: Any, group: int, names: Sequence[str], max_rows: int
+        self,
+        file: Any,
+        footer: Any,
+        group: int,
+        names: Sequence[str],
+        max_rows: int,
+        keep_codes: bool = True,
     ) -> Iterator[dict[str, Column]]:
-        """Decode those of the named columns that a row group has, `max_rows` rows at a time."""
+        """Decode those of the named columns that a row group has, `max_rows` rows at a time.
+
+        Without `keep_codes`, the caller has no use for the file's dictionaries.
+        """
 
     @abstractmethod
     def parquet_writer(self, file: Any, schema: pa.Schema, compression: Any) -> ParquetWriter: ...

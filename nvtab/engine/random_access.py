@@ -11,6 +11,7 @@ from nvtab.engine.executors import Threads
 from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
 from nvtab.engine.partitions import Partitions
+from nvtab.engine.sources import SourceFlow
 from nvtab.engine.spill_file import SpilledPartition
 from nvtab.engine.tasks import Standalone
 from nvtab.engine.workers import Workers
@@ -43,6 +44,8 @@ class RandomAccess:
             if partitions.held or max(map(len, partitions.runs(1))) > _LONGEST_RUN:
                 return _through_files(job, partitions, backend)
         rows = flow.row_counts(workers)
+        if isinstance(flow, SourceFlow):  # no op would use the codes, and a tensor holds values
+            flow = flow.without_codes()
         with flow.job(replace(workers, executor=Threads(), backend=backend)) as job:
             return RandomAccess(rows, _singly(job, flow.open(job, names)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -54,6 +55,13 @@ class SourceFlow(Flow):
             return self
         flow = SourceFlow(source, self._size)
         flow._parsed, flow._expected = self._parsed, names
+        return flow
+
+    def without_codes(self) -> SourceFlow:
+        """Return the same flow, decoded straight to values, which is quicker than through codes."""
+        flow = copy.copy(self)
+        flow.source = copy.copy(self.source)
+        flow.source.keeps_codes = False
         return flow
 
     def fingerprint(self) -> str | None:

@@ -65,6 +65,7 @@ class Source(ABC):
     columnar = False  # whether reading fewer columns costs less
     is_parsed = False  # whether decoding costs so much that a fit should keep what it decodes
     sliceable = False  # whether `slice` works
+    keeps_codes = True  # whether to decode to dictionary codes, where the files have them
     key_types: Mapping[str, pa.DataType] = {}  # of hive keys, where a fit had others than `schema`
 
     @property

@@ -106,7 +106,13 @@ class GpuBackend(Backend):
         return self.library.to_user(made, num_rows)
 
     def read_row_group(
-        self, file: Any, footer: Any, group: int, names: Sequence[str], max_rows: int
+        self,
+        file: Any,
+        footer: Any,
+        group: int,
+        names: Sequence[str],
+        max_rows: int,
+        keep_codes: bool = True,
     ) -> Iterator[dict[str, Column]]:
         return parquet.read_row_group(self.library, file, footer, group, names, max_rows)
 

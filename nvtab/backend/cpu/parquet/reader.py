@@ -19,12 +19,17 @@ _LIST_ITEM = re.compile(r"\.list\.(element|item)$")
 
 
 def read_row_group(
-    file: Any, footer: pq.FileMetaData, group: int, names: Sequence[str], max_rows: int
+    file: Any,
+    footer: pq.FileMetaData,
+    group: int,
+    names: Sequence[str],
+    max_rows: int,
+    keep_codes: bool = True,
 ) -> Iterator[dict[str, Column]]:
     details, stored = footer.row_group(group), leaves_of(footer)
     present = [name for name in names if name in stored]
     decoded: dict[str, Column] = {}
-    for name in present if details.num_rows <= max_rows else ():
+    for name in present if keep_codes and details.num_rows <= max_rows else ():
         if (column := read_chunk(file, details, stored[name][0])) is not None:
             decoded[name] = column
     left = [leaf.index for name in present if name not in decoded for leaf in stored[name]]

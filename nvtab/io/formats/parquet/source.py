@@ -168,7 +168,7 @@ class ParquetSource(FileSource):
     def decoder(self, names: Sequence[str]) -> Decoder:
         inferred = (name for name in names if self.options.type_of(name) is None)
         coarse = [name for name in inferred if getattr(self.schema[name].dtype, "unit", "") == "us"]
-        return _ParquetDecoder(names, self._listing, coarse)
+        return _ParquetDecoder(names, self._listing, coarse, self.keeps_codes)
 
 
 def memory_size(group: pq.RowGroupMetaData, names: Container[str]) -> int:
@@ -195,6 +195,7 @@ class _ParquetDecoder:
     names: Sequence[str]
     listing: str
     in_microseconds: Sequence[str]
+    keeps_codes: bool
 
     def read(self, handle: _RowGroup, max_rows: int, backend: Backend) -> Iterator[Batch]:
         file, (groups, rows, end) = handle.file, handle.outline
@@ -215,7 +216,10 @@ class _ParquetDecoder:
             times = int96.read(opened, footer, handle.number, timed, str(file)) if timed else {}
             self._check_times({names[name]: column for name, column in times.items()}, file)
             others = [name for name in names if name not in times]
-            for columns in backend.read_row_group(opened, footer, handle.number, others, max_rows):
+            decoded = backend.read_row_group(
+                opened, footer, handle.number, others, max_rows, self.keeps_codes
+            )
+            for columns in decoded:
                 sizes = set(map(len, columns.values())) or {min(max_rows, rows - done)}
                 size, done = max(sizes), done + max(sizes)
                 if len(sizes) > 1 or done > rows or not size:
