@@ -1,17 +1,25 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST ?= .venv-oldest
 RAPIDS ?= .venv-rapids
 RAPIDS_TESTS := tests/rapids tests/gpu tests/backend tests/ops tests/workflow tests/dataset \
 	tests/engine/test_sharding.py tests/test_jobs.py tests/test_main_job.py
 
-.PHONY: demo test test-rapids lint docs bench clean
+.PHONY: demo test test-hosts test-oldest test-rapids lint docs bench clean
 
 demo: $(VENV)/.core
 	$(BIN)/nvtab demo
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+# Network namespaces stand in for hosts. It needs root and iproute2, and is skipped without.
+test-hosts: $(VENV)/.dev
+	$(BIN)/python -m pytest -q -rs -m hosts tests/hosts
+
+test-oldest: $(OLDEST)/.installed
+	$(OLDEST)/bin/python -m pytest -q -n 2 --dist loadfile
 
 # About 12 GB of disk. It needs no GPU, and runs the tests marked `gpu` if there is one.
 test-rapids: $(RAPIDS)/.installed
@@ -30,7 +38,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.run
 
 clean:
-	rm -rf $(VENV) $(RAPIDS) build dist site *.egg-info
+	rm -rf $(VENV) $(OLDEST) $(RAPIDS) build dist site *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -41,6 +49,13 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(OLDEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST)
+	$(PYTHON) tests/oldest.py > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/python -m pip install --quiet --prefer-binary --no-compile \
+		--constraint $(OLDEST)/constraints.txt --editable ".[dev]"
 	touch $@
 
 # Wheels only: older RAPIDS releases are stubs that download from elsewhere.

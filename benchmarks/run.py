@@ -111,8 +111,8 @@ class Bench:
             scaling.large_vocabulary(f"{rows:,} distinct {kind} ids", source, self.outputs)
 
     def growth(self) -> None:
-        sources = [self.click_log("int", rows) for rows in (self.rows // 4, self.rows * 5 // 2)]
-        scaling.growth(sources, self.outputs, self.rounds)
+        logs = {rows: self.click_log("int", rows) for rows in (self.rows // 4, self.rows * 5 // 2)}
+        scaling.growth(logs, self.data, self.outputs, self.rounds)
 
     def workers(self) -> None:
         scripts = {"2 workers": ["nvtab_clicks.py", "2"], "Threads": ["nvtab_clicks.py"]}

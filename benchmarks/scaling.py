@@ -1,11 +1,11 @@
-"""How time and memory grow with the vocabulary, the rows and the partitions."""
+"""How time and memory grow with the vocabulary, the partitions and each axis of a job."""
 
 import shutil
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from benchmarks.harness import run_script
+from benchmarks.harness import generated, run_script
 
 
 def large_vocabulary(title: str, source: Path, outputs: Path) -> None:
@@ -22,18 +22,46 @@ def large_vocabulary(title: str, source: Path, outputs: Path) -> None:
     print("\nNo worker restarted, and the ids are the same.")
 
 
-def growth(sources: Sequence[Path], outputs: Path, rounds: int) -> None:
-    runs = {source: [] for source in sources}
-    for _ in range(rounds):
-        for source in sources:
-            shutil.rmtree(outputs / "growth", ignore_errors=True)
-            runs[source].append(run_script("nvtab_clicks.py", source, outputs / "growth"))
-    print("\nGrowth\n\n| Input | Job, s | Peak, GB | Indexed vocabularies, GB |\n|---|---|---|---|")
-    seconds = [statistics.median(float(run[0][-1]) for run in runs[s]) for s in sources]
-    for source, median in zip(sources, seconds, strict=True):
-        peak, tables = max(run[2] for run in runs[source]), float(runs[source][0][0][0])
-        print(f"| {source.name} | {median:.1f} | {peak / 1e9:.2f} | {tables / 1e9:.2f} |")
-    print(f"\nTen times the rows take {seconds[1] / seconds[0]:.1f} times as long.", flush=True)
+# For each axis of `nvtab_growth.py`, its title and its usual size.
+AXES = {
+    "columns": ("Columns", 200),
+    "list_ops": ("One-column ops, list API", 100),
+    "graph_ops": ("One-column ops, graph API", 100),
+    "chained_ops": ("Ops in one chain", 100),
+    "files": ("Files", 200),
+    "keys": ("Distinct keys", 1_000_000),
+    "folders": ("Keys of `partition_on`", 100),
+    "list_length": ("List length", 20),
+    "padded_length": ("Padded length", 100),
+    "text_length": ("Length of repeated texts", 500),
+    "joined_rows": ("Rows joined to vectors", 100_000),
+}
+
+
+def growth(click_logs: Mapping[int, Path], data: Path, outputs: Path, rounds: int) -> None:
+    """Run a job for each axis at its usual size and at ten times that."""
+    target = outputs / "growth"
+    jobs = {"Rows": {rows: ["nvtab_clicks.py", log, target] for rows, log in click_logs.items()}}
+    for axis, (title, usual) in AXES.items():
+        jobs[title] = {}
+        for size in (usual, 10 * usual):
+            source = generated(data / f"growth_{axis}_{size}", "nvtab_growth.py", axis, size)
+            jobs[title][size] = ["nvtab_growth.py", source, axis, size, target]
+    print(f"\nGrowth\n\n| Axis | Sizes | Job, s | Times as long | Peak, GB |\n{'|---' * 5}|")
+    for title, commands in jobs.items():
+        runs = {size: [] for size in commands}
+        for _ in range(rounds):
+            for size, command in commands.items():
+                shutil.rmtree(target, ignore_errors=True)
+                runs[size].append(run_script(*command))
+        seconds = [statistics.median(float(run[0][-1]) for run in each) for each in runs.values()]
+        cells = [
+            " to ".join(f"{size:,}" for size in runs),
+            " to ".join(f"{each:.2f}" for each in seconds),
+            f"{seconds[1] / seconds[0]:.1f}",
+            " to ".join(f"{max(run[2] for run in each) / 1e9:.2f}" for each in runs.values()),
+        ]
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 
 def graph() -> None:

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from nvtab.backend import choice
 from nvtab.backend.gpu import GpuBackend
 from nvtab.engine import Workers
+from tests.s3 import s3  # noqa: F401 (a fixture)
 
 settings.register_profile(
     "seeded",

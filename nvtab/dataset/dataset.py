@@ -32,12 +32,13 @@ from nvtab.engine import (
 )
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.io import Shuffle
+from nvtab.io.failures import noting
 from nvtab.io.formats.hugectr import Roles
 from nvtab.io.formats.parquet.source import ParquetSource
 from nvtab.io.opening import open_source
 from nvtab.io.options import ReadOptions
 from nvtab.io.partitions import PartitionSize
-from nvtab.io.sizes import as_bytes, as_count, as_seed
+from nvtab.io.sizes import MAX_PARTITIONS, as_bytes, as_count, as_seed
 from nvtab.io.source import refuse_options
 from nvtab.legacy import accept_only_old_arguments, without_old_arguments
 from nvtab.schema import Names, Schema, as_names, schema_to_html
@@ -175,7 +176,11 @@ class Dataset:
         for column in self.schema.select_by_name(names):
             if column.is_list:
                 raise ColumnError(f"{column.name!r} holds lists, so it cannot be a key.")
-        count = None if npartitions is None else as_count("npartitions", npartitions)
+        count = (
+            None
+            if npartitions is None
+            else as_count("npartitions", npartitions, most=MAX_PARTITIONS)
+        )
         return self._with(GroupedByKeys(self._flow, names, count))
 
     def random_split(self, fractions: Sequence[float], seed: int = 0) -> list[Dataset]:
@@ -285,13 +290,9 @@ class Dataset:
         target.write(
             self._flow, parquet, parquet.schema, parquet.partition_on, arrangement, workers
         )
-        return Dataset(
-            output_path,
-            "parquet",
-            storage_options=storage_options,
-            cpu=self._cpu,
-            client=self._client,
-        )
+        with noting("The write itself is complete; only reading it back has failed."):
+            options = {"storage_options": storage_options, "cpu": self._cpu, "client": self._client}
+            return Dataset(output_path, "parquet", **options)
 
     def to_hugectr(
         self,

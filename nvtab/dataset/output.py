@@ -10,14 +10,14 @@ from nvtab import dtypes
 from nvtab.engine import Arrangement, Flow, TransformedFlow, Workers, write_files
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph.plan import Plan
-from nvtab.io.files import locate
 from nvtab.io.formats.hugectr import BinaryOutput, ParquetWithRoles, Roles
 from nvtab.io.formats.parquet.output import ParquetOutput
 from nvtab.io.output import Output
 from nvtab.io.shuffle import as_shuffle
-from nvtab.io.sizes import as_bytes, as_count, as_seed
+from nvtab.io.sizes import MAX_PARTITIONS, as_bytes, as_count, as_seed
 from nvtab.io.source import check_shape
 from nvtab.io.staging import staged
+from nvtab.io.storage import locate
 from nvtab.io.writer import PartitionWriter
 from nvtab.schema import Names, Schema, as_names, retyped
 
@@ -61,6 +61,8 @@ def arrangement(
     count = None if output_files is None else as_count("output_files", output_files)
     if files_per_process is not None:
         count = as_count("out_files_per_proc", files_per_process) * workers.processes
+    if count is not None:
+        as_count("The number of output files", count, most=MAX_PARTITIONS)
     return Arrangement(as_shuffle(shuffle), as_seed(seed), count)
 
 

@@ -1,5 +1,6 @@
 """How the parquet files of a dataset differ from one another, from their footers alone."""
 
+import uuid
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,11 +9,12 @@ from nvtab import dtypes
 from nvtab.dataset.reports import FileReport, Validation
 from nvtab.errors import DataError, NvtabWarning
 from nvtab.io import hive
-from nvtab.io.files import File, for_each_file, put_file
+from nvtab.io.files import File, for_each_file
 from nvtab.io.formats.parquet import footers
-from nvtab.io.formats.parquet.output import summary
-from nvtab.io.formats.parquet.source import memory_size
+from nvtab.io.formats.parquet.sizes import memory_size
+from nvtab.io.formats.parquet.summary import summarised, summary_of
 from nvtab.io.source import unify_schemas
+from nvtab.io.storage import exists, put_file
 from nvtab.schema import ColumnSchema, Schema
 
 
@@ -80,9 +82,9 @@ def _metadata_state(files: Sequence[File], real: Sequence[footers.Footer]) -> st
     def outline(each: Sequence[footers.Footer]) -> list[list[tuple[int, int]]]:
         return [[(g.num_rows, footers.data_end(g)) for g in footer.groups] for footer in each]
 
-    if not files[0].fs.exists(f"{files[0].root}/{footers.SUMMARY}"):
+    if not exists(files[0].fs, f"{files[0].root}/{footers.SUMMARY}"):
         return "missing"
-    claimed = footers.summarised(files)
+    claimed = summarised(files, uuid.uuid4().hex)
     return "current" if claimed and outline(claimed) == outline(real) else "stale"
 
 
@@ -97,6 +99,6 @@ def _add_metadata(files: Sequence[File]) -> str | None:
         each.equals(described[0], check_metadata=True) for each in described
     ):
         return "it needs one schema in all files. Rewrite them with `nvtab convert`"
-    data = summary([(file.relative_path, each) for file, each in zip(files, read, strict=True)])
+    data = summary_of([(file.relative_path, each) for file, each in zip(files, read, strict=True)])
     put_file(files[0].fs, f"{files[0].root}/{footers.SUMMARY}", data)
     return None

@@ -6,7 +6,7 @@ Callers describe rows as a `Flow`, take a snapshot of the `Workers`, and pass bo
 from nvtab.engine.collect import compute, head, iterate, row_bytes, to_dask_frame
 from nvtab.engine.flow import Flow, with_positions
 from nvtab.engine.random_access import RandomAccess
-from nvtab.engine.reshaped import GroupedByKeys, RandomShare, Repartitioned
+from nvtab.engine.reshaped import GroupedByKeys, RandomShare, Repartitioned, sized_for
 from nvtab.engine.resources import local_threads
 from nvtab.engine.runner import measure, run_passes
 from nvtab.engine.sources import DaskFrameFlow, SourceFlow, is_dask_frame
@@ -36,6 +36,7 @@ __all__ = [
     "measure",
     "row_bytes",
     "run_passes",
+    "sized_for",
     "to_dask_frame",
     "with_positions",
     "write_files",

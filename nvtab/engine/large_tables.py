@@ -14,11 +14,11 @@ from nvtab.arithmetic import ceil_div
 from nvtab.backend import ArrayColumn, Backend, Batch
 from nvtab.engine.job import Job
 from nvtab.engine.memory_budget import MemoryBudget, SpilledState, resident_bytes, table_footprint
-from nvtab.engine.spill_file import SpillFile
 from nvtab.engine.tasks import List, TaskRef
 from nvtab.graph.blame import Label, blaming
 from nvtab.graph.passes import Measurement
 from nvtab.io.scratch import Scratch
+from nvtab.io.spill_file import SpillFile
 from nvtab.stats import Table, Vocabulary
 from nvtab.stats.keyed import KeyedState, KeyedStatistic
 from nvtab.stats.sharded import BUCKETS, Shard, ShardedTable, buckets_in

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from nvtab.engine.spill_file import SpillFile
 from nvtab.engine.workers import Workers
 from nvtab.io.scratch import Scratch
+from nvtab.io.spill_file import SpillFile
 from nvtab.stats.keyed import KeyedState, KeyedStatistic
 from nvtab.stats.sharded import BUCKETS, bucket_of
 from nvtab.stats.table import Table, footprint, tables_in

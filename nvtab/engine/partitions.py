@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from nvtab.arithmetic import ceil_div
 from nvtab.backend import Backend, Batch
-from nvtab.engine.spill_file import SpilledPartition
 from nvtab.engine.stopping import unless_stopped
 from nvtab.engine.tasks import List, Task, TaskRef
+from nvtab.io.spill_file import SpilledPartition
 
 if TYPE_CHECKING:
     from nvtab.engine.job import Job

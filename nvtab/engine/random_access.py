@@ -12,11 +12,11 @@ from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
 from nvtab.engine.partitions import Partitions
 from nvtab.engine.sources import SourceFlow
-from nvtab.engine.spill_file import SpilledPartition
 from nvtab.engine.tasks import Standalone
 from nvtab.engine.workers import Workers
 from nvtab.io.partitions import Capacity
 from nvtab.io.scratch import Scratch
+from nvtab.io.spill_file import SpilledPartition
 
 # Ranks on unlike machines must cut the data alike, so the cut ignores the machine at hand.
 _CAPACITY = Capacity(4, 4_000_000_000)

@@ -14,9 +14,15 @@ from nvtab.engine.partitions import Partitions
 from nvtab.engine.shuffle.routing import route_by_keys, shuffle
 from nvtab.engine.tasks import Task
 from nvtab.engine.workers import Workers
+from nvtab.graph.plan import Plan
+from nvtab.graph.resolve import Ref, RowSet
+from nvtab.graph.widths import added_row_bytes
 from nvtab.io.partitions import Capacity, Partition, PartitionSize, Span
 from nvtab.io.source import Fragment
 from nvtab.schema import Schema
+
+# Adding fewer bytes than this to a row is not worth a count of the rows.
+_SLIGHT_BYTES = 64
 
 
 class _Reshaped(DerivedFlow):
@@ -34,11 +40,11 @@ class Repartitioned(_Reshaped):
 
     def __init__(self, parent: Flow, size: PartitionSize) -> None:
         super().__init__(parent, parent.columnar, has_lengths=True)
-        self._size = size
+        self.partition_size = size
         self._cuts: dict[Capacity, list[Partition]] = {}
 
     def _over(self, parent: Flow) -> Flow:
-        return Repartitioned(parent, self._size)
+        return Repartitioned(parent, self.partition_size)
 
     def fingerprint(self) -> str | None:
         return self.parent.fingerprint()
@@ -50,34 +56,82 @@ class Repartitioned(_Reshaped):
         self.parent.survey(workers)
         if workers.capacity not in self._cuts:
             counts = self.parent.row_counts(workers)
-            width = 0 if self._size.count else row_bytes(self.parent, workers)
-            fragments = [Fragment(i, rows, int(rows * width)) for i, rows in enumerate(counts)]
-            self._cuts[workers.capacity] = self._size.cut(fragments, workers.capacity, True)
+            width = 0 if self.partition_size.count else row_bytes(self.parent, workers)
+            fragments = _as_fragments(counts, width)
+            self._cuts[workers.capacity] = self.partition_size.cut(
+                fragments, workers.capacity, True
+            )
 
     def open(self, job: Job, names: Sequence[str]) -> Partitions:
         old, cut = self.parent.open(job, names), self._cuts[job.workers.capacity]
-        empty = Batch.empty(self.schema.select_by_name(names), host_backend())
+        return _recut(old, cut, self.schema.select_by_name(names))
 
-        def stream(indices: Sequence[int]) -> Task:
-            run = [cut[i] for i in indices]
-            spans = [None, *(span for each in run for span in each)]
-            visits = [b.fragment.handle for a, b in pairwise(spans) if b and not _continues(a, b)]
-            return Task(None, _recut, old.stream(visits), run, empty, old.backend)
 
-        def follows(spans: Partition) -> bool:
-            if old.held or not spans:
-                return False
-            return spans[0].start > 0 or old.follows[spans[0].fragment.handle]
+class SizedForWidening(_Reshaped):
+    """The same rows, in partitions that stay small once `added` bytes join each row."""
 
-        rows = [sum(span.rows for span in spans) for spans in cut]
-        return replace(old, stream=stream, follows=list(map(follows, cut)), rows=rows)
+    def __init__(self, parent: Flow, added: float) -> None:
+        super().__init__(parent, parent.columnar, parent.has_lengths)
+        self._added = added
+        self._cuts: dict[Capacity, list[Partition] | None] = {}
+
+    def _over(self, parent: Flow) -> Flow:
+        return SizedForWidening(parent, self._added)
+
+    def needs_survey(self, capacity: Capacity) -> bool:
+        return self.parent.needs_survey(capacity) or not self.parent.knows_lengths(capacity)
+
+    def knows_lengths(self, capacity: Capacity) -> bool:
+        return True  # the survey finds them
+
+    def survey(self, workers: Workers) -> None:
+        self.parent.survey(workers)
+        if workers.capacity not in self._cuts:
+            old = _as_fragments(self.parent.row_counts(workers), self._added)
+            self._cuts[workers.capacity] = self.partition_size.narrowed(old, workers.capacity)
+
+    def open(self, job: Job, names: Sequence[str]) -> Partitions:
+        partitions, rows = self.parent.open(job, names), self.parent.row_counts(job.workers)
+        nbytes = partitions.nbytes + int(sum(rows) * self._added)
+        partitions = replace(partitions, nbytes=nbytes, rows=rows)
+        cut = self._cuts[job.workers.capacity]
+        return _recut(partitions, cut, self.schema.select_by_name(names)) if cut else partitions
+
+
+def sized_for(flow: Flow, plan: Plan, columns: Sequence[Ref], *row_sets: RowSet) -> Flow:
+    """Return the flow in partitions that suit the widest stage on the way to these columns."""
+    added = added_row_bytes(plan, columns, *row_sets)
+    return flow if added < _SLIGHT_BYTES else SizedForWidening(flow, added)
+
+
+def _as_fragments(counts: Sequence[int], width: float) -> list[Fragment]:
+    return [Fragment(index, rows, int(rows * width)) for index, rows in enumerate(counts)]
+
+
+def _recut(old: Partitions, cut: Sequence[Partition], schema: Schema) -> Partitions:
+    """Return partitions that are made of spans of the old ones."""
+    empty = Batch.empty(schema, host_backend())
+
+    def stream(indices: Sequence[int]) -> Task:
+        run = [cut[i] for i in indices]
+        spans = [None, *(span for each in run for span in each)]
+        visits = [b.fragment.handle for a, b in pairwise(spans) if b and not _continues(a, b)]
+        return Task(None, _spans_of, old.stream(visits), run, empty, old.backend)
+
+    def follows(spans: Partition) -> bool:
+        if old.held or not spans:
+            return False
+        return spans[0].start > 0 or old.follows[spans[0].fragment.handle]
+
+    rows = [sum(span.rows for span in spans) for spans in cut]
+    return replace(old, stream=stream, follows=list(map(follows, cut)), rows=rows)
 
 
 def _continues(last: Span | None, span: Span) -> bool:
     return last is not None and (last.fragment, last.stop) == (span.fragment, span.start)
 
 
-def _recut(
+def _spans_of(
     batches: Iterable[Batch], partitions: Sequence[Partition], empty: Batch, backend: Backend
 ) -> Iterator[Batch]:
     source, last, current = iter(batches), None, empty

@@ -8,6 +8,7 @@ from nvtab.engine.collect import SAMPLE_ROWS, as_frame
 from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
 from nvtab.engine.partitions import Partitions, first_rows
+from nvtab.engine.reshaped import sized_for
 from nvtab.engine.stages import Edges, add_edges, open_pipeline
 from nvtab.engine.statistics import run_scans
 from nvtab.engine.tasks import dask, tree
@@ -35,6 +36,8 @@ def measure(
     plan: Plan, measurements: Sequence[Measurement], flow: Flow, workers: Workers
 ) -> list[Any]:
     """Return the result of each measurement. None of them may wait for another."""
+    columns = [ref for each in measurements for ref in each.refs.values()]
+    flow = sized_for(flow, plan, columns, *{each.row_set for each in measurements})
     passes = schedule_measurements(plan, measurements, flow.known(workers))
     results = run_passes(plan, passes, flow, workers, {}, is_fit=False)
     return [results[each] for each in measurements]
@@ -67,6 +70,7 @@ def run_passes(
                     case SamplePass():
                         results.update(_run_samples(job, flow, each, edges, results))
                     case ScanPass():
+                        job.local_scratch.clear_abandoned()
                         results.update(run_scans(job, flow, plan, each, edges))
     return results
 

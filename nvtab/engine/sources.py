@@ -40,7 +40,7 @@ class SourceFlow(Flow):
     def __init__(self, source: Source, size: PartitionSize) -> None:
         super().__init__(source.files, source.columnar, source.options.row_filter is None)
         self.source = source
-        self._size = size
+        self.partition_size = size
         self._cuts: dict[Capacity, _Cut] = {}
         self._parsed = ParsedPartitions() if source.is_parsed else None
         self._expected: Collection[str] = ()
@@ -53,7 +53,7 @@ class SourceFlow(Flow):
         source = self.source.expecting(names, fitted)
         if source is self.source and not source.index_columns & set(names):
             return self
-        flow = SourceFlow(source, self._size)
+        flow = SourceFlow(source, self.partition_size)
         flow._parsed, flow._expected = self._parsed, names
         return flow
 
@@ -75,8 +75,9 @@ class SourceFlow(Flow):
         if workers.capacity not in self._cuts:
             with Job(workers) as job:
                 fragments = self.source.fragments(partial(self._spread, job))
-            partitions = self._size.cut(fragments, workers.capacity, self.source.sliceable)
-            self._cuts[workers.capacity] = _Cut(partitions, sum(f.nbytes for f in fragments))
+            partitions = self.partition_size.cut(fragments, workers.capacity, self.source.sliceable)
+            nbytes = sum(each.nbytes + each.hidden_bytes for each in fragments)
+            self._cuts[workers.capacity] = _Cut(partitions, nbytes)
 
     def _spread(self, job: Job, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         self._require_visible(job)

@@ -8,6 +8,7 @@ from nvtab.backend import Batch
 from nvtab.engine.flow import DerivedFlow, Flow
 from nvtab.engine.job import Job
 from nvtab.engine.partitions import Partitions
+from nvtab.engine.reshaped import sized_for
 from nvtab.engine.stages import Edges, add_edges, open_pipeline
 from nvtab.engine.tasks import TaskRef
 from nvtab.graph.passes import EdgePass, OutputPass
@@ -21,6 +22,7 @@ class TransformedFlow(DerivedFlow):
     """Those outputs of a fitted plan that `schema` lists, in its types."""
 
     def __init__(self, parent: Flow, plan: Plan, schema: Schema) -> None:
+        parent = sized_for(parent, plan, [plan.outputs[c.name] for c in schema], plan.row_set)
         has_same_rows = plan.row_set is None
         shuffles = any(step.row_needs.regroups_by for step in plan.used.steps)
         columnar = parent.columnar and has_same_rows and not shuffles

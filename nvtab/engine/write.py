@@ -18,8 +18,8 @@ from nvtab.engine.tasks import List, Task, TaskRef
 from nvtab.engine.workers import Workers
 from nvtab.errors import DataError
 from nvtab.io import Shuffle
-from nvtab.io.files import display
 from nvtab.io.output import WrittenFile
+from nvtab.io.storage import display
 from nvtab.io.writer import PartitionWriter
 
 # How many partitions PER_WORKER mixes at once. It is fixed, as the order of rows depends on it.
@@ -50,6 +50,7 @@ def write_files(
     staging = writer.staging
     workers.executor.require_visible("the output folder", staging.probe)
     with flow.job(workers) as job:
+        job.local_scratch.clear_abandoned()
         partitions = flow.open(job, writer.schema.column_names)
         tasks = _add_writes(job, partitions, writer, arrangement)
         written: list[WrittenFile] = [each for run in job.run("Writing", tasks) for each in run]
@@ -63,7 +64,7 @@ def write_files(
     side_files = writer.output.side_files(written, display(staging.fs, staging.target))
     for name, data in side_files.items():
         staging.put(name, data)
-    staging.publish([*(each.name for each in written), *side_files])
+    staging.publish([each.name for each in written], list(side_files))
 
 
 def _add_writes(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -174,7 +174,7 @@ def as_op(given: Any) -> Any:
     raise ArgumentError(f"Expected an op, an op class or a function, but got {given!r}.")
 
 
-def walk(output: Node) -> Iterator[Node]:
+def walk(output: Node, skipped: Container[Node] = ()) -> Iterator[Node]:
     """Yield every node once, after those that it reads. Saved fits depend on this order."""
     seen: set[Node] = set()
     stack = [(output, False)]
@@ -182,7 +182,7 @@ def walk(output: Node) -> Iterator[Node]:
         node, expanded = stack.pop()
         if expanded:
             yield node
-        elif node not in seen:
+        elif node not in seen and node not in skipped:
             seen.add(node)
             stack.append((node, True))
             stack.extend((parent, False) for parent in reversed(node.upstream))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Literal
@@ -136,8 +136,8 @@ class Op(SafeToSend, metaclass=_OpType):
         """Turn the list API's spelling of the arguments into the fields'."""
         return args, kwargs
 
-    def _in_table(self, others: Node) -> Op:
-        """Return the op as the list API runs it, on a table that also has these columns."""
+    def _in_table(self, others: Callable[[], Node]) -> Op:
+        """Return the op as the list API runs it. `others` gives the table's other columns."""
         return self
 
     def _made_from(self, step: Step, output: str) -> Iterable[str]:
@@ -153,6 +153,15 @@ class Op(SafeToSend, metaclass=_OpType):
     def _carries_inputs(self) -> bool:
         """Whether the node gives its inputs, untouched, before the op's outputs."""
         return False
+
+    @property
+    def _rows_for_each_row(self) -> float:
+        """About how many rows come out for each that goes in, at most."""
+        return 1
+
+    def _bytes_brought_in(self, output: str) -> float:
+        """Return the mean size of an output's values, if they come from outside the data."""
+        return 0
 
     def _bind(self, step: Step) -> Sequence[Bound]:
         """Return the records that make a fitted step's outputs. By default they call `apply`."""

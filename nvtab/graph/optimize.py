@@ -69,14 +69,17 @@ def _fused(chain: Sequence[Instruction]) -> Instruction:
 def share_lookups(program: Program) -> Program:
     """Look keys up once where tables have the same ones, as when one scan has fitted them all."""
     first_of: dict[int, Instruction] = {}
-    lookups = [each for each in program.instructions if _can_share(each.bound)]
-    for place, each in enumerate(lookups):
-        if first := next((other for other in lookups[:place] if _same_keys(each, other)), None):
+    by_keys: dict[tuple[str, ...], list[Any]] = {}
+    for each in (each for each in program.instructions if _can_share(each.bound)):
+        bound: Any = each.bound
+        earlier = by_keys.setdefault(tuple(each.reads[name] for name in bound.keys), [])
+        if first := next((e for e in earlier if bound.table.has_keys_of(e.bound.table)), None):
             first_of[id(each)] = first_of[id(first)] = first
+        earlier.append(each)
     instructions = []
     for each in program.instructions:
         if first := first_of.get(id(each)):
-            bound: Any = each.bound
+            bound = each.bound
             found = {_FOUND: f"{next(iter(first.writes.values()))}{_FOUND}"}
             if each is first:
                 finder = FindRows(bound.keys, bound.table, _FOUND)
@@ -88,11 +91,6 @@ def share_lookups(program: Program) -> Program:
 
 def _can_share(bound: Bound) -> bool:
     return isinstance(bound, GroupValues | TargetMeans) and isinstance(bound.table, Table)
-
-
-def _same_keys(ours: Any, theirs: Any) -> bool:
-    slots = [[each.reads[name] for name in each.bound.keys] for each in (ours, theirs)]
-    return slots[0] == slots[1] and ours.bound.table.has_keys_of(theirs.bound.table)
 
 
 REWRITES: tuple[Callable[[Program], Program], ...] = (skip_copies, fuse_chains, share_lookups)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+import heapq
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -64,9 +65,10 @@ class Plan:
         self.warn = warn
         self.casts = casts or {}
         self.source = resolver.source.columns
-        self.outputs = branch.columns
+        self.outputs = dict(branch.columns)
         self.row_set = branch.row_set
         self.steps = resolver.steps
+        self._places = {name: place for place, name in enumerate(self.source)}
         self._lacking = {name: name for name in [*absent, *removed]}
         if self._lacking:
             self._find_lacking()
@@ -90,29 +92,56 @@ class Plan:
 
     def trace(self, refs: Iterable[Ref], *row_sets: RowSet, with_statistics: bool = False) -> Trace:
         """Return what it takes to make these columns and to arrive at these rows."""
-        wanted: dict[PlannedStep, set[str]] = {step: set() for step in row_sets if step}
+        wanted: dict[PlannedStep, set[str]] = {}
         inputs: set[str] = set()
+        waiting: list[int] = []  # a heap that gives the last step first
 
-        def want(more: Iterable[Ref]) -> None:
+        def names_wanted_of(step: PlannedStep) -> set[str]:
+            if step not in wanted:
+                heapq.heappush(waiting, -step.number)
+            return wanted.setdefault(step, set())
+
+        def want(more: Iterable[Ref], *row_sets: RowSet) -> None:
+            for step in filter(None, row_sets):
+                names_wanted_of(step)
             for ref in more:
                 if ref.maker is None:
                     inputs.add(ref.slot)
                 else:
-                    wanted.setdefault(ref.maker, set()).add(ref.made_as)
+                    names_wanted_of(ref.maker).add(ref.made_as)
 
-        want(refs)
+        want(refs, *row_sets)
         needed = []
-        for planned in reversed(self.steps):
-            if planned not in wanted:
-                continue
-            if planned.row_set is not None:
-                wanted.setdefault(planned.row_set, set())
+        while waiting:
+            planned = self.steps[-heapq.heappop(waiting)]
             writes = {name: ref for name, ref in planned.outputs.items() if name in wanted[planned]}
             needed.append(NeededStep(planned, self._reads(planned, writes.keys()), writes))
-            want(needed[-1].reads.values())
+            want(needed[-1].reads.values(), planned.row_set)
             if with_statistics:
                 want(planned.measured)
-        return Trace([name for name in self.source if name in inputs], needed[::-1])
+        return Trace(sorted(inputs, key=self._places.__getitem__), needed[::-1])
+
+    def measured_after(self, unfitted: Container[PlannedStep]) -> set[PlannedStep]:
+        """Return the steps whose statistics need columns or rows that one of these steps makes."""
+        slots: set[str] = set()
+        row_sets: set[RowSet] = set()
+
+        def are_late(refs: Iterable[Ref]) -> bool:
+            return any(ref.slot in slots for ref in refs)
+
+        for step in self.steps:
+            if (
+                step in unfitted
+                or step.row_set in row_sets
+                or are_late(self._reads(step, ()).values())
+            ):
+                row_sets.add(step)
+                slots.update(ref.slot for ref in step.outputs.values())
+            elif are_late(step.reads.values()):
+                for name, ref in step.outputs.items():
+                    if are_late(step.reads[read] for read in _required(step, [name])):
+                        slots.add(ref.slot)
+        return {step for step in self.steps if step.row_set in row_sets or are_late(step.measured)}
 
     def _reads(self, planned: PlannedStep, wanted: Collection[str]) -> dict[str, Ref]:
         required = _required(planned, wanted)

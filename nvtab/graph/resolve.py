@@ -11,6 +11,7 @@ from nvtab.errors import ColumnError
 from nvtab.graph.binding import records_to_read
 from nvtab.graph.blame import Label, WrongKindError, pointing_to
 from nvtab.graph.bound import Bound
+from nvtab.graph.column_maps import Merged, Versioned
 from nvtab.graph.nodes import Apply, Drop, Group, Node, Pick, Select, Union, Update, walk
 from nvtab.graph.op import Op, SchemaOp
 from nvtab.graph.rows import RowNeeds
@@ -88,9 +89,13 @@ class Branch:
     """A node's columns. `scope` adds the earlier columns of these rows, which an op may name."""
 
     columns: Mapping[str, Ref]
-    groups: Groups
     scope: Mapping[str, Ref]
     row_set: RowSet
+    grouping: Groups | None = None  # by default each column stands alone
+
+    @property
+    def groups(self) -> Groups:
+        return _singles(self.columns) if self.grouping is None else self.grouping
 
     @property
     def schema(self) -> Schema:
@@ -98,7 +103,7 @@ class Branch:
 
     def narrowed(self, groups: Groups) -> Branch:
         columns = {name: self.columns[name] for name in flatten(groups)}
-        return Branch(columns, groups, self.scope, self.row_set)
+        return Branch(columns, self.scope, self.row_set, groups)
 
 
 class Resolver:
@@ -108,16 +113,15 @@ class Resolver:
         self, schema: Schema, fitted: Fitted, warn: Callable[[str], None], out_of_fold: bool = False
     ) -> None:
         inputs = {column.name: Ref(column, column.name) for column in schema}
-        self.source = Branch(inputs, _singles(inputs), inputs, None)
+        self.source = Branch(inputs, inputs, None)
         self.steps: list[PlannedStep] = []
         self._blank = Step(Schema(), (), Schema(), {}, Schema(), out_of_fold, warn)
         self._fitted = fitted
         self._branches: dict[Node, Branch] = {}
 
     def resolve(self, output: Node) -> Branch:
-        for place, node in enumerate(walk(output)):
-            if node not in self._branches:
-                self._branches[node] = self._branch(node, place)
+        for node in walk(output, skipped=self._branches):
+            self._branches[node] = self._branch(node, place=len(self._branches))
         return self._branches[output]
 
     def _branch(self, node: Node, place: int) -> Branch:
@@ -136,14 +140,13 @@ class Resolver:
                 return _without(branch, _select(branch, dropped, "the node's output").columns)
             case Group(parent):
                 branch = branches[parent]
-                return replace(branch, groups=(tuple(branch.columns),) if branch.columns else ())
+                return replace(branch, grouping=(tuple(branch.columns),) if branch.columns else ())
             case Union(parents):
                 return _unite([branches[parent] for parent in parents])
             case Update(parent, changes, replaced):
                 table, new = branches[parent], branches[changes].columns
-                kept = {n: r for n, r in table.columns.items() if n in new or n not in replaced}
-                columns = {**kept, **new}
-                return Branch(columns, _singles(columns), columns, table.row_set)
+                columns = Versioned.updated(table.columns, new, replaced)
+                return Branch(columns, columns, table.row_set)
         assert isinstance(node, Apply)
         with pointing_to(node.defined_at):
             return self._apply(node, place)
@@ -151,10 +154,12 @@ class Resolver:
     def _apply(self, node: Apply, place: int) -> Branch:
         op, parent = node.op, self._branches[node.parent]
         scope = self._branches[node.table].columns if node.table else parent.scope
-        visible = {**scope, **parent.columns}
+        visible = Merged(scope, parent.columns)
         dependencies = self._dependencies(op, parent, visible)
         keys = {
-            name: _visible(name, {**visible, **dependencies}, f"the data that {op.title} regroups")
+            name: _visible(
+                name, Merged(visible, dependencies), f"the data that {op.title} regroups"
+            )
             for name in as_names(op.regroups_by)
         }
         base = replace(self._blank, dependencies=Schema(r.schema for r in dependencies.values()))
@@ -178,10 +183,10 @@ class Resolver:
                 _add(outputs, ref, f"the output of {op.title}")
         for name in op._named_columns:
             _visible(
-                name, {**outputs, **visible}, f"the input of {op.title}, whose options name it"
+                name, Merged(outputs, visible), f"the input of {op.title}, whose options name it"
             )
-        scope = outputs if op.changes_rows else {**outputs, **parent.scope}
-        return Branch(outputs, _singles(outputs), scope, row_set)
+        scope = outputs if op.changes_rows else Merged(outputs, parent.scope)
+        return Branch(outputs, scope, row_set)
 
     def _plan_step(
         self, key: StepKey, node: Apply, step: Step, reads: Mapping[str, Ref], row_set: RowSet
@@ -201,7 +206,7 @@ class Resolver:
         return planned
 
     def _dependencies(self, op: Op, parent: Branch, scope: Mapping[str, Ref]) -> dict[str, Ref]:
-        around = Branch(scope, _singles(scope), scope, parent.row_set)
+        around = Branch(scope, scope, parent.row_set)
         where = f"the rows that {op.title} works on"
         where = where if parent.row_set else f"the data for {op.title}"
         found: dict[str, Ref] = {}
@@ -248,8 +253,9 @@ def _select(branch: Branch, selector: Selection, where: str, lenient: bool = Fal
     for name in flatten(groups):
         if name not in branch.columns:
             raise missing_column(name, branch.columns, where)
-    tagged = [name for name, ref in branch.columns.items() if ref.schema.tags & selector.tags]
-    return branch.narrowed(tuple(dict.fromkeys(groups + _singles(tagged))))
+    if tags := selector.tags:
+        groups += _singles(name for name, ref in branch.columns.items() if ref.schema.tags & tags)
+    return branch.narrowed(tuple(dict.fromkeys(groups)))
 
 
 def _without(branch: Branch, names: Mapping[str, Ref]) -> Branch:
@@ -259,13 +265,12 @@ def _without(branch: Branch, names: Mapping[str, Ref]) -> Branch:
 
 def _unite(branches: list[Branch]) -> Branch:
     columns: dict[str, Ref] = {}
-    scope: dict[str, Ref] = {}
     for branch in branches:
-        scope = {**branch.scope, **scope}
         for ref in branch.columns.values():
             _add(columns, ref, "a sum of nodes")
     groups = tuple(dict.fromkeys(group for branch in branches for group in branch.groups))
-    return Branch(columns, groups, scope, branches[0].row_set)
+    scope = Merged(*(branch.scope for branch in reversed(branches)))
+    return Branch(columns, scope, branches[0].row_set, groups)
 
 
 def _add(columns: dict[str, Ref], ref: Ref, where: str) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+from nvtab.arithmetic import even_ranges
 from nvtab.graph.passes import (
     CountPass,
     EdgePass,
@@ -29,6 +30,9 @@ from nvtab.graph.resolve import PlannedStep, Ref, RowSet, StepKey
 from nvtab.stats import FrameStatistic, SampleStatistic, Statistic
 
 T = TypeVar("T")
+
+# Each scan opens every file, at a cost that grows with the number of columns there.
+_MOST_SCANS = 64
 
 
 @dataclass(frozen=True)
@@ -70,9 +74,9 @@ def schedule_fit(
     """
     waiting = _grouped((each for each in measurements if each.step), lambda each: each.step)
     extras = [each for each in measurements if not each.step]
-    above = {step: plan.trace(step.measured, step.row_set).steps for step in waiting}
     while waiting or extras:
-        ready = [step for step in waiting if not any(other in waiting for other in above[step])]
+        held_up = plan.measured_after(waiting)
+        ready = [step for step in waiting if step not in held_up]
         # Samples go first, so that what waits only for them can share a pass with the rest.
         ready = [step for step in ready if is_sampled(step)] or ready
         due = [each for step in ready for each in waiting.pop(step)]
@@ -95,7 +99,9 @@ def schedule_measurements(
         if sampled:
             passes.append(SamplePass(_pipeline_for(plan, sampled), sampled))
         if merged := [each for each in alike if isinstance(each.request, Statistic)]:
-            scans = _by_shared_inputs(plan, merged) if known.is_columnar else [merged]
+            # Whatever changes the rows reads columns that every measurement then needs.
+            can_split = known.is_columnar and row_set is None
+            scans = _by_shared_inputs(plan, merged) if can_split else [merged]
             passes.append(ScanPass([Scan(_pipeline_for(plan, each), each) for each in scans]))
     refs = [ref for each in measurements for ref in each.refs.values()]
     return _prepared(plan, passes, refs, {each.row_set for each in measurements}, known)
@@ -156,17 +162,26 @@ def _by_shared_inputs(plan: Plan, measurements: Sequence[Measurement]) -> list[l
 
     A task then works on few columns at a time, so its hash tables stay in the cache.
     """
-    groups: list[tuple[set[str], list[Measurement]]] = []
-    for each in measurements:
-        columns, members = set(plan.trace(each.refs.values(), each.row_set).inputs), [each]
-        apart = []
-        for their_columns, their_members in groups:
-            if their_columns.isdisjoint(columns):
-                apart.append((their_columns, their_members))
-            else:
-                columns, members = columns | their_columns, their_members + members
-        groups = [*apart, (columns, members)]
-    return [members for _, members in groups]
+    # Measurements that read one column are joined, as in a union-find, under the last of them.
+    leaders = list(range(len(measurements)))
+    last_readers: dict[str, int] = {}
+
+    def leader_of(number: int) -> int:
+        while leaders[number] != number:
+            leaders[number] = leaders[leaders[number]]
+            number = leaders[number]
+        return number
+
+    for number, each in enumerate(measurements):
+        for name in plan.trace(each.refs.values(), each.row_set).inputs:
+            leaders[leader_of(last_readers.get(name, number))] = number
+            last_readers[name] = number
+    by_leader = _grouped(range(len(measurements)), leader_of)
+    groups = [by_leader[leader] for leader in sorted(by_leader)]
+    return [
+        [measurements[number] for index in run for number in groups[index]]
+        for run in even_ranges(len(groups), min(len(groups), _MOST_SCANS))
+    ]
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[T]]:

@@ -10,7 +10,7 @@ from typing import Any
 from nvtab.errors import ArgumentError, DataError, NvtabWarning, PathNotFoundError
 from nvtab.extras import described_type
 from nvtab.io import hive
-from nvtab.io.files import File, display, list_files, natural_order
+from nvtab.io.files import File
 from nvtab.io.formats import (
     FORMATS,
     PACKED,
@@ -22,8 +22,10 @@ from nvtab.io.formats import (
     tables,
 )
 from nvtab.io.formats.parquet.footers import SUMMARY
+from nvtab.io.listing import list_files, natural_order
 from nvtab.io.options import ReadOptions
 from nvtab.io.source import Source, refuse_options
+from nvtab.io.storage import display, exists
 
 # What lies beside data in a folder without being data.
 _BYSTANDERS = r"(?i)^(readme|licen[cs]e)\b|\.(md|json|ya?ml|pbtxt|crc|log|py|ipynb|html|pdf|png)$"
@@ -110,7 +112,7 @@ def _data_files(files: Sequence[File], engine: str | None) -> list[File]:
     if not files:
         raise PathNotFoundError(f"There are no data files in {display(fs, root)}.")
     named = {engine_by_name(file) for file in files} - {None}
-    if engine is None and "parquet" in named and fs.exists(posixpath.join(root, SUMMARY)):
+    if engine is None and "parquet" in named and exists(fs, posixpath.join(root, SUMMARY)):
         engine = "parquet"
     if engine is None and len(named) != 1:
         return files

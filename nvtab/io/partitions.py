@@ -1,13 +1,13 @@
 """Cutting a source's fragments into partitions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
 from nvtab.arithmetic import ceil_div
 from nvtab.errors import ArgumentError
-from nvtab.io.sizes import as_bytes, as_count
+from nvtab.io.sizes import MAX_PARTITIONS, as_bytes, as_count
 from nvtab.io.source import Fragment
 
 # Large enough to hide the cost of a task, small enough that a column stays in the cache.
@@ -17,6 +17,8 @@ _LEAST_BYTES = 8_000_000
 _GPU_SCALE = 16  # a GPU needs far more rows at once to be kept busy
 # A task holds its input, its output and a shuffled copy, beside the fitted tables.
 _PARTITIONS_IN_MEMORY = 12
+# Partitions of a given size stay whole up to these, as the order for a seed depends on them.
+_TOLERATED, _LEAST_SPLIT_BYTES = 4, 64_000_000
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,17 @@ Partition = Sequence[Span]
 
 
 class Capacity(NamedTuple):
-    """The workers that data is cut for. `memory` is what one thread may use."""
+    """The workers that data is cut for.
+
+    Attributes:
+        memory: What one thread may use.
+        ignores_widening: Whether to cut as the first release did, to resume a loader's state.
+    """
 
     threads: int
     memory: int
     is_gpu: bool = False
+    ignores_widening: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,30 +68,43 @@ class PartitionSize:
         return PartitionSize(
             None if part_size is None else as_bytes("part_size", part_size),
             fraction,
-            None if count is None else as_count("npartitions", count),
+            None if count is None else as_count("npartitions", count, most=MAX_PARTITIONS),
         )
 
     def cut(
         self, fragments: Sequence[Fragment], capacity: Capacity, sliceable: bool
     ) -> list[Partition]:
         """Return the partitions, of which there is always at least one."""
-        threads, memory, scale = (
-            capacity.threads,
-            capacity.memory,
-            _GPU_SCALE if capacity.is_gpu else 1,
-        )
         fragments = [fragment for fragment in fragments if fragment.rows]
         if self.count:
             return _cut_evenly(fragments, self.count)
-        if self.nbytes or self.memory_fraction:
-            size = self.nbytes or max(int(memory * (self.memory_fraction or 0)), 1)
-            return _cut_by_size(fragments, size, size)
-        limit = min(memory // _PARTITIONS_IN_MEMORY, _MOST_BYTES * scale)
-        share = sum(fragment.nbytes for fragment in fragments) // (2 * threads)
-        # An index of a partition's keys takes several times their size.
-        size = min(max(share, _LEAST_BYTES * scale), _BEST_BYTES * scale, limit // 5 or 1)
+        if not capacity.ignores_widening:
+            fragments = [
+                replace(each, nbytes=each.nbytes + each.hidden_bytes) for each in fragments
+            ]
+        size, limit = self._sizes(capacity, sum(fragment.nbytes for fragment in fragments))
         # Splitting a fragment costs time, so by default it is done only to save memory.
         return _cut_by_size(fragments, size, size if sliceable else limit)
+
+    def narrowed(self, old: Sequence[Fragment], capacity: Capacity) -> list[Partition] | None:
+        """Split the partitions that steps will make too large. Return None if there are none."""
+        size, limit = self._sizes(capacity, sum(each.nbytes for each in old))
+        if self.nbytes or self.memory_fraction:
+            limit = max(_TOLERATED * size, _LEAST_SPLIT_BYTES)
+        if self.count or capacity.ignores_widening or all(each.nbytes <= limit for each in old):
+            return None
+        return [part for each in old for part in _cut_by_size([each], size, limit)]
+
+    def _sizes(self, capacity: Capacity, total: int) -> tuple[int, int]:
+        """Return the bytes that a partition should have, and the most that it may."""
+        if self.nbytes or self.memory_fraction:
+            size = self.nbytes or max(int(capacity.memory * (self.memory_fraction or 0)), 1)
+            return size, size
+        scale = _GPU_SCALE if capacity.is_gpu else 1
+        limit = min(capacity.memory // _PARTITIONS_IN_MEMORY, _MOST_BYTES * scale)
+        share = total // (2 * capacity.threads)
+        # An index of a partition's keys takes several times their size.
+        return min(max(share, _LEAST_BYTES * scale), _BEST_BYTES * scale, limit // 5 or 1), limit
 
 
 def _cut_by_size(fragments: Sequence[Fragment], size: int, limit: int) -> list[Partition]:
@@ -92,6 +113,11 @@ def _cut_by_size(fragments: Sequence[Fragment], size: int, limit: int) -> list[P
     for fragment in fragments:
         if fragment.nbytes > limit:
             count = min(ceil_div(fragment.nbytes, size), fragment.rows)
+            if len(partitions) + count > MAX_PARTITIONS:
+                raise ArgumentError(
+                    f"Partitions of {size:,} bytes would number more than {MAX_PARTITIONS:,}, "
+                    "which is the limit. Pass a larger part_size."
+                )
             edges = [fragment.rows * i // count for i in range(count + 1)]
             partitions += [[Span(fragment, start, stop)] for start, stop in pairwise(edges)]
             room = -1

@@ -7,6 +7,8 @@ from typing import Any
 from nvtab.deferred import Deferred
 from nvtab.errors import ArgumentError
 
+MAX_PARTITIONS = 1_000_000
+
 
 def as_bytes(name: str, size: Any) -> int:
     """Return the bytes that a number, or text such as "128MB" or "1GiB", stands for."""
@@ -19,9 +21,11 @@ def as_bytes(name: str, size: Any) -> int:
     return int(float(count))
 
 
-def as_count(name: str, count: Any, least: int = 1) -> int:
+def as_count(name: str, count: Any, least: int = 1, most: int | None = None) -> int:
     if not isinstance(count, Integral) or isinstance(count, bool) or int(count) < least:
         raise ArgumentError(f"{name} must be a whole number from {least} up, but is {count!r}.")
+    if most is not None and int(count) > most:
+        raise ArgumentError(f"{name} is {int(count):,}, but the limit is {most:,}.")
     return int(count)
 
 

@@ -39,6 +39,7 @@ class Fragment:
         nbytes: An estimate of their size in memory.
         file: The file that they lie in, if they lie in one.
         follows: Whether they can be reached only by reading through the fragment before.
+        hidden_bytes: What long values add to `nbytes` once they are out of their dictionaries.
     """
 
     handle: Any
@@ -46,6 +47,7 @@ class Fragment:
     nbytes: int
     file: File | None = None
     follows: bool = False
+    hidden_bytes: int = 0
 
 
 class Decoder(Protocol):

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import posixpath
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -14,9 +18,10 @@ from nvtab.arithmetic import ceil_div
 from nvtab.backend import Backend, Batch
 from nvtab.errors import DataError
 from nvtab.io import hive
-from nvtab.io.files import create, replace_file
+from nvtab.io.key_rounds import key_rounds
 from nvtab.io.output import Output, WrittenFile
 from nvtab.io.staging import Staging
+from nvtab.io.storage import create, is_local, make_folder, replace_file, start_sync
 from nvtab.schema import Schema
 
 _MOST_OPEN_FILES = 64
@@ -28,6 +33,7 @@ class _StagedFile:
     def __init__(self, staging: Staging, name: str, output: Output, backend: Backend) -> None:
         self._staging, self._name, self._output = staging, name + output.ending, output
         self._draft = staging.path(f"{uuid.uuid4().hex}.draft")
+        _make_folder_for(staging, self._name)
         self._file = create(staging.fs, self._draft)
         self._writer = output.writer(self._file, backend)
         self._rows = 0
@@ -43,6 +49,7 @@ class _StagedFile:
             found = self._output.count_rows(file)
         if found != self._rows:
             raise DataError(f"{self._name} was given {self._rows:,} rows, but holds {found:,}.")
+        start_sync(staging.fs, self._draft)
         replace_file(staging.fs, self._draft, staging.path(self._name))
         return WrittenFile(self._name, self._rows, footer)
 
@@ -50,6 +57,22 @@ class _StagedFile:
         for close in (self._writer.close, self._file.close):
             with contextlib.suppress(Exception):  # the error that led here is the one to report
                 close()
+
+
+def _make_folder_for(staging: Staging, name: str) -> None:
+    if "/" not in name or not is_local(staging.fs):
+        return
+    try:
+        make_folder(staging.fs, posixpath.dirname(staging.path(name)))
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise
+        longest = max(name.split("/"), key=len)
+        raise DataError(
+            f"partition_on: the folder for {unquote(longest)[:80]!r} needs a name "
+            f"of {len(longest)} characters once it is escaped, which this file system refuses; "
+            "most allow 255. Partition on a shorter key, such as an id from Categorify."
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -79,21 +102,25 @@ class PartitionWriter:
         ).finish()
 
     def _write(self, batches: Iterable[Batch], name: str) -> list[WrittenFile]:
-        written: list[WrittenFile] = []
+        conformed = map(partial(Batch.conform, schema=self.schema), batches)
+        if not self.partition_on:
+            return self._write_side_by_side(conformed, name)
+        place = self.staging.fs, self.staging.folder
+        rounds = key_rounds(conformed, self.partition_on, _MOST_OPEN_FILES, *place)
+        return [file for each in rounds for file in self._write_side_by_side(each, name)]
+
+    def _write_side_by_side(self, batches: Iterable[Batch], name: str) -> list[WrittenFile]:
+        """Write one file in each folder, and keep them all open until the last batch."""
         opened: dict[str, _StagedFile] = {}
-        times_opened: dict[str, int] = {}
         try:
             for batch in batches:
-                for folder, rows in self._by_folder(batch.conform(self.schema)):
+                for folder, rows in self._by_folder(batch):
                     if folder not in opened:
-                        if len(opened) == _MOST_OPEN_FILES:
-                            written.append(opened.pop(next(iter(opened))).finish())
-                        count = times_opened[folder] = times_opened.get(folder, -1) + 1
-                        path = f"{folder}{name}_{count:06}" if count else f"{folder}{name}"
+                        path = f"{folder}{name}"
                         opened[folder] = _StagedFile(self.staging, path, self.output, batch.backend)
                     opened[folder].write(rows)
                 batch = rows = None  # type: ignore[assignment]  # free them before the next is made
-            return written + [file.finish() for file in opened.values()]
+            return [file.finish() for file in opened.values()]
         except BaseException:
             for file in opened.values():
                 file.abandon()

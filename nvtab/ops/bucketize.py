@@ -16,6 +16,8 @@ from nvtab.schema import ColumnSchema
 from nvtab.stats import Request
 from nvtab.stats.quantiles import Quantiles, interpolate
 
+_MOST_BUCKETS = 1_000_000
+
 
 @dataclass(frozen=True)
 class Bucketize(ElementwiseOp):
@@ -46,7 +48,8 @@ class Bucketize(ElementwiseOp):
         if (given is None) == (self.num_buckets is None):
             raise ArgumentError("Bucketize needs either boundaries or num_buckets.")
         if given is None:
-            self._settle(num_buckets=checks.per_column(self, "num_buckets", self.num_buckets, 1))
+            count = checks.per_column(self, "num_buckets", self.num_buckets, 1, _MOST_BUCKETS)
+            self._settle(num_buckets=count)
         elif isinstance(given, Mapping):
             self._settle(boundaries={name: _rising(each) for name, each in given.items()})
         else:

@@ -120,6 +120,8 @@ class Categorify(BoundOp):
         }
 
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
+        if self.encode_type != "combo":
+            return wanted
         outputs = (item for group in step.groups for item in self._outputs(group).items())
         return [part for name, parts in outputs if name in wanted for part in parts]
 

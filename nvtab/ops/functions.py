@@ -87,9 +87,9 @@ class LambdaOp(Op):
     def dependencies(self) -> Sequence[Any]:
         return self.dependency
 
-    def _in_table(self, others: Node) -> Op:
+    def _in_table(self, others: Callable[[], Node]) -> Op:
         needs_table = self._reads_all and not self.dependency
-        return replace(self, dependency=others) if needs_table else self
+        return replace(self, dependency=others()) if needs_table else self
 
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
         return wanted

@@ -54,6 +54,7 @@ class Groupby(Op):
     takes = "table"
     scope = "all"
     changes_rows = True
+    _rows_for_each_row = 0.25  # a guess, on the safe side for sessions
 
     def __post_init__(self) -> None:
         keys, order = as_names(self.groupby_cols), as_names(self.sort_cols)

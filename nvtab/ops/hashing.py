@@ -33,7 +33,8 @@ class HashBucket(ElementwiseOp):
     takes = gives = "cat"
 
     def __post_init__(self) -> None:
-        self._settle(num_buckets=checks.per_column(self, "num_buckets", self.num_buckets, 1))
+        count = checks.per_column(self, "num_buckets", self.num_buckets, 1, checks.INT64_MAX)
+        self._settle(num_buckets=count)
 
     @property
     def _named_columns(self) -> Iterable[str]:
@@ -74,7 +75,8 @@ class HashedCross(BoundOp):
     scope = "all"
 
     def __post_init__(self) -> None:
-        self._settle(num_buckets=checks.per_column(self, "num_buckets", self.num_buckets, 1))
+        count = checks.per_column(self, "num_buckets", self.num_buckets, 1, checks.INT64_MAX)
+        self._settle(num_buckets=count)
         for key in checks.columns_in(self.num_buckets):
             if not isinstance(key, tuple) or len(key) < 2:
                 raise ArgumentError(f"HashedCross: a cross is a tuple of columns, not {key!r}.")

@@ -111,6 +111,14 @@ class JoinExternal(BoundOp):
         return not self.changes_rows
 
     @property
+    def _rows_for_each_row(self) -> float:
+        return max(len(self.df_ext["rows"]) / max(len(self.df_ext["keys"]), 1), 1)
+
+    def _bytes_brought_in(self, output: str) -> float:
+        table = self.df_ext["rows"].data
+        return table[output].nbytes / max(len(table), 1) if output in table.column_names else 0
+
+    @property
     def _table_keys(self) -> list[ColumnSchema]:
         if "key_schema" in self.df_ext:
             schema = schema_from_json(self.df_ext["key_schema"])

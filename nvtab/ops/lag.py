@@ -44,7 +44,7 @@ class DifferenceLag(Op):
 
     def __post_init__(self) -> None:
         given = self.shift if isinstance(self.shift, Iterable) else [self.shift]
-        shifts = tuple(dict.fromkeys(checks.whole_number(self, "shift", each) for each in given))
+        shifts = tuple(dict.fromkeys(checks.distance(self, "shift", each) for each in given))
         if not shifts or 0 in shifts:
             raise ArgumentError(f"DifferenceLag: a shift cannot be 0, but shift is {self.shift!r}.")
         self._settle(partition_cols=checks.column_list(self.partition_cols), shift=shifts)

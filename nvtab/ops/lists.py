@@ -16,6 +16,8 @@ from nvtab.schema import ColumnSchema
 from nvtab.stats import Request
 from nvtab.stats.ranges import LengthRange
 
+_LONGEST_PADDED = 10_000_000
+
 
 @dataclass(frozen=True)
 class ListSlice(BoundOp):
@@ -42,14 +44,16 @@ class ListSlice(BoundOp):
     def __post_init__(self) -> None:
         checks.one_of(self, "pad_side", self.pad_side, ("right", "left"))
         self._settle(
-            start=checks.whole_number(self, "start", self.start),
-            end=None if self.end is None else checks.whole_number(self, "end", self.end),
+            start=checks.distance(self, "start", self.start),
+            end=None if self.end is None else checks.distance(self, "end", self.end),
             pad_value=checks.plain_value(self.pad_value),
         )
         if self._longest == 0:
             raise ArgumentError(f"ListSlice({self.start}, {self.end}) would empty every list.")
         if self.pad and self._longest is None:
             raise ArgumentError(f"ListSlice({self.start}, {self.end}) has no length to pad to.")
+        if self.pad:
+            checks.whole_number(self, "the padded length", self._longest, most=_LONGEST_PADDED)
 
     @property
     def _slice(self) -> slice:

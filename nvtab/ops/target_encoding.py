@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from fractions import Fraction
 from numbers import Real
 from typing import Any
 
@@ -19,6 +20,7 @@ from nvtab.stats.groups import FoldTotals
 
 Group = tuple[str, ...]
 
+_MOST_FOLDS = 10_000  # a mean adds up all the other folds
 _USUAL_FOLDS = 5
 _LEAST_FOLD_ROWS = 10
 
@@ -74,7 +76,7 @@ class TargetEncoding(BoundOp):
     def __post_init__(self) -> None:
         self._settle(
             target=checks.column_list(self.target),
-            kfold=checks.whole_number(self, "kfold", self.kfold, 1),
+            kfold=checks.whole_number(self, "kfold", self.kfold, 1, _MOST_FOLDS),
             fold_seed=checks.whole_number(self, "fold_seed", self.fold_seed),
             out_col=as_names(self.out_col) or None,
             out_dtype=checks.float_type(self, "out_dtype", self.out_dtype or "float32"),
@@ -176,14 +178,12 @@ class TargetEncoding(BoundOp):
 
     def _priors(self, step: Step, totals: Mapping[str, Any], number: int) -> list[float]:
         """Return the target's mean without each fold in turn, and then with all of them."""
-        given, priors = self._given_prior(step, number), []
-        for skipped in range(self.kfold + 1):
-            count, total = (
-                math.fsum(x for fold, x in enumerate(totals[part][number]) if fold != skipped)
-                for part in ("counts", "sums")
-            )
-            priors.append(given if given is not None else total / count if count else np.nan)
-        return priors
+        if (given := self._given_prior(step, number)) is not None:
+            return [given] * (self.kfold + 1)
+        counts, sums = (_sums_without_each(totals[part][number]) for part in ("counts", "sums"))
+        return [
+            total / count if count else np.nan for count, total in zip(counts, sums, strict=True)
+        ]
 
     def _given_prior(self, step: Step, number: int) -> float | None:
         given, targets = self.target_mean, step.dependencies.column_names
@@ -201,3 +201,10 @@ class TargetEncoding(BoundOp):
 
 def _stat_name(group: Group) -> str:
     return "totals of " + ", ".join(map(repr, group))
+
+
+def _sums_without_each(values: Sequence[float]) -> list[float]:
+    """Return the sum without each value in turn, and then of all. Fractions do not cancel."""
+    exact = [*map(Fraction, values), Fraction(0)]
+    total = sum(exact)
+    return [float(total - each) for each in exact]

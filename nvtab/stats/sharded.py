@@ -19,8 +19,8 @@ from nvtab.arithmetic import ceil_div
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, host_backend
 from nvtab.deferred import pc
 from nvtab.errors import SavedWorkflowError
-from nvtab.io.files import display
 from nvtab.io.scratch import Scratch
+from nvtab.io.storage import display
 from nvtab.stats.table import ROW, Table, one_per_process
 
 BUCKETS = 1024

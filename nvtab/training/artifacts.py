@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from nvtab.errors import ArgumentError, DataError, PathNotFoundError
 from nvtab.framework_utils.torch.models import Model
-from nvtab.io.files import locate, put_file
+from nvtab.io.storage import is_file, locate, make_lasting_folder, put_file
 
 FORMAT_VERSION = 2
 CHECKPOINT = "checkpoint.pt"
@@ -30,7 +30,7 @@ def default_model(config: Mapping[str, Any]) -> torch.nn.Module:
 
 def _put(folder: str, name: str, data: bytes) -> None:
     fs, path = locate(folder, None)
-    fs.makedirs(path, exist_ok=True)
+    make_lasting_folder(fs, path)
     put_file(fs, f"{path}/{name}", data)
 
 
@@ -42,8 +42,8 @@ def _put_tensors(folder: str, name: str, value: Any) -> None:
 def _get(folder: Any, name: str) -> bytes | None:
     """A file of a folder, or of the `.tar.gz` that SageMaker and the Flyte task make of one."""
     fs, path = locate(folder, None)
-    if not fs.isfile(path):
-        return fs.cat_file(f"{path}/{name}") if fs.isfile(f"{path}/{name}") else None
+    if not is_file(fs, path):
+        return fs.cat_file(f"{path}/{name}") if is_file(fs, f"{path}/{name}") else None
     try:
         with fs.open(path, "rb") as file, tarfile.open(fileobj=file) as archive:
             for member in (m for m in archive if m.isfile() and m.name in (name, f"./{name}")):

@@ -14,7 +14,7 @@ from nvtab.engine import measure
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph.passes import Measurement
 from nvtab.graph.plan import Plan
-from nvtab.io.files import display, locate
+from nvtab.io.storage import display, locate
 from nvtab.loader.core import loaded_dataset
 from nvtab.loader.torch import TorchAsyncItr
 from nvtab.ops import get_embedding_sizes

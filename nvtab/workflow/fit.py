@@ -34,7 +34,8 @@ def fit_graph(
         casts: The types to read inputs in, where the data has others.
         only_types: Type functions on a sample, but refuse to compute any statistic.
     """
-    fit = replace(start, stats=_kept_stats(start), known=flow.known(workers))
+    sized = sized_for_fit(start, flow)
+    fit = replace(start, stats=_kept_stats(start), known=sized.known(workers))
     known = fit.known
     halos: dict[StepKey, Any] = {}
     just_fitted: set[StepKey] = set()
@@ -53,7 +54,7 @@ def fit_graph(
         passes = next(schedule_fit(plan, [*asked, *digests], known), None)
         if passes is None:
             break
-        results = engine.run_passes(plan, passes, flow, workers, halos)
+        results = engine.run_passes(plan, passes, sized, workers, halos)
         known = known.after(passes)
         learnt = _by_step(asked, results)
         fit, just_fitted = replace(fit, stats={**fit.stats, **learnt}), set(learnt)
@@ -65,6 +66,14 @@ def fit_graph(
     for message in cautions(plan):
         warn(message)
     return replace(fit, fingerprints=(*fit.fingerprints, fingerprint)) if fingerprint else fit
+
+
+def sized_for_fit(fit: Fit, flow: Flow) -> Flow:
+    """Return the flow in partitions that suit every pass of the fit."""
+    plan = fit.plan()
+    steps = [step for step in plan.used.steps if step.requests]
+    measured = [ref for step in steps for ref in step.measured]
+    return engine.sized_for(flow, plan, measured, *{step.row_set for step in steps})
 
 
 def measurements_for(steps: Iterable[PlannedStep], earlier: Fitted) -> dict[Measurement, str]:

@@ -94,7 +94,7 @@ class _Compiler:
         self._declared = declared
         self._seen: set[str] = set()
         self._table: Node = Select(None)
-        self._kinds: dict[str, str | None] = {}
+        self._kinds: dict[str, str | None] = {}  # of the table's columns, in their order
         self._settle(dict.fromkeys(schema.column_names))
 
     def finish(self) -> Node:
@@ -117,16 +117,16 @@ class _Compiler:
                 self._table = Update(
                     self._table, Apply(_pick(self._table, names), AddTags(tag)), ()
                 )
-        known = {**self._kinds, **made}
-        self._kinds = {name: known[name] for name in self._names(self._table)}
+        self._kinds |= made
 
     def add(self, call: AddCall) -> None:
         first = call.chain[0]
         if first.takes == "table":
             self._table = self._on_table(first, call.defined_at)
-            self._settle(
-                {name: None for name in self._names(self._table) if name not in self._kinds}
-            )
+            names = self._names(self._table)
+            new = dict.fromkeys(name for name in names if name not in self._kinds)
+            self._kinds = {name: self._kinds.get(name) for name in names}
+            self._settle(new)
             return
         groups = self._first_columns(call)
         if not groups:
@@ -149,7 +149,9 @@ class _Compiler:
             # Outputs of the previous op that this one does not name are handed along.
             node = made if selected is node else Update(node, made, tuple(inputs))
             kinds = {**{n: k for n, k in kinds.items() if n not in inputs}, **made_kinds}
-        _check_new(call.chain[-1], kinds, self._kinds.keys() - replaced)
+        _check_new(call.chain[-1], (name for name in kinds if name not in replaced), self._kinds)
+        for name in replaced - kinds.keys():
+            del self._kinds[name]
         self._table = Update(self._table, node, tuple(sorted(replaced)))
         self._settle(kinds)
 
@@ -173,7 +175,9 @@ class _Compiler:
     def _apply(
         self, op: Op, selected: Node, inputs: Mapping[str, str | None], defined_at: str
     ) -> tuple[Node, dict[str, str | None]]:
-        others = _pick(self._table, [name for name in self._kinds if name not in inputs])
+        def others() -> Node:
+            return _pick(self._table, [name for name in self._kinds if name not in inputs])
+
         made: Node = Apply(selected, op._in_table(others), self._table, defined_at)
         kinds = {}
         for name, ref in self._resolver.resolve(made).columns.items():

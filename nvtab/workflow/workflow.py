@@ -15,8 +15,8 @@ from nvtab.extras import described_type
 from nvtab.graph import Node
 from nvtab.graph.blame import WrongKindError
 from nvtab.graph.nodes import as_node, check_row_sets
-from nvtab.io.files import display, locate
 from nvtab.io.formats.memory import is_table
+from nvtab.io.storage import display, locate
 from nvtab.legacy import accept_only_old_arguments
 from nvtab.schema import Names, Schema, as_names, missing_column
 from nvtab.workflow import arrays
@@ -27,7 +27,7 @@ from nvtab.workflow.definition import Definition, graph_of, named_columns
 from nvtab.workflow.diagram import diagram
 from nvtab.workflow.explain import explain
 from nvtab.workflow.fingerprint import is_out_of_fold
-from nvtab.workflow.fit import fit_graph
+from nvtab.workflow.fit import fit_graph, sized_for_fit
 from nvtab.workflow.fitted import Fit
 from nvtab.workflow.inverse import inverse_transform
 from nvtab.workflow.list_api import Recording
@@ -239,8 +239,9 @@ class Workflow:
         """Describe the passes of a fit and then of a transform. Before a fit, pass the data."""
         if data is not None:
             dataset = self._dataset(data, Schema())
-            known = dataset._flow.known(dataset._workers())
-            return explain(replace(self._unfitted(dataset.schema), known=known))
+            unfitted = self._unfitted(dataset.schema)
+            known = sized_for_fit(unfitted, dataset._flow).known(dataset._workers())
+            return explain(replace(unfitted, known=known))
         if self._fit is not None:
             return explain(self._fit)
         try:

@@ -156,10 +156,10 @@ def test_task_retried_after_closing_its_file_writes_each_row_once(shuffle, clien
 
 
 def test_write_overtaken_by_another_leaves_the_other_whole(tmp_path, monkeypatch):
-    def overtaken(staging, files):
+    def overtaken(staging, *files):
         monkeypatch.undo()
         numbered(100, 104).to_parquet(tmp_path)
-        staging.publish(files)
+        staging.publish(*files)
 
     monkeypatch.setattr(Staging, "publish", overtaken)
     with pytest.raises(DataError, match="no other write"):

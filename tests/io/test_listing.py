@@ -79,3 +79,19 @@ def test_mixed_formats_need_an_engine(tmp_path):
 def test_what_is_no_source_is_refused(source):
     with pytest.raises(ArgumentError):
         nvt.Dataset(source)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["*/*.parquet", "**/*.parquet", "[ab]/?.parquet", "*/x/*", "**/x/*", "a/**", "*/*/1*"],
+)
+def test_glob_matches_what_the_shell_does_once_each(pattern, tmp_path):
+    paths = ["a/0.parquet", "a/x/1.parquet", "b/2.parquet", "b/x/3.parquet", "4.parquet"]
+    for number, path in enumerate(paths):
+        put(tmp_path / "data" / path, {"id": [number]})
+    put(tmp_path / "elsewhere/5.parquet", {"id": [5]})
+    (tmp_path / "data/c").symlink_to(tmp_path / "elsewhere")
+    matched = {
+        p for p in (tmp_path / "data").glob(pattern.replace("a/**", "a/**/*")) if p.is_file()
+    }
+    assert sorted(ids(f"{tmp_path}/data/{pattern}")) == sorted(int(p.stem) for p in matched)

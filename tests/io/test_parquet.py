@@ -141,7 +141,8 @@ def test_metadata_is_ignored_once_files_come_go_or_change(summarised):
     put(summarised / "part_00002.parquet", {"id": range(20, 50)})
     assert ids(summarised) == list(range(50))
     (summarised / "part_00002.parquet").unlink()
-    assert ids(summarised) == list(range(20))
+    with pytest.warns(NvtabWarning, match="part_00002.parquet, which is gone"):
+        assert ids(summarised) == list(range(20))
 
 
 def test_metadata_is_ignored_when_an_older_file_is_moved_in(summarised, tmp_path):

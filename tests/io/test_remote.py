@@ -13,8 +13,8 @@ import nvtab as nvt
 from nvtab import ops
 from nvtab.errors import ClusterError, DataError, OutputExistsError, PathNotFoundError
 from tests.helpers import values
-from tests.io.conftest import environment
 from tests.io.files import ids, numbered
+from tests.s3 import environment
 
 
 @pytest.fixture(params=["memory", "s3"])

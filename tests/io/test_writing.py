@@ -251,3 +251,31 @@ def test_bad_options_are_refused_before_anything_is_written(options, tmp_path):
     with pytest.raises((ArgumentError, ColumnError)):
         numbered(3, npartitions=2).to_parquet(tmp_path / "out", **options)
     assert names(tmp_path) == []
+
+
+@pytest.mark.parametrize(("keys", "spills"), [(64, False), (65, False), (200, True)])
+def test_each_folder_gets_the_files_asked_for_however_many_keys(
+    keys, spills, tmp_path, monkeypatch
+):
+    if spills:
+        monkeypatch.setattr("nvtab.io.key_rounds._MOST_HELD_BYTES", 5000)
+    rng = np.random.default_rng(keys)
+    # Some keys first appear late.
+    cells = np.concatenate([rng.integers(0, keys // 2, 1000), rng.permutation(3000) % keys])
+    table = pa.table({"id": range(len(cells)), "key": cells.astype(str)})
+    nvt.Dataset(table, npartitions=16).to_parquet(tmp_path, partition_on="key", output_files=1)
+    found = {
+        file.relative_to(tmp_path).as_posix(): pq.ParquetFile(file).read()["id"].to_pylist()
+        for file in tmp_path.rglob("*.*")
+    }
+    assert found == {
+        f"key={key}/part_00000.parquet": np.flatnonzero(cells == key).tolist()
+        for key in range(keys)
+    }
+
+
+def test_key_too_long_for_a_folder_is_named(tmp_path):
+    data = nvt.Dataset(pa.table({"id": [1, 2], "city": ["Oslo", "東" * 29]}))
+    with pytest.raises(DataError, match="'city=東東.*266 characters.*shorter key"):
+        data.to_parquet(tmp_path / "out", partition_on="city")
+    assert not list(tmp_path.iterdir())

@@ -146,3 +146,42 @@ def test_two_functions_of_one_name_are_refused(tmp_path):
     node = ["a"] >> ops.LambdaOp(shout) >> ops.LambdaOp(lambda a: a, label="shout")
     with pytest.raises(SavedWorkflowError, match="Two different functions"):
         nvt.Workflow(node).save(tmp_path)
+
+
+@pytest.mark.parametrize("depth", [600, 100_000])
+def test_deeply_nested_document_is_refused(tmp_path, depth):
+    encoder("xxy").save(tmp_path)
+    path = tmp_path / "workflow.json"
+    document = json.loads(path.read_text())
+    if depth < 1000:  # JSON can hold it, but rebuilding takes several frames a level
+        document["workflow"]["definition"] = json.loads("[" * depth + "]" * depth)
+        document["digest"] = store._digest(document["workflow"])
+    path.write_text(json.dumps(document) if depth < 1000 else "[" * depth)
+    with pytest.raises(SavedWorkflowError):
+        ids(tmp_path)
+
+
+def places(value):
+    """Yield each container within a JSON value, with each of its keys."""
+    for key in range(len(value)) if isinstance(value, list) else list(value):
+        yield value, key
+        if isinstance(value[key], list | dict):
+            yield from places(value[key])
+
+
+def test_document_edited_anywhere_loads_or_is_refused_as_such(tmp_path):
+    workflow = encoder("xxy")
+    workflow.save(tmp_path)
+    path, refused = tmp_path / "workflow.json", 0
+    document = json.loads(path.read_text())
+    for container, key in places(document["workflow"]):
+        original = container[key]
+        for container[key] in (None, -1, "x", {"$": "decimal", "text": "x"}):
+            path.write_text(json.dumps({**document, "digest": store._digest(document["workflow"])}))
+            for load in (nvt.Workflow.load, workflow.load_stats):
+                try:
+                    load(tmp_path)
+                except SavedWorkflowError:
+                    refused += 1
+        container[key] = original
+    assert refused > 100

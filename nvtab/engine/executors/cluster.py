@@ -24,14 +24,15 @@ from nvtab.engine.task_warnings import current_worker
 from nvtab.engine.tasks import Task, TaskRef, dask
 from nvtab.errors import ClusterError
 from nvtab.extras import if_imported
-from nvtab.io.files import display
 from nvtab.io.scratch import Scratch
+from nvtab.io.storage import display, exists
 
 if TYPE_CHECKING:
     from nvtab.engine.job import Job
 
 # By client, backend and address, as a worker need be asked about its GPU only once.
 _gpus: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
+_prepared: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def active_client() -> Any:
@@ -41,6 +42,26 @@ def active_client() -> Any:
         with contextlib.suppress(ValueError):  # there is none
             return default_client()
     return None
+
+
+def _import_on_workers(client: Any) -> None:
+    """Have every worker, present or future, import nvtab before its first task.
+
+    Threads that unpickle tasks at once would enter the package by different modules, and Python
+    breaks the deadlock of their imports by handing one of them a half-made module.
+    """
+    from distributed import WorkerPlugin
+
+    class ImportNvtab(WorkerPlugin):
+        name, idempotent = "import-nvtab", True
+
+        def setup(self, worker: Any) -> None:
+            with contextlib.suppress(ImportError):  # a task will report it
+                importlib.import_module("nvtab")
+
+    if client not in _prepared:
+        client.register_plugin(ImportNvtab())
+        _prepared.add(client)
 
 
 class Cluster(Executor):
@@ -80,7 +101,7 @@ class Cluster(Executor):
 
     def require_visible(self, what: str, probe: Probe) -> None:
         fs, path = probe()
-        if (blind := self._blind_workers(fs, path)) and fs.exists(path):
+        if (blind := self._blind_workers(fs, path)) and exists(fs, path):
             raise ClusterError(
                 f"The worker {blind[0]} cannot see {what} ({display(fs, path)}). The client and "
                 "all workers must share it, on a network file system at one path or in object "
@@ -137,6 +158,7 @@ class Cluster(Executor):
         layer = MaterializedLayer(job.graph(results))
         graph = HighLevelGraph({job.token: layer}, {job.token: set()})
         with self._failures_explained():
+            _import_on_workers(self.client)
             futures = self.client.get(graph, [result.key for result in results], sync=False)
             try:
                 yield futures
@@ -169,7 +191,10 @@ class Cluster(Executor):
         # Nested, so that it travels whole, and a worker need not import nvtab in its event loop.
         def sees() -> bool:
             fs.invalidate_cache()
-            return bool(fs.exists(path))
+            try:
+                return bool(fs.info(path))
+            except (FileNotFoundError, NotADirectoryError, PermissionError):
+                return False
 
         with self._failures_explained():
             answers = self.client.run(sees, on_error="return")

@@ -6,10 +6,10 @@ from typing import Any
 
 import cloudpickle
 
-from nvtab.engine.spill_file import SpillFile
 from nvtab.errors import ClusterError
-from nvtab.io.files import display
 from nvtab.io.scratch import Scratch
+from nvtab.io.spill_file import SpillFile
+from nvtab.io.storage import display
 from nvtab.stats import Table
 from nvtab.stats.table import one_per_process
 

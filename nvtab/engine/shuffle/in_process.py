@@ -14,9 +14,9 @@ import pyarrow as pa
 from nvtab.backend import Backend, Batch
 from nvtab.engine.partitions import Partitions
 from nvtab.engine.shuffle.pieces import Pieces, Split
-from nvtab.engine.spill_file import SpillFile, to_batch, to_table
 from nvtab.engine.tasks import List, TaskRef
 from nvtab.io.scratch import Scratch
+from nvtab.io.spill_file import SpillFile, to_batch, to_table
 
 if TYPE_CHECKING:
     from nvtab.engine.job import Job

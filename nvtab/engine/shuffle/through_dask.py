@@ -12,8 +12,8 @@ from nvtab.backend import Backend, Batch
 from nvtab.deferred import pd
 from nvtab.engine.partitions import Partitions
 from nvtab.engine.shuffle.pieces import Pieces, Split
-from nvtab.engine.spill_file import from_streams, to_batch, to_stream, to_table
 from nvtab.engine.tasks import TaskRef, dask
+from nvtab.io.spill_file import from_streams, to_batch, to_stream, to_table
 
 if TYPE_CHECKING:
     from nvtab.engine.job import Job

@@ -11,8 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab.backend import Backend, Batch
-from nvtab.errors import DataError, MissingExtraError, NvtabError
+from nvtab.errors import DataError, MissingExtraError
 from nvtab.extras import needing
+from nvtab.io.failures import raise_unless_damage
 from nvtab.io.files import File, for_each_file
 from nvtab.io.formats.avro_schema import arrow_schema, without_unsuited
 from nvtab.io.options import ReadOptions
@@ -81,9 +82,8 @@ def _fastavro() -> Any:
 def _naming(file: File) -> Iterator[None]:
     try:
         yield
-    except (NvtabError, MemoryError, PermissionError, ConnectionError, TimeoutError):
-        raise
     except Exception as error:  # fastavro and its codecs raise errors of many kinds
+        raise_unless_damage(error)
         if "you need to install" in str(error):
             raise MissingExtraError(f"{file} needs another package: {error}") from None
         raise DataError(

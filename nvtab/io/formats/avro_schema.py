@@ -1,7 +1,7 @@
 """An Avro file's schema as Arrow's."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any
 
 import pyarrow as pa
@@ -33,6 +33,7 @@ _LOGICAL = {
     "local-timestamp-millis": pa.timestamp("ms"),
     "local-timestamp-micros": pa.timestamp("us"),
 }
+_MOST_NESTED_FIELDS = 100_000
 _MOST_DIGITS = 76  # of Arrow's widest decimal
 
 
@@ -56,11 +57,25 @@ def _suits(avro: dict[str, Any]) -> bool:
     return type(digits) is type(scale) is int and 0 <= scale <= digits and 0 < digits <= room
 
 
+class _NamedTypes(dict[str, Any]):
+    """The types that later fields can refer to. Each reference repeats all of a type's fields."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._fields = file, 0
+
+    def count(self, fields: Sized) -> None:
+        self._fields += len(fields)
+        if self._fields > _MOST_NESTED_FIELDS:
+            raise DataError(
+                f"The records of {self._file} have more than {_MOST_NESTED_FIELDS:,} nested "
+                "fields, which is the limit."
+            )
+
+
 def arrow_schema(record: Any, file: File, is_wanted: Callable[[str], bool]) -> pa.Schema:
     if not isinstance(record, dict) or record["type"] != "record":
         raise DataError(f"{file} holds plain values, not records with named fields.")
-    named: dict[str, Any] = {}
-    fields = []
+    named, fields = _NamedTypes(file), []
     for field in record["fields"]:
         try:
             dtype = _arrow_type(field["type"], named, 0)
@@ -79,7 +94,7 @@ def arrow_schema(record: Any, file: File, is_wanted: Callable[[str], bool]) -> p
     return pa.schema(fields)
 
 
-def _arrow_type(avro: Any, named: dict[str, Any], depth: int) -> pa.DataType:
+def _arrow_type(avro: Any, named: _NamedTypes, depth: int) -> pa.DataType:
     if depth > MAX_NESTING or (isinstance(avro, str) and avro not in _PLAIN and avro not in named):
         raise TypeError(f"it nests more than {MAX_NESTING} levels deep")
     if isinstance(avro, list):
@@ -109,6 +124,7 @@ def _arrow_type(avro: Any, named: dict[str, Any], depth: int) -> pa.DataType:
     if kind == "map":
         return pa.map_(pa.string(), _arrow_type(avro["values"], named, depth + 1))
     if kind == "record":
+        named.count(avro["fields"])
         return pa.struct(
             {f["name"]: _arrow_type(f["type"], named, depth + 1) for f in avro["fields"]}
         )

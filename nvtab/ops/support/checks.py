@@ -15,6 +15,8 @@ from nvtab.schema import ColumnSchema, as_names, extension_advice
 
 PerColumn = int | Mapping[str, int]
 
+INT64_MAX = 2**63 - 1
+
 _ADVICE = {
     "numbers": "If it is categorical, encode it with Categorify; else convert it with Cast.",
     "text": "Convert it with Cast('str') first.",
@@ -58,19 +60,28 @@ def require_key(op: Op, column: ColumnSchema, *, lists: bool = False) -> None:
         )
 
 
-def whole_number(op: Op, name: str, value: Any, least: int | None = None) -> int:
+def whole_number(
+    op: Op, name: str, value: Any, least: int | None = None, most: int | None = None
+) -> int:
     is_whole = isinstance(value, Integral) and not isinstance(value, bool)
     if not is_whole or (least is not None and value < least):
-        bound = "" if least is None else f" of at least {least}"
+        bound = "" if least is None or (least < 0 and not is_whole) else f" of at least {least}"
         raise ArgumentError(f"{op.title}: {name} must be a whole number{bound}, but is {value!r}.")
+    if most is not None and value > most:
+        raise ArgumentError(f"{op.title}: {name} is {value:,}, but the limit is {most:,}.")
     return int(value)
 
 
-def per_column(op: Op, name: str, value: Any, least: int) -> PerColumn:
+def distance(op: Op, name: str, value: Any) -> int:
+    """Check a number of rows or items, which may be negative."""
+    return whole_number(op, name, value, -INT64_MAX, INT64_MAX)
+
+
+def per_column(op: Op, name: str, value: Any, least: int, most: int | None = None) -> PerColumn:
     """Check an option that is a whole number, or a dict of them by column."""
     if isinstance(value, Mapping):
-        return {k: whole_number(op, f"{name}[{k!r}]", v, least) for k, v in value.items()}
-    return whole_number(op, name, value, least)
+        return {k: whole_number(op, f"{name}[{k!r}]", v, least, most) for k, v in value.items()}
+    return whole_number(op, name, value, least, most)
 
 
 def columns_in(*options: Any) -> Iterable[str]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from nvtab.errors import NvtabError, SavedWorkflowError
+from nvtab.errors import SavedWorkflowError
 from nvtab.graph import Node
 from nvtab.graph.nodes import Apply, walk
 from nvtab.ops import Categorify
@@ -68,21 +68,16 @@ def _encode_fit(fit: Fit, encoder: Encoder) -> dict[str, Any]:
 def load(
     store: Store, functions: Mapping[str, Any], allow_pickle: bool
 ) -> tuple[Definition, Fit | None, tuple[str, ...]]:
-    body, decoder = store.body(), Decoder(store, functions, allow_pickle)
-    try:
-        decoder.decode_nodes(body["nodes"])
-        saved = decoder.decode(body["definition"])
-        fit = None
-        if body["fit"] is not None:
-            graph = decoder.decode(body["fit"]["graph"])
-            fit = _decode_fit(body, graph, decoder.nodes, decoder)
-    except NvtabError:
-        raise
-    except (LookupError, TypeError, ValueError) as error:
-        raise SavedWorkflowError(
-            f"The workflow in {store} cannot be rebuilt: {error!r}. Was it saved by a newer nvtab, "
-            "or has a class in functions= changed?"
-        ) from error
+    return store.read(lambda body: _decode(body, Decoder(store, functions, allow_pickle)))
+
+
+def _decode(
+    body: Mapping[str, Any], decoder: Decoder
+) -> tuple[Definition, Fit | None, tuple[str, ...]]:
+    decoder.decode_nodes(body["nodes"])
+    saved, fit = decoder.decode(body["definition"]), None
+    if body["fit"] is not None:
+        fit = _decode_fit(body, decoder.decode(body["fit"]["graph"]), decoder.nodes, decoder)
     if "graph" in saved:
         return saved["graph"], fit, tuple(body["removed"])
     calls = tuple(AddCall(**{**call, "chain": tuple(call["chain"])}) for call in saved["calls"])
@@ -102,7 +97,10 @@ def _decode_fit(body: Mapping[str, Any], graph: Node, nodes: list[Node], decoder
 
 def load_fit(store: Store, definition: Definition) -> Fit:
     """Return the saved fit, for a workflow that has been built again with the same ops."""
-    body = store.body()
+    return store.read(lambda body: _fit_for(definition, body, store))
+
+
+def _fit_for(definition: Definition, body: Mapping[str, Any], store: Store) -> Fit:
     if body["fit"] is None:
         raise SavedWorkflowError(f"The workflow in {store} was saved before it was fitted.")
     graph = graph_of(definition, schema_from_json(body["fit"]["schema"]))

@@ -6,30 +6,33 @@ The document is replaced last and in one step, so a save takes effect whole or n
 import contextlib
 import hashlib
 import json
-import posixpath
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nvtab.errors import OutputExistsError, PathNotFoundError, SavedWorkflowError
-from nvtab.io.files import display, locate, put_file
+from nvtab.errors import MissingExtraError, OutputExistsError, PathNotFoundError, SavedWorkflowError
+from nvtab.io.failures import from_storage, is_from_storage
+from nvtab.io.storage import display, exists, is_file, locate, make_lasting_folder, put_file
 from nvtab.stats.sharded import Shard, ShardedTable
+from nvtab.workflow.saved import claims
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 2
 _FORMAT = "nvtab workflow"
 _DOCUMENT = "workflow.json"
 _TABLES = "_tables"
-_TABLE_NAME = re.compile(r"[0-9a-f]{64}\.parquet")
+_MOST_TRIES = 100
 
 
 class Store:
     def __init__(self, url: Any, storage_options: Mapping[str, Any] | None) -> None:
         self._fs, self._folder = locate(url, storage_options)
         self._document = f"{self._folder}/{_DOCUMENT}"
+        self._tables = f"{self._folder}/{_TABLES}"
         self._pending: dict[str, Callable[[], bytes]] = {}
 
     def __str__(self) -> str:
@@ -48,37 +51,67 @@ class Store:
         return name
 
     def commit(self, body: Mapping[str, Any]) -> None:
-        fs, tables = self._fs, f"{self._folder}/{_TABLES}"
-        if fs.isfile(self._folder) or (fs.exists(self._document) and not self._holds_a_workflow()):
+        fs = self._fs
+        if is_file(fs, self._folder) or not self._may_replace_document():
             raise OutputExistsError(f"{self} holds something other than a saved workflow.")
-        fs.makedirs(tables if self._pending else self._folder, exist_ok=True)
-        for name, content in self._pending.items():
-            put_file(fs, f"{tables}/{name}", content())
         head = {"format": _FORMAT, "format_version": FORMAT_VERSION, "digest": _digest(body)}
-        put_file(fs, self._document, json.dumps({**head, "workflow": body}, indent=1).encode())
-        with contextlib.suppress(FileNotFoundError):
-            for path in fs.ls(tables, detail=False):
-                name = posixpath.basename(path)
-                if _TABLE_NAME.match(name) and name not in self._pending:
-                    fs.rm_file(path)
+        make_lasting_folder(fs, self._tables if self._pending else self._folder)
+        with claims.claiming(fs, self._tables, self._pending):
+            for name, content in self._pending.items():
+                put_file(fs, f"{self._tables}/{name}", content())
+            put_file(fs, self._document, json.dumps({**head, "workflow": body}, indent=1).encode())
+        with contextlib.suppress(Exception):  # the save has taken effect, and the next will tidy
+            claims.remove_unused(fs, self._tables, partial(fs.cat_file, self._document))
 
-    def _holds_a_workflow(self) -> bool:
-        start = self._fs.cat_file(self._document, 0, 64)
-        return (
-            not start or _FORMAT.encode() in start or self._fs.exists(f"{self._folder}/{_TABLES}")
-        )
+    def _may_replace_document(self) -> bool:
+        if not exists(self._fs, self._document) or exists(self._fs, self._tables):
+            return True
+        start = self._fs.cat_file(self._document)[:64]
+        return not start or _FORMAT.encode() in start
 
-    def body(self) -> dict[str, Any]:
-        if not self._fs.isfile(self._document):
-            if self._fs.exists(f"{self._folder}/workflow.pkl"):
+    def read(self, rebuild: Callable[[dict[str, Any]], T]) -> T:
+        """Return what `rebuild` makes of the document. If a save gets in between, start again."""
+        for tries in range(_MOST_TRIES):
+            version = self._version()
+            try:
+                return self._rebuilt(rebuild, self._body())
+            except SavedWorkflowError:
+                # S3 has times only in seconds, so two saves can leave the version as it was.
+                if tries and self._version() == version:
+                    raise
+        raise SavedWorkflowError(f"{self} was saved over each time that it was being loaded.")
+
+    def _version(self) -> str:
+        """Return a value that changes with each save."""
+        fs = self._fs
+        fs.invalidate_cache()
+        if not is_file(fs, self._document):
+            if exists(fs, f"{self._folder}/workflow.pkl"):
                 raise SavedWorkflowError(f"{self} is NVTabular's pickle. Fit it again with nvtab.")
             raise PathNotFoundError(f"There is no saved workflow in {self}: it has no {_DOCUMENT}.")
+        return fs.ukey(self._document)
+
+    def _rebuilt(self, rebuild: Callable[[dict[str, Any]], T], body: dict[str, Any]) -> T:
         try:
-            document = json.loads(self._fs.cat_file(self._document))
+            return rebuild(body)
+        except (SavedWorkflowError, MissingExtraError, MemoryError):
+            raise
+        except Exception as error:
+            if is_from_storage(error):
+                raise
+            raise SavedWorkflowError(
+                f"The workflow in {self} cannot be rebuilt: {error!r}. Was it edited or saved by a "
+                "newer nvtab, or has a class in functions= changed?"
+            ) from error
+
+    def _body(self) -> dict[str, Any]:
+        text = self._fs.cat_file(self._document)
+        try:
+            document = json.loads(text)
             version = document["format_version"]
             is_newer = document["format"] == _FORMAT and version > FORMAT_VERSION
             is_whole = is_newer or document["digest"] == _digest(document["workflow"])
-        except (ValueError, LookupError, TypeError) as error:
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise self.damaged(f"{_DOCUMENT} cannot be read ({error!r})") from None
         if is_newer:
             raise SavedWorkflowError(
@@ -90,10 +123,12 @@ class Store:
         return document["workflow"]
 
     def _table_path(self, name: str) -> str:
-        path = f"{self._folder}/{_TABLES}/{name}"
-        if not _TABLE_NAME.fullmatch(name) or not self._fs.isfile(path):
-            raise self.damaged(f"{_TABLES}/{name} is missing")
-        return path
+        path = f"{self._tables}/{name}"
+        is_a_table = claims.TABLE_NAME.fullmatch(name)
+        with from_storage(display(self._fs, path)):
+            if is_a_table and is_file(self._fs, path):
+                return path
+        raise self.damaged(f"{_TABLES}/{name} is missing")
 
     def sharded(
         self, saved: Sequence[Mapping[str, Any]], schema: pa.Schema, keys: Sequence[str]
@@ -106,7 +141,12 @@ class Store:
         return ShardedTable(self._fs, shards, schema, keys)
 
     def table(self, name: str) -> pa.Table:
-        data = self._fs.cat_file(self._table_path(name))
+        path = self._table_path(name)
+        try:
+            with from_storage(display(self._fs, path)):
+                data = self._fs.cat_file(path)
+        except FileNotFoundError:
+            raise self.damaged(f"{_TABLES}/{name} is missing") from None
         if not name.startswith(hashlib.sha256(data).hexdigest()):
             raise self.damaged(f"{_TABLES}/{name} does not match its digest")
         return pq.ParquetFile(pa.BufferReader(data)).read()

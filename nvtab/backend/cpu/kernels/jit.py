@@ -34,7 +34,7 @@ def kernel(*written: str, reorder_sums: bool = False) -> Callable[[Kernel], Kern
         options = {**_OPTIONS, "fastmath": liberties}
         try:
             compiled = numba.njit(cache=True, **options)(function)
-            numba_internals.load_cache_quickly(compiled)
+            numba_internals.guard_cache(compiled)
         except RuntimeError:  # there is no writable folder for the cache
             compiled = numba.njit(**options)(function)
         forms = [

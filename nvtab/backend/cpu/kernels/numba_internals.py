@@ -1,6 +1,7 @@
 """Every use of Numba's private names. Each only saves time, so each gives up if it fails."""
 
 import contextlib
+import functools
 import threading
 from typing import Any
 
@@ -28,21 +29,32 @@ def share_builds(compiled: Any, frozen: Any) -> bool:
     return False
 
 
-def load_cache_quickly(compiled: Any) -> None:
-    """Load cached builds with Numba's runtime alone.
+def guard_cache(compiled: Any) -> None:
+    """Make a dispatcher's cache quick to load, and harmless when it is damaged or full."""
+    with contextlib.suppress(AttributeError):
+        cache = compiled._cache
+        cache.load_overload = functools.partial(_load, cache, cache.load_overload)
+        cache.save_overload = functools.partial(_save, cache, cache.save_overload)
 
-    Numba would first import its whole compiler, which takes about a second.
-    """
-    cache: Any = getattr(compiled, "_cache", None)
-    usual = getattr(cache, "load_overload", None)
 
-    def load(signature: Any, context: Any) -> Any:
+def _load(cache: Any, usual: Any, signature: Any, context: Any) -> Any:
+    """Return a cached build or None. Numba's way imports its compiler first, in about a second."""
+    with contextlib.suppress(Exception):
+        from numba.core.runtime import rtsys
+
+        rtsys.initialize(context)
+        return cache._load_overload(signature, context)
+    with contextlib.suppress(Exception):
+        return usual(signature, context)
+    with contextlib.suppress(Exception):
+        cache.flush()  # it is damaged, and an empty index lets the new build be saved
+    return None
+
+
+def _save(cache: Any, usual: Any, signature: Any, build: Any) -> None:
+    try:
+        usual(signature, build)
+    except Exception:
+        # The index is written first, and may now name a file that holds an older build.
         with contextlib.suppress(Exception):
-            from numba.core.runtime import rtsys
-
-            rtsys.initialize(context)
-            return cache._load_overload(signature, context)
-        return usual and usual(signature, context)
-
-    if usual is not None:
-        cache.load_overload = load
+            cache.flush()

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab.errors import DataError
+from nvtab.io.failures import raise_unless_damage
 from nvtab.io.files import File
 from nvtab.io.formats.csv.encoding import narrow_encoding, wide_encoding
 
@@ -111,6 +112,7 @@ def _only_member(file: Any, text: TextFile) -> Any:
             raise DataError(f"{text} holds {len(names)} files, not one: {names[:5]}. Unpack it.")
         return archive.open(names[0])
     except (RuntimeError, *_DAMAGE) as error:  # a password, or an unusual compression
+        raise_unless_damage(error)
         raise DataError(f"{text} is a zip archive that cannot be opened: {error}") from None
 
 
@@ -150,6 +152,7 @@ class Stream:
         except _DAMAGE as error:
             if not self.text.compression:
                 raise
+            raise_unless_damage(error)
             raise DataError(f"{self.text} is cut short or corrupt: {error}") from None
         self.position += len(data)
         return data

@@ -1,7 +1,6 @@
-"""Parquet footers: reading them, the `_metadata` summary, and the schema that nvtab keeps there."""
+"""Parquet footers: reading them, and the schema that nvtab keeps there."""
 
 import json
-import posixpath
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -13,9 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nvtab.backend.cpu.parquet_format import chunk_start
-from nvtab.errors import DataError, NvtabError
+from nvtab.errors import DataError
 from nvtab.io import hive
-from nvtab.io.files import File, for_each_file
+from nvtab.io.failures import raise_unless_damage
+from nvtab.io.files import File
 from nvtab.io.formats.parquet import footer_checks, int96
 from nvtab.io.source import check_shape
 from nvtab.schema import ColumnSchema, Schema, schema_from_json, schema_to_json
@@ -39,9 +39,8 @@ def naming(file: File) -> Iterator[None]:
     """Name the file in pyarrow's errors, which do not say which one they are about."""
     try:
         yield
-    except (NvtabError, MemoryError, PermissionError, ConnectionError, TimeoutError):
-        raise
     except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+        raise_unless_damage(error)
         if "decrypt" in str(error).lower():
             raise DataError(f"{file} is encrypted, which nvtab cannot read: {error}") from None
         raise DataError(f"{file} is cut short, corrupt or not parquet: {error}") from None
@@ -87,45 +86,6 @@ def _own_metadata(metadata: pq.FileMetaData) -> dict[bytes, bytes]:
 
 def is_ours(footer: Footer) -> bool:
     return _KEY in (footer.arrow_schema.metadata or {})
-
-
-def read_footers(files: Sequence[File], listing: str) -> list[Footer]:
-    return (len(files) > 1 and summarised(files)) or for_each_file(
-        lambda file: footer_of(file, cached_metadata(file, listing)), files
-    )
-
-
-def summarised(files: Sequence[File]) -> list[Footer] | None:
-    """Return the footers from the folder's `_metadata`, unless it is missing, damaged or stale."""
-    fs, root = files[0].fs, files[0].root
-    if any(file.root != root for file in files):
-        return None
-    try:
-        summary_file = File.from_info(fs, fs.info(posixpath.join(root, SUMMARY)), root)
-        summary = footer_of(summary_file, read_metadata(summary_file))
-    except (FileNotFoundError, DataError):
-        return None
-    groups: dict[str, list[pq.RowGroupMetaData]] = {file.relative_path: [] for file in files}
-    try:
-        with naming(summary_file):
-            for group in summary.groups:
-                groups[group.column(0).file_path].append(group)
-            if all(_is_covered(file, groups[file.relative_path], summary) for file in files):
-                return [replace(summary, file=f, groups=groups[f.relative_path]) for f in files]
-    except (LookupError, DataError):
-        pass
-    return None
-
-
-def _is_covered(file: File, groups: Sequence[pq.RowGroupMetaData], summary: Footer) -> bool:
-    if file.modified is None or file.modified > (summary.file.modified or 0):
-        return False
-    if file.arrived > summary.file.arrived:
-        return False
-    if groups:
-        return file.size > data_end(groups[-1])
-    own = footer_of(file, read_metadata(file))  # a summary cannot list a file of no row groups
-    return not own.groups and own.arrow_schema.equals(summary.arrow_schema)
 
 
 def chunks_named(group: pq.RowGroupMetaData, names: Container[str]) -> Iterator[Any]:

@@ -14,6 +14,7 @@ from nvtab import logical_types
 from nvtab.arithmetic import ceil_div
 from nvtab.backend import Backend, Batch, ParquetWriter
 from nvtab.io.formats.parquet import footers
+from nvtab.io.formats.parquet.summary import summary_of
 from nvtab.io.output import FileWriter, WrittenFile
 from nvtab.schema import Schema
 
@@ -43,18 +44,7 @@ class ParquetOutput:
         return pq.read_metadata(file).num_rows
 
     def side_files(self, written: Sequence[WrittenFile], folder: str) -> dict[str, bytes]:
-        return {footers.SUMMARY: summary([(each.name, each.footer) for each in written])}
-
-
-def summary(named_footers: Sequence[tuple[str, pq.FileMetaData]]) -> bytes:
-    """Return the content of `_metadata`. The footers are used up."""
-    first, sink = named_footers[0][1], pa.BufferOutputStream()
-    for name, footer in named_footers:
-        footer.set_file_path(name)
-        if footer is not first:
-            first.append_row_groups(footer)
-    first.write_metadata_file(sink)
-    return sink.getvalue().to_pybytes()
+        return {footers.SUMMARY: summary_of([(each.name, each.footer) for each in written])}
 
 
 class _RowGroups:

@@ -2,8 +2,8 @@
 
 import uuid
 import warnings
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -15,15 +15,13 @@ from nvtab import dtypes, logical_types
 from nvtab.backend import Backend, Batch
 from nvtab.errors import DataError, NvtabWarning
 from nvtab.io import hive
-from nvtab.io.files import File, for_each_file, is_local
-from nvtab.io.formats.parquet import footers, int96, pruning
+from nvtab.io.files import File, for_each_file
+from nvtab.io.formats.parquet import footers, int96, pruning, sizes, summary
 from nvtab.io.formats.parquet.prefetch import Prefetched
 from nvtab.io.options import ReadOptions
 from nvtab.io.source import Decoder, FileSource, Fragment, Spread
+from nvtab.io.storage import is_local
 from nvtab.schema import Schema, retyped
-
-_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "FIXED_LEN_BYTE_ARRAY": 16}
-_GUESSED_TEXT_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -48,13 +46,14 @@ class ParquetSource(FileSource):
 
     @cached_property
     def _footers(self) -> list[footers.Footer]:
-        return footers.read_footers(self.files, self._listing)
+        return summary.read_footers(self.files, self._listing)
 
     def stored_schemas(self) -> Sequence[Schema]:
         return self._stored_schemas
 
     @cached_property
     def _stored_schemas(self) -> list[Schema]:
+        summary.warn_of_lost_parts(self.files, self._listing)
         schemas, known = [], {}
         orders = for_each_file(self._categories, [each.file for each in self._with_categories])
         by_file = dict(zip((each.file for each in self._with_categories), orders, strict=True))
@@ -125,7 +124,7 @@ class ParquetSource(FileSource):
 
     @cached_property
     def _fragments(self) -> list[Fragment]:
-        fragments = []
+        fragments, groups = [], []
         for footer in self._footers:
             names = self._stored_names(footer)
             counted = self.schema if names is None else set(names.values())
@@ -133,18 +132,25 @@ class ParquetSource(FileSource):
                 for number, group in enumerate(footer.groups):
                     outline = (len(footer.groups), group.num_rows, footers.data_end(group))
                     handle = _RowGroup(footer.file, number, outline, names, footer.int96)
-                    nbytes = memory_size(group, counted)
+                    groups.append(sizes.Group(footer.file, number, group, counted))
+                    nbytes = sizes.memory_size(group, counted)
                     fragments.append(Fragment(handle, group.num_rows, nbytes, footer.file))
+        kept = self._may_match() or [True] * len(fragments)
+        hidden = sizes.hidden_sizes(list(compress(groups, kept)), self._listing)
+        pairs = zip(compress(fragments, kept), hidden, strict=True)
+        return [replace(fragment, hidden_bytes=nbytes) for fragment, nbytes in pairs]
+
+    def _may_match(self) -> list[bool] | None:
+        """Return whether the filter may keep rows of each row group, if it can tell."""
         row_filter = self.options.row_filter
         if row_filter is None or row_filter.alternatives is None:
-            return fragments
+            return None
         tested = self.schema.select_by_name(filter(row_filter.may_read, self.schema.column_names))
         stored = {name for each in self._footers for name in self._names_in(each)}
         if stored.intersection(tested.column_names):
             for_each_file(footers.check_statistics, list({each.origin for each in self._footers}))
         bounds = [each for footer in self._footers for each in self._bounds(footer, tested)]
-        kept = pruning.may_match(bounds, row_filter.stored_tests(tested), tested)
-        return list(compress(fragments, kept))
+        return list(pruning.may_match(bounds, row_filter.stored_tests(tested), tested))
 
     def _names_in(self, footer: footers.Footer) -> Mapping[str, str]:
         stored = self._stored_names(footer)
@@ -169,25 +175,6 @@ class ParquetSource(FileSource):
         inferred = (name for name in names if self.options.type_of(name) is None)
         coarse = [name for name in inferred if getattr(self.schema[name].dtype, "unit", "") == "us"]
         return _ParquetDecoder(names, self._listing, coarse, self.keeps_codes)
-
-
-def memory_size(group: pq.RowGroupMetaData, names: Container[str]) -> int:
-    """Estimate the decoded size of some of a row group's columns."""
-    total = 0
-    for chunk in footers.chunks_named(group, names):
-        if chunk.physical_type != "BYTE_ARRAY":
-            total += chunk.num_values * _WIDTHS.get(chunk.physical_type, 8)
-            continue
-        # A dictionary hides how long the values are, but the least and greatest hint at it.
-        known = chunk.statistics if chunk.is_stats_set else None
-        if known is not None and known.has_min_max:
-            length = (len(known.min_raw) + len(known.max_raw)) // 2
-        else:
-            length = _GUESSED_TEXT_BYTES
-        total += 8 * chunk.num_values + max(
-            chunk.total_uncompressed_size, length * chunk.num_values
-        )
-    return total
 
 
 @dataclass(frozen=True)
@@ -220,9 +207,9 @@ class _ParquetDecoder:
                 opened, footer, handle.number, others, max_rows, self.keeps_codes
             )
             for columns in decoded:
-                sizes = set(map(len, columns.values())) or {min(max_rows, rows - done)}
-                size, done = max(sizes), done + max(sizes)
-                if len(sizes) > 1 or done > rows or not size:
+                lengths = set(map(len, columns.values())) or {min(max_rows, rows - done)}
+                size, done = max(lengths), done + max(lengths)
+                if len(lengths) > 1 or done > rows or not size:
                     break
                 columns |= {n: backend.from_arrow(t[done - size : done]) for n, t in times.items()}
                 columns = {names[name]: column for name, column in columns.items()}

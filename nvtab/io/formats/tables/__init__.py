@@ -8,9 +8,9 @@ from typing import Any
 
 from nvtab.extras import is_instance
 from nvtab.io import table_folders
-from nvtab.io.files import locate
 from nvtab.io.formats.tables import delta, iceberg
 from nvtab.io.formats.tables.source import Snapshot, TableSource
+from nvtab.io.storage import is_folder, locate
 
 __all__ = ["TableSource", "snapshot_of"]
 
@@ -30,6 +30,6 @@ def snapshot_of(
     fs, path = locate(given, storage_options)
     if re.search(iceberg.METADATA_ENDING, path):
         return iceberg.snapshot(fs, posixpath.dirname(posixpath.dirname(path)), version, path)
-    table = table_folders.table_at(fs, path) if fs.isdir(path) else None
+    table = table_folders.table_at(fs, path) if is_folder(fs, path) else None
     readers = {table_folders.DELTA: delta.snapshot, table_folders.ICEBERG: iceberg.snapshot}
     return readers[table.format](fs, path, version) if table and table.format in readers else None

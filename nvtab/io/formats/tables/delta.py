@@ -1,7 +1,7 @@
 """A version of a Delta Lake table, through deltalake."""
 
 import contextlib
-import tempfile
+import os
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
@@ -11,9 +11,11 @@ import pyarrow as pa
 from nvtab.deferred import pc
 from nvtab.errors import ArgumentError
 from nvtab.extras import needing
-from nvtab.io.files import display, is_local
+from nvtab.io.failures import from_storage
 from nvtab.io.formats.tables.source import FIELD_ID, Snapshot, data_files, naming, unsupported
+from nvtab.io.scratch import Scratch
 from nvtab.io.sizes import as_count
+from nvtab.io.storage import Info, display, files_below, in_threads, is_local
 
 # Any other feature might change what the files mean. Deletion vectors are looked for by file.
 _KNOWN_FEATURES = {
@@ -73,9 +75,19 @@ def _local_log(fs: Any, root: str) -> Iterator[str]:
     if is_local(fs):
         yield root
         return
-    with tempfile.TemporaryDirectory(prefix="nvtab-") as folder:
-        fs.get(f"{root}/_delta_log/", f"{folder}/_delta_log/", recursive=True)
-        yield folder
+    scratch, log = Scratch(None), f"{root}/_delta_log"
+
+    def copy(info: Info) -> None:
+        path = scratch.place[1] + info["name"][len(root) :]
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        fs.get_file(info["name"], path)
+
+    try:
+        with from_storage(display(fs, log)):
+            in_threads(fs, copy, files_below(fs, log))
+        yield scratch.place[1]
+    finally:
+        scratch.remove()
 
 
 def _listed(adds: pa.Table, root: str) -> list[tuple[str, dict[str, pa.Scalar]]]:

@@ -10,8 +10,8 @@ import pyarrow as pa
 from nvtab import dtypes
 from nvtab.errors import ArgumentError, DataError
 from nvtab.extras import needing
-from nvtab.io.files import display
 from nvtab.io.formats.tables.source import Snapshot, data_files, naming, unsupported
+from nvtab.io.storage import display
 
 METADATA_ENDING = r"\.metadata\.json(\.gz)?$"
 

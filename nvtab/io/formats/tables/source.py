@@ -8,12 +8,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from nvtab.errors import DataError, NvtabError, PathNotFoundError
-from nvtab.io.files import File, display, for_each_file
+from nvtab.errors import DataError, PathNotFoundError
+from nvtab.io.failures import from_storage, raise_unless_damage
+from nvtab.io.files import File, for_each_file
 from nvtab.io.formats.parquet.footers import Footer
 from nvtab.io.formats.parquet.source import ParquetSource
 from nvtab.io.options import ReadOptions
 from nvtab.io.source import check_shape
+from nvtab.io.storage import display
 from nvtab.schema import Schema
 
 FIELD_ID = b"PARQUET:field_id"
@@ -44,7 +46,8 @@ def data_files(
 
     def found(file: File) -> File:
         try:
-            known = File.from_info(fs, fs.info(file.path), root)
+            with from_storage(file):
+                known = File.from_info(fs, fs.info(file.path), root)
         except FileNotFoundError:
             raise PathNotFoundError(
                 f"{file} belongs to this version of the table {display(fs, root)}, but is gone. "
@@ -62,9 +65,8 @@ def data_files(
 def naming(title: str) -> Iterator[None]:
     try:
         yield
-    except (NvtabError, MemoryError, PermissionError, ConnectionError, TimeoutError):
-        raise
     except Exception as error:  # both libraries raise errors of many kinds
+        raise_unless_damage(error)
         reason = str(error).strip().partition("\n")[0]
         raise DataError(f"{title} cannot be read: {reason}") from None
 

@@ -1,4 +1,8 @@
+"""S3 on loopback, from moto."""
+
+import logging
 import os
+import urllib.request
 
 import pytest
 
@@ -7,9 +11,11 @@ import pytest
 def s3():
     """The storage options for a bucket `data` on a moto server on loopback."""
     import boto3
+    import s3fs
     from moto.server import ThreadedMotoServer
 
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server.start()
     endpoint = {
         "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
@@ -19,7 +25,9 @@ def s3():
         for name, value in environment(endpoint["endpoint_url"]).items():
             patch.setenv(name, value)
         boto3.client("s3", **endpoint).create_bucket(Bucket="data")
+        s3fs.S3FileSystem.clear_instance_cache()  # one from before would know another port
         yield {"key": "fake", "secret": "fake", "client_kwargs": endpoint}
+        urllib.request.urlopen(f"{endpoint['endpoint_url']}/moto-api/reset", b"").close()
     server.stop()
 
 

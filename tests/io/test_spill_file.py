@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nvtab.engine.spill_file import SpillFile
+from nvtab.io.spill_file import SpillFile
 
 SIZES = st.lists(st.sampled_from([0, 0, 1, 7, 900, 5000]), min_size=1, max_size=8)
 

@@ -1,4 +1,4 @@
-"""The one form in which the engine puts rows aside: an Arrow file of numbered pieces."""
+"""The one form in which rows are put aside: an Arrow file of numbered pieces."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab.backend import ArrayColumn, Backend, Batch
-from nvtab.io.files import create, read_range
+from nvtab.io.storage import create, read_range
 
 _POSITIONS = "\0positions"
 _PLACEHOLDER = "\0no columns"
