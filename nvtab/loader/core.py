@@ -77,12 +77,18 @@ class BaseLoader:
         self._plan()  # too few rows for the ranks is reported now
 
     def _plan(self) -> Plan:
-        rank, ranks = self._ranks or _torch_ranks()
+        rank, ranks = self._ranks or self._default_ranks()
         return replace(self._unranked, rank=rank, ranks=ranks)
+
+    def _default_ranks(self) -> tuple[int, int]:
+        group = if_imported("torch", "distributed")
+        if group is not None and group.is_available() and group.is_initialized():
+            return group.get_rank(), group.get_world_size()
+        return 0, 1
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker is no member of the process group.
-        return {**vars(self), "_ranks": self._ranks or _torch_ranks()}
+        return {**vars(self), "_ranks": self._ranks or self._default_ranks()}
 
     def __len__(self) -> int:
         """The number of batches in an epoch, which is the same on every rank."""
@@ -202,10 +208,3 @@ def _given_ranks(rank: int | None, size: int | None) -> tuple[int, int] | None:
         return None
     rank = as_count("global_rank", 0 if rank is None and size == 1 else rank, 0)
     return rank, as_count("global_size", size, rank + 1)
-
-
-def _torch_ranks() -> tuple[int, int]:
-    group = if_imported("torch", "distributed")
-    if group is not None and group.is_available() and group.is_initialized():
-        return group.get_rank(), group.get_world_size()
-    return 0, 1

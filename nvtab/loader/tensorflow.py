@@ -23,7 +23,21 @@ __all__ = ["KerasSequenceLoader"]
 _PEEK = 2
 
 
+def _keras_shard() -> tuple[int, int] | None:
+    """Return this process's shard and the number of shards, if Keras divides the indices."""
+    distribution = keras.distribution.distribution()
+    # A Keras without `num_data_shards` leaves a PyDataset whole.
+    if not hasattr(distribution, "num_data_shards") or not distribution.auto_shard_dataset:
+        return None
+    if distribution.num_processes == 1:
+        return None
+    return distribution.data_shard_id, distribution.num_data_shards
+
+
 class _Batches(BaseLoader):
+    def _default_ranks(self) -> tuple[int, int]:
+        return _keras_shard() or super()._default_ranks()
+
     def _converted(self, batch: Any) -> Any:
         features, targets = map_arrays(_for_keras, batch)
         return (features,) if targets is None else (features, targets)
@@ -49,6 +63,7 @@ class KerasSequenceLoader(keras.utils.PyDataset):
 
     With no labels a batch is `(features,)`. Rows are read in a stream, so only `shuffle=` here
     mixes them, and that of `fit` does nothing. Leave it off for `predict`, to keep the rows' order.
+    Under a `keras.distribution` with several processes, each process reads its own share.
 
     Args:
         paths_or_dataset: A Dataset, or what one can be made from.
@@ -85,10 +100,21 @@ class KerasSequenceLoader(keras.utils.PyDataset):
         self._start: dict[str, Any] = {}  # the state before the stream
         self._next_index: int | None = None  # if the stream serves plain indexing instead
         self._in_epoch = self._has_just_begun = False
+        self._was_measured = False  # through `num_batches`, since the last batch
         self._driver = threading.current_thread()
 
     def __len__(self) -> int:
         return len(self._loader)
+
+    @property
+    def num_batches(self) -> int:
+        """The batches of all processes together, as Keras asks each for only its part of them."""
+        self._was_measured = True
+        return self._index_count()
+
+    def _index_count(self) -> int:
+        _, shards = _keras_shard() or (0, 1)
+        return len(self) * shards
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._loader)
@@ -116,18 +142,26 @@ class KerasSequenceLoader(keras.utils.PyDataset):
 
     def __getitem__(self, index: int) -> Any:
         """Within Keras' epoch, the stream's next batch; otherwise that batch of the next pass."""
-        index = range(len(self))[index]
+        index = range(self._index_count() if self._in_epoch else len(self))[index]
         with self._lock:
-            # With steps_per_epoch, one round of indices spans several of Keras' epochs.
-            goes_on = len(self._asked) > _PEEK and index and index not in self._asked
+            goes_on = self._continues_round(index)
             is_fetched_ahead = goes_on and threading.current_thread() is not self._driver
             if not self._in_epoch and not is_fetched_ahead:
                 return self._at(index)
-            if (self._has_just_begun and not goes_on) or not self._asked or index in self._asked:
+            is_between_rounds = len(self._asked) in (0, len(self))
+            if (self._has_just_begun and not goes_on) or is_between_rounds or index in self._asked:
                 self._start_stream()
-            self._has_just_begun = False
+            self._has_just_begun = self._was_measured = False
             self._asked.add(index)
             return self._next()
+
+    def _continues_round(self, index: int) -> bool:
+        """With steps_per_epoch, one round of indices spans several of Keras' epochs."""
+        if _keras_shard() is not None:
+            # Processes get different indices, but must start a round together. Keras measures the
+            # dataset before each round, on every process.
+            return not self._was_measured
+        return len(self._asked) > _PEEK and index != 0 and index not in self._asked
 
     def _start_stream(self) -> None:
         self._end_stream()

@@ -1,6 +1,8 @@
 """These run on the backend that KERAS_BACKEND names; the last test runs them again on torch."""
 
+import json
 import os
+import socket
 import subprocess
 import sys
 
@@ -91,6 +93,31 @@ def test_a_state_resumes_in_mid_epoch():
     next(iter(broken))
     resumed.load_state_dict(broken.state_dict())
     assert [y.tolist() for _, y in resumed] == [y.tolist() for _, y in whole][1:]
+
+
+@pytest.mark.skipif(keras.backend.backend() == "torch", reason="it starts its own runs on torch")
+def test_two_processes_of_a_distribution_get_each_row_once(tmp_path):
+    uneven_files(tmp_path)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+    command = [sys.executable, "-m", "tests.loader.keras_rank", tmp_path, address]
+    environment = {**os.environ, "KERAS_BACKEND": "torch", "GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [
+        subprocess.Popen([*command, rank], env=environment, stdout=subprocess.PIPE, cwd=ROOT)
+        for rank in "01"
+    ]
+    try:
+        first, second = (json.loads(rank.communicate(timeout=100)[0]) for rank in ranks)
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert len(first) == 11
+    for name in first:
+        assert len(first[name]) == len(second[name]) == 14, name
+        rows = [row for batch in first[name] + second[name] for row in batch]
+        assert sorted(rows) == list(range(421)), name
+    assert first["epoch 0"] != first["epoch 1"]
+    assert [row for batch in first["predict"] + second["predict"] for row in batch] == [*range(421)]
 
 
 @pytest.mark.skipif(keras.backend.backend() == "torch", reason="this is the run on torch")
