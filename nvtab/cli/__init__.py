@@ -20,7 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     workflows.register(commands)
     doctor.register(commands)
     train.register(commands)
-    options = parser.parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    options = parser.parse_args(train.without_sagemakers_argument(arguments))
 
     def say(message: object) -> None:
         print(f"nvtab: {with_flags(str(message), vars(options))}", file=sys.stderr)

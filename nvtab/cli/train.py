@@ -1,6 +1,7 @@
 """`nvtab train`: alone, under torchrun, or as a SageMaker entry point."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any
 
 from nvtab.errors import ArgumentError
@@ -28,14 +29,28 @@ _SETTINGS = {
 
 
 def register(commands: Any) -> None:
-    parser = commands.add_parser("train", help="train the tabular model on encoded data")
+    summary = "train the tabular model on encoded data"
+    commands.add_parser("train", help=summary, parents=[_flags()]).set_defaults(run=run)
+
+
+def without_sagemakers_argument(arguments: Sequence[str]) -> Sequence[str]:
+    """Drop the `train` that SageMaker puts after a container's entry point, flags and all."""
+    if not arguments or arguments[0] != "train" or arguments[-1] != "train":
+        return arguments
+    # Only a parser can tell it from a flag's value, as in `--train train`.
+    _, left_over = _flags().parse_known_args(arguments[1:])
+    return arguments[:-1] if left_over == ["train"] else arguments
+
+
+def _flags() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("nvtab train", add_help=False)
     for name, meaning in {**_PATHS, **_SETTINGS}.items():
         # SageMaker's toolkit passes names as they are spelt in the job.
         parser.add_argument(
             *dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]), help=meaning
         )
     parser.add_argument("--no-resume", action="store_true", help="ignore an earlier checkpoint")
-    parser.set_defaults(run=run)
+    return parser
 
 
 def run(options: argparse.Namespace) -> None:
