@@ -5,10 +5,14 @@ the variables NVTAB_FLYTE_NODES, NVTAB_FLYTE_NPROC and NVTAB_FLYTE_GPUS.
 """
 
 import copy
+import fcntl
+import hashlib
 import json
 import os
 import shutil
 import tempfile
+import uuid
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from nvtab import __version__, ops
@@ -16,6 +20,7 @@ from nvtab.dataset import Dataset
 from nvtab.extras import needing
 from nvtab.io import Shuffle
 from nvtab.training import Hyperparameters, train
+from nvtab.training.hyperparameters import INCIDENTAL
 from nvtab.workflow import Workflow
 
 with needing("flyte", "nvtab.training.flyte"):
@@ -65,6 +70,19 @@ def preprocess(
     return Encoded(*(FlyteDirectory(f"{folder}/{name}") for name in Encoded._fields))
 
 
+def _downloaded_once(folder: FlyteDirectory) -> str:
+    """Return an input's local path. A node's ranks all get the same one, so only one fills it."""
+    if not folder.remote_source:
+        return folder.download()
+    whole = Path(f"{folder.path}.whole")
+    with open(f"{folder.path}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not whole.exists():
+            folder.download()
+            whole.touch()
+    return folder.path
+
+
 @flytekit.task(
     task_config=Elastic(nnodes=_NODES, nproc_per_node=_PROCESSES, monitor_interval=1),
     environment=_SHAPE,
@@ -81,14 +99,13 @@ def train_elastic(
     """The model folder as a `.tar.gz`, which `model_fn` opens. `hyperparameters` is JSON."""
     folder, settings = f"{_new_folder()}/model", Hyperparameters.from_json(hyperparameters)
     os.mkdir(folder)
-    fitted, checkpoints = Workflow.load(workflow.download()), f"{folder}_checkpoints"
     train(
-        train_data.download(),
-        valid_data.download(),
+        _downloaded_once(train_data),
+        _downloaded_once(valid_data),
         folder,
         settings,
-        workflow=fitted,
-        checkpoint_dir=checkpoints,
+        workflow=Workflow.load(_downloaded_once(workflow)),
+        checkpoint_dir=f"{folder}_checkpoints",
     )
     # Only rank 0 has written anything, and Flyte takes only its result.
     return FlyteFile(shutil.make_archive(folder, "gztar", folder))
@@ -110,11 +127,26 @@ def elastic_workflow(
 
 @flytekit.task(cache=True, cache_version=__version__)
 def stage(folder: FlyteDirectory, s3_prefix: str) -> str:
-    """A copy in S3, for SageMaker to read."""
-    target = f"{s3_prefix.rstrip('/')}/inputs/{os.path.basename(_new_folder())}/"
+    """A copy in S3, for SageMaker to read. Equal files get the same URL, cached or not."""
+    local = folder.download()
+    target = f"{s3_prefix.rstrip('/')}/inputs/{_digest_of_files(Path(local))}/"
     files = flytekit.FlyteContextManager.current_context().file_access
-    files.put_data(folder.download(), target, is_multipart=True)
+    files.put_data(local, target, is_multipart=True)
     return target
+
+
+def _digest_of_files(folder: Path) -> str:
+    digests = {}
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256")
+            digests[str(path.relative_to(folder))] = digest.hexdigest()
+    return _digest(digests)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
 @flytekit.task
@@ -122,6 +154,27 @@ def as_strings(hyperparameters: str) -> dict[str, str]:
     """Checked before any instance is paid for, and flat, as braces would upset the templates."""
     values = json.loads(Hyperparameters.from_json(hyperparameters).to_json())
     return {name: str(value) for name, value in values.items() if value is not None}
+
+
+@flytekit.task
+def checkpoints_for(
+    channels: list[str],
+    hyperparameters: dict[str, str],
+    image: str,
+    instance_type: str,
+    instance_count: int,
+    s3_prefix: str,
+) -> str:
+    """An S3 folder that jobs share only if each could resume from the other's checkpoint."""
+    settings = {name: value for name, value in hyperparameters.items() if name not in INCIDENTAL}
+    run = _digest([channels, settings, image, instance_type, instance_count])
+    return f"{s3_prefix.rstrip('/')}/checkpoints/{run}/"
+
+
+@flytekit.task
+def new_attempt() -> str:
+    """A part of the job's name. Under a name that was used, Flyte would report the old job."""
+    return uuid.uuid4().hex[:12]
 
 
 class _TrainingJob(SageMakerTrainingJobTask):
@@ -141,7 +194,7 @@ def _channel(name: str) -> dict[str, Any]:
 training_job = _TrainingJob(
     name="nvtab-sagemaker-training",
     config={
-        "TrainingJobName": "nvtab-{idempotence_token}",
+        "TrainingJobName": "nvtab-{inputs.attempt}-{idempotence_token}",
         "RoleArn": "{inputs.role_arn}",
         "AlgorithmSpecification": {
             "TrainingImage": "{inputs.image}",
@@ -151,6 +204,7 @@ training_job = _TrainingJob(
         "HyperParameters": "{inputs.hyperparameters}",
         "InputDataConfig": list(map(_channel, Encoded._fields)),
         "OutputDataConfig": {"S3OutputPath": "{inputs.s3_prefix}"},
+        "CheckpointConfig": {"S3Uri": "{inputs.checkpoints}", "LocalPath": "/opt/ml/checkpoints"},
         "ResourceConfig": {
             "InstanceType": "{inputs.instance_type}",
             "InstanceCount": "{inputs.instance_count}",
@@ -159,9 +213,8 @@ training_job = _TrainingJob(
         "StoppingCondition": {"MaxRuntimeInSeconds": "{inputs.max_seconds}"},
     },
     inputs={
-        **dict.fromkeys(
-            [*Encoded._fields, "role_arn", "image", "region", "s3_prefix", "instance_type"], str
-        ),
+        **dict.fromkeys([*Encoded._fields, "checkpoints", "s3_prefix"], str),
+        **dict.fromkeys(["attempt", "role_arn", "image", "region", "instance_type"], str),
         **dict.fromkeys(["instance_count", "volume_size_gb", "max_seconds"], int),
         "hyperparameters": dict[str, str],
     },
@@ -190,11 +243,21 @@ def sagemaker_workflow(
     max_seconds: int = 86_400,
     hyperparameters: str = "{}",
 ) -> str:
-    """Preprocess, and train in a SageMaker job. It gives the S3 URL of the model's `.tar.gz`."""
+    """Preprocess, and train in a SageMaker job. It gives the S3 URL of the model's `.tar.gz`.
+
+    Each run starts a new job, which resumes if one with the same data and settings came before.
+    """
     encoded = preprocess(raw_train, raw_valid, cats, conts, labels)
+    channels = {name: stage(getattr(encoded, name), s3_prefix) for name in Encoded._fields}
+    settings = as_strings(hyperparameters)
+    checkpoints = checkpoints_for(
+        list(channels.values()), settings, image, instance_type, instance_count, s3_prefix
+    )
     job = training_job(
-        **{name: stage(getattr(encoded, name), s3_prefix) for name in Encoded._fields},
-        hyperparameters=as_strings(hyperparameters),
+        **channels,
+        attempt=new_attempt(),
+        checkpoints=checkpoints,
+        hyperparameters=settings,
         image=image,
         role_arn=role_arn,
         region=region,

@@ -11,6 +11,9 @@ from typing import Any
 from nvtab.errors import ArgumentError
 from nvtab.io.sizes import as_count
 
+# These have no bearing on the weights, so a run that resumes may change them.
+INCIDENTAL = ("backend", "log_interval", "test_batch_size")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Hyperparameters:
