@@ -15,16 +15,21 @@ import torch.distributed as dist
 import torch.distributed.nn
 
 from nvtab.training.placement import Placement
+from nvtab.training.stopping import Stopped
 
 # The others wait while rank 0 scores, checkpoints and uploads. NCCL's own limit is ten minutes.
 _PATIENCE = timedelta(minutes=30)
+
+
+def chosen_backend(place: Placement, backend: str | None) -> str:
+    return backend or ("nccl" if place.gpus else "gloo")
 
 
 @contextmanager
 def joined(place: Placement, backend: str | None, store: Any = None) -> Iterator[None]:
     """With no store, the group is found through torchrun's variables or else at the master."""
     if place.gpus:
-        torch.cuda.set_device(place.local_index or 0)
+        torch.cuda.set_device(place._gpu_index)
     if place.world_size == 1 or dist.is_initialized():
         yield
         return
@@ -34,13 +39,17 @@ def joined(place: Placement, backend: str | None, store: Any = None) -> Iterator
         os.environ.setdefault(name, str(interface))
     by_address = "env://" if "MASTER_ADDR" in os.environ else f"tcp://{place.master}:{place.port}"
     dist.init_process_group(
-        backend or ("nccl" if place.gpus else "gloo"),
+        chosen_backend(place, backend),
         None if store else by_address,
         store=store,
         rank=place.rank,
         world_size=place.world_size,
         timeout=_PATIENCE,
     )
-    yield
-    # After an error the others may never come, and the process is about to end anyway.
+    # After other errors the others may never come, and the process is about to end anyway.
+    try:
+        yield
+    except Stopped:
+        dist.destroy_process_group()
+        raise
     dist.destroy_process_group()

@@ -20,7 +20,7 @@ from nvtab.loader.torch import TorchAsyncItr
 from nvtab.ops import get_embedding_sizes
 from nvtab.schema import Names, Tags
 from nvtab.stats.ranges import IsBinary
-from nvtab.training import artifacts, group, launch, loop
+from nvtab.training import artifacts, group, launch, loop, stopping
 from nvtab.training.hyperparameters import Hyperparameters
 from nvtab.training.metrics import Loss
 from nvtab.training.placement import Placement
@@ -47,6 +47,8 @@ def train(
     resume: bool = True,
 ) -> dict[str, Any]:
     """Train on encoded data, save the model, and return the contents of `metrics.json`.
+
+    On SIGTERM it saves a checkpoint and raises TrainingError.
 
     Args:
         train_data: A Dataset, or what one can be made from. Every host must get the same.
@@ -113,14 +115,14 @@ def train(
     )
     if place.local_index is None and place.world_size > 1:
         return launch.launch(task, place)
-    with group.joined(place, settings.backend):
-        return loop.run_rank(task, place)
+    with group.joined(place, settings.backend), stopping.sigterm_put_off() as sigterm:
+        return loop.run_rank(task, place, sigterm)
 
 
 def _readable(data: Any, place: Placement) -> Dataset:
     """Ranks that share a host read on the CPU: cuDF would put all their rows on its first GPU."""
     dataset = copy.copy(loaded_dataset(data, None))
-    if place.processes_per_host > 1:
+    if place._may_share_host:
         dataset._cpu = True
     return dataset
 

@@ -7,7 +7,7 @@ import contextlib
 import json
 import os
 import pickle
-import socket
+import signal
 import subprocess
 import sys
 import threading
@@ -16,17 +16,17 @@ import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import cloudpickle
 import torch.distributed as dist
 
 from nvtab.engine import local_threads
 from nvtab.errors import TrainingError
-from nvtab.training import group, loop
+from nvtab.training import group, loop, meeting, stopping
 from nvtab.training.placement import Placement
 
-_JOINING = timedelta(minutes=15)
 _SILENT_SECONDS = 40
 _POLL_SECONDS = 0.2
 # Long enough for every launcher to see an error before the store goes away with the master's.
@@ -34,7 +34,9 @@ _NOTICE_SECONDS = 1.5
 
 
 def launch(task: loop.Task, place: Placement) -> dict[str, Any]:
-    store, address = _open_store(place)
+    store, address = meeting.open_store(place)
+    if group.chosen_backend(place, task.settings.backend) == "gloo":
+        meeting.wait_for_own_name(place, address[0])
     count = place.processes_per_host
     threads = os.environ.get("OMP_NUM_THREADS", str(max(local_threads() // count, 1)))
     environment = {**os.environ, "OMP_NUM_THREADS": threads, "LOCAL_WORLD_SIZE": str(count)}
@@ -47,6 +49,7 @@ def launch(task: loop.Task, place: Placement) -> dict[str, Any]:
         for _ in range(count):
             ranks.append(subprocess.Popen(command, stdin=subprocess.PIPE, env=environment))
             stack.callback(_end, ranks[-1])
+        stack.enter_context(stopping.sigterm_put_off(partial(_pass_on_sigterm, ranks)))
         for index, rank in enumerate(ranks):
             assert rank.stdin is not None
             with contextlib.suppress(BrokenPipeError):  # it has died, which the watch reports
@@ -58,31 +61,15 @@ def launch(task: loop.Task, place: Placement) -> dict[str, Any]:
             raise TrainingError(f"The master host {place.master} is gone: {error}") from None
 
 
+def _pass_on_sigterm(ranks: Sequence[subprocess.Popen[bytes]]) -> None:
+    for rank in ranks:
+        rank.terminate()
+
+
 def _end(rank: subprocess.Popen[bytes]) -> None:
     rank.kill()
     with contextlib.suppress(BrokenPipeError):
         rank.communicate()
-
-
-def _open_store(place: Placement) -> tuple[Any, tuple[str, int]]:
-    address = ("127.0.0.1", 0) if len(place.hosts) == 1 else (place.master, place.port)
-    try:
-        if place.current_host != place.master:
-            return dist.TCPStore(*address, timeout=_JOINING), address
-        # Left to itself, the store would listen on every interface.
-        listener = socket.create_server((_own_address(address[0]), address[1]))
-        address = address[0], listener.getsockname()[1]
-        options = {"wait_for_workers": False, "master_listen_fd": listener.detach()}
-        return dist.TCPStore(*address, is_master=True, **options), address
-    except (OSError, dist.DistError) as error:
-        raise TrainingError(
-            f"The hosts cannot meet at {address[0]}:{address[1]}: {error}"
-        ) from None
-
-
-def _own_address(host: str) -> str:
-    """Debian maps a host's own name to 127.0.1.1, which the other hosts cannot reach."""
-    return "" if host != socket.gethostbyname(host) == "127.0.1.1" else host
 
 
 def _watch(store: Any, place: Placement, ranks: Sequence[subprocess.Popen[bytes]]) -> Any:
@@ -130,20 +117,29 @@ def serve() -> None:
     """The whole life of a rank."""
     place, address, pickled = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_launcher, daemon=True).start()
-    store = dist.TCPStore(*address, timeout=_JOINING)
+    store = meeting.connect(address)
     try:
         task = pickle.loads(pickled)
         with group.joined(place, task.settings.backend, dist.PrefixStore("group", store)):
-            result = loop.run_rank(task, place)
+            # Until all have joined there is nothing to save, and SIGTERM may simply end the rank.
+            sigterm = stopping.Sigterm()
+            signal.signal(signal.SIGTERM, sigterm)
+            result = loop.run_rank(task, place, sigterm)
             if place.rank == 0:
                 store.set("result", json.dumps(result))
+    except stopping.Stopped as stop:
+        _fail(store, place, str(stop))
     except Exception:
-        message = f"Rank {place.rank} on {place.current_host} failed.\n{traceback.format_exc()}"
-        with contextlib.suppress(dist.DistError):
-            store.compare_set("error", "", message.rstrip())
-            store.set(f"error of {place.rank}", "")
-        sys.stdout.flush()
-        os._exit(1)
+        who = f"Rank {place.rank} on {place.current_host}"
+        _fail(store, place, f"{who} failed.\n{traceback.format_exc().rstrip()}")
+
+
+def _fail(store: Any, place: Placement, message: str) -> NoReturn:
+    with contextlib.suppress(dist.DistError):
+        store.compare_set("error", "", message)
+        store.set(f"error of {place.rank}", "")
+    sys.stdout.flush()
+    os._exit(1)
 
 
 def _end_with_launcher() -> None:

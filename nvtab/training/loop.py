@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -16,12 +16,13 @@ from nvtab.errors import ArgumentError, TrainingError
 from nvtab.framework_utils.torch.layers import PADDING_IDS
 from nvtab.loader.torch import TorchAsyncItr
 from nvtab.training import artifacts, metrics
-from nvtab.training.hyperparameters import Hyperparameters
+from nvtab.training.hyperparameters import INCIDENTAL, Hyperparameters
 from nvtab.training.placement import Placement
+from nvtab.training.stopping import Sigterm, Stopped, StopVote
 from nvtab.workflow import Workflow
 
 # A rerun may change these and still go on from the checkpoint.
-_FREE_SETTINGS = ("backend", "epochs", "log_interval", "test_batch_size")
+_FREE_SETTINGS = ("epochs", *INCIDENTAL)
 
 
 @dataclass(frozen=True)
@@ -43,17 +44,17 @@ class Task:
     resume: bool
 
 
-def run_rank(task: Task, place: Placement) -> dict[str, Any]:
+def run_rank(task: Task, place: Placement, sigterm: Sigterm) -> dict[str, Any]:
     """The metrics. With several ranks, the process group must be there already."""
-    with torch.random.fork_rng([place.local_index or 0] if place.gpus else []):
-        return _Rank(task, place).run()
+    with torch.random.fork_rng([place._gpu_index] if place.gpus else []):
+        return _Rank(task, place, sigterm).run()
 
 
 class _Rank:
-    def __init__(self, task: Task, place: Placement) -> None:
+    def __init__(self, task: Task, place: Placement, sigterm: Sigterm) -> None:
         self.task, self.place, self.settings = task, place, task.settings
-        self.is_alone, index = place.world_size == 1, place.local_index or 0
-        self.device = torch.device("cuda", index) if place.gpus else torch.device("cpu")
+        self.sigterm, self.is_alone = sigterm, place.world_size == 1
+        self.device = torch.device("cuda", place._gpu_index) if place.gpus else torch.device("cpu")
         for loader in (each for each in (task.train, task.valid) if each is not None):
             loader._ranks, loader.device = (place.rank, place.world_size), self.device
         self.loss = task.loss or partial(metrics.default_loss, task.is_binary)
@@ -70,6 +71,7 @@ class _Rank:
         else:
             self.optimizer = torch.optim.SGD(parameters, rate, self.settings.momentum)
         self.epochs: list[dict[str, Any]] = []
+        self.steps_done = 0  # in the epoch that follows those
         self.totals = [0.0, 0.0]  # the loss and the rows of this epoch so far, over all ranks
         self.saved_at = time.monotonic()
 
@@ -84,7 +86,7 @@ class _Rank:
             self._train(parallel, epoch)
             record = {"epoch": epoch + 1, "train_loss": self.totals[0] / self.totals[1]}
             self.epochs.append(record | self._validate())
-            self.totals = [0.0, 0.0]
+            self.steps_done, self.totals = 0, [0.0, 0.0]
             self._checkpoint()
             self._log(
                 ", ".join(f"{name} {_shown(value)}" for name, value in self.epochs[-1].items())
@@ -100,11 +102,11 @@ class _Rank:
         loader, ranks = self.task.train, self.place.world_size
         loader.set_epoch(epoch)
         plans = [replace(loader._plan(), rank=rank) for rank in range(ranks)]
-        first, steps = loader.state_dict()["step"], len(loader)
+        steps, vote = len(loader), StopVote(self.sigterm, ranks, self.device)
         recent = torch.zeros(2, dtype=torch.float64, device=self.device)
         parallel.train()
         with closing(iter(loader)) as batches:  # type: ignore[type-var]
-            for step, (cats, conts, labels) in enumerate(batches, first):
+            for step, (cats, conts, labels) in enumerate(batches, self.steps_done):
                 self._seed(epoch, step)
                 loss = self.loss(*metrics.paired(parallel(cats, conts), labels))
                 # DDP averages over ranks, but their last batches can differ in size.
@@ -114,11 +116,24 @@ class _Rank:
                 self.optimizer.step()
                 recent[0] += loss.detach() * len(labels)
                 recent[1] += len(labels)
-                if (step + 1) % self.settings.log_interval == 0 or step + 1 == steps:
-                    self._report(recent, f"epoch {epoch + 1}, step {step + 1} of {steps}")
+                self.steps_done = step + 1
+                must_stop, is_last = vote.says_stop(), self.steps_done == steps
+                if must_stop or is_last or self.steps_done % self.settings.log_interval == 0:
+                    self._report(recent, f"epoch {epoch + 1}, step {self.steps_done} of {steps}")
+                    if must_stop:
+                        self._stop()
                     is_due = time.monotonic() - self.saved_at >= self.task.checkpoint_seconds
-                    if is_due and step + 1 < steps:
+                    if is_due and not is_last:
                         self._checkpoint()
+
+    def _stop(self) -> NoReturn:
+        self._checkpoint()
+        # A launcher kills the other ranks once one has ended, so all wait for the checkpoint.
+        self._from_first(None)
+        raise Stopped(
+            f"Stopped by SIGTERM after step {self.steps_done} of epoch {len(self.epochs) + 1}. "
+            f"Run this again to resume from the checkpoint in {self.task.checkpoint_dir}."
+        )
 
     def _seed(self, *position: int) -> None:
         """Dropout follows from the position, so a checkpoint needs no generator's state."""
@@ -146,10 +161,14 @@ class _Rank:
             dist.broadcast(buffer, 0)
         self.model.eval()
         loss, rows, kept = 0.0, 0, []
-        for cats, conts, labels in self.task.valid:
-            pair = metrics.paired(self.model(cats, conts), labels)
-            loss, rows = loss + self.loss(*pair).item() * len(labels), rows + len(labels)
-            kept.append(metrics.kept_for_scoring(*pair, self.task.is_binary))
+        vote = StopVote(self.sigterm, self.place.world_size, self.device)
+        with closing(iter(self.task.valid)) as batches:  # type: ignore[type-var]
+            for cats, conts, labels in batches:
+                pair = metrics.paired(self.model(cats, conts), labels)
+                loss, rows = loss + self.loss(*pair).item() * len(labels), rows + len(labels)
+                kept.append(metrics.kept_for_scoring(*pair, self.task.is_binary))
+                if vote.says_stop():
+                    self._stop()
         shares: Any = [(loss, rows, kept)] * self.place.world_size
         if not self.is_alone:
             dist.gather_object(shares[0], shares if self.place.rank == 0 else None)
@@ -185,11 +204,13 @@ class _Rank:
 
     def _checkpoint(self) -> None:
         if self.place.rank == 0:
+            # After its last batch the loader is in the next epoch, but validation is still to do.
+            position = {"epoch": len(self.epochs), "step": self.steps_done}
             state = {
                 "identity": self._identity(),
                 "model": self.model.state_dict(),
                 "optimizer": self.optimizer.state_dict(),
-                "loader": self.task.train.state_dict(),
+                "loader": self.task.train.state_dict() | position,
                 "epochs": self.epochs,
                 "totals": self.totals,
             }
@@ -217,9 +238,8 @@ class _Rank:
             self.optimizer.load_state_dict(state["optimizer"])
             self.task.train.load_state_dict(state["loader"])
             self.epochs, self.totals = state["epochs"], state["totals"]
-            self._log(
-                f"resuming after {len(self.epochs)} epochs and {state['loader']['step']} steps"
-            )
+            self.steps_done = state["loader"]["step"]
+            self._log(f"resuming after {len(self.epochs)} epochs and {self.steps_done} steps")
 
     def _from_first(self, value: Any) -> Any:
         held = [value]

@@ -52,8 +52,6 @@ class Placement:
         count = as_count("The number of processes", count)
         if gpus and count > gpus:
             raise ArgumentError(f"{count} processes need a GPU each, but there are only {gpus}.")
-        if self.local_index is not None and not 0 <= self.local_index < count:
-            raise ArgumentError(f"local_index must lie below {count}, but is {self.local_index}.")
         settled = {
             "hosts": hosts,
             "current_host": current,
@@ -62,6 +60,12 @@ class Placement:
         }
         for name, value in settled.items():
             object.__setattr__(self, name, value)
+        self._check_local_index()
+
+    def _check_local_index(self) -> None:
+        count = self.processes_per_host
+        if self.local_index is not None and not 0 <= self.local_index < count:
+            raise ArgumentError(f"local_index must lie below {count}, but is {self.local_index}.")
 
     @property
     def master(self) -> str:
@@ -75,6 +79,15 @@ class Placement:
     def rank(self) -> int:
         host_index = self.hosts.index(self.current_host)
         return host_index * self.processes_per_host + (self.local_index or 0)
+
+    @property
+    def _gpu_index(self) -> int:
+        # A launcher may show each rank only its own GPU.
+        return 0 if self.gpus == 1 else self.local_index or 0
+
+    @property
+    def _may_share_host(self) -> bool:
+        return self.processes_per_host > 1
 
     @classmethod
     def detect(cls, nproc: int | None = None) -> "Placement":
@@ -91,20 +104,47 @@ class Placement:
 
     @classmethod
     def _of_torchrun(cls, env: Mapping[str, str], nproc: int | None) -> "Placement":
+        rank, world_size, port = int(env["RANK"]), int(env["WORLD_SIZE"]), int(env["MASTER_PORT"])
         count = int(env.get("LOCAL_WORLD_SIZE", 1))
         if nproc not in (None, count):
             raise ArgumentError(
                 f"nproc is {nproc}, but the launcher started {count}. Leave it out."
             )
-        # torchrun names only the master.
-        others = (f"host {index}" for index in range(1, int(env["WORLD_SIZE"]) // count))
-        hosts, (host_index, local_index) = (
-            [env["MASTER_ADDR"], *others],
-            divmod(int(env["RANK"]), count),
-        )
-        if len(hosts) * count != int(env["WORLD_SIZE"]):
+        if world_size % count:
             raise ArgumentError("Every host must run the same number of processes.")
-        return cls(hosts, hosts[host_index], count, local_index, port=int(env["MASTER_PORT"]))
+        # torchrun names only the master.
+        hosts = [env["MASTER_ADDR"], *(f"host {index}" for index in range(1, world_size // count))]
+        host_index, local_index = divmod(rank, count)
+        local_rank = int(env.get("LOCAL_RANK", local_index))
+        is_in_host_order = "LOCAL_WORLD_SIZE" in env and local_rank == local_index
+        if "LOCAL_RANK" not in env or is_in_host_order:
+            return cls(hosts, hosts[host_index], count, local_index, port=port)
+        return _GivenRanks(hosts, hosts[host_index], count, local_rank, port=port, given_rank=rank)
+
+
+@dataclass(frozen=True)
+class _GivenRanks(Placement):
+    """A rank and a local index from a launcher that does not tell which ranks share a host.
+
+    The hosts are nominal. A guess from the local index would differ from rank to rank.
+    """
+
+    given_rank: int = 0
+
+    def _check_local_index(self) -> None:
+        if self.gpus and not 0 <= self._gpu_index < self.gpus:
+            raise ArgumentError(
+                f"LOCAL_RANK is {self.local_index}, but there are only {self.gpus} GPUs. "
+                "Start at most one process for each."
+            )
+
+    @property
+    def rank(self) -> int:
+        return self.given_rank
+
+    @property
+    def _may_share_host(self) -> bool:
+        return self.world_size > 1 and self.gpus > 1
 
 
 def sagemaker_folder() -> Path | None:
