@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +54,26 @@ class Fragile(Plain):
         if self.steps == 21 and torch.distributed.get_rank() == 1 and self.trigger.exists():
             if self.trigger.read_text() == "die":
                 os.kill(os.getpid(), signal.SIGKILL)
-            raise ZeroDivisionError("the model's own error")
+            elif self.trigger.read_text() == "evict the launcher":
+                os.kill(os.getppid(), signal.SIGTERM)
+                time.sleep(0.5)  # for it to pass the signal on
+            else:
+                raise ZeroDivisionError("the model's own error")
+        return super().forward(cats, self.noise(conts))
+
+
+class Evicted(Plain):
+    """With dropout and batch norm. Its process gets SIGTERM in the given call, if any."""
+
+    def __init__(self, at_call=None):
+        super().__init__()
+        self.noise = nn.Sequential(nn.BatchNorm1d(1), nn.Dropout(0.3))
+        self.at_call, self.calls = at_call, 0
+
+    def forward(self, cats, conts):
+        self.calls += 1
+        if self.calls == self.at_call:
+            os.kill(os.getpid(), signal.SIGTERM)
         return super().forward(cats, self.noise(conts))
 
 

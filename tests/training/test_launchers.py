@@ -1,4 +1,4 @@
-"""`nvtab train` under torchrun and SageMaker's toolkit, and the Flyte workflows."""
+"""`nvtab train` and `train` under torchrun, on several hosts and in SageMaker's containers."""
 
 import json
 import os
@@ -6,48 +6,52 @@ import shutil
 import socket
 import subprocess
 import sys
-import tarfile
+import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from datetime import timedelta
 
-import boto3
 import pytest
 import torch
-from moto.server import ThreadedMotoServer
 
+from nvtab.cli import main
 from nvtab.errors import TrainingError
-from nvtab.training import Placement, model_fn, train
-from tests.helpers import ROOT
-from tests.training.models import raw_clicks
-
-BIN = Path(sys.executable).parent
-OFFLINE = {
-    "AWS_ACCESS_KEY_ID": "fake",
-    "AWS_SECRET_ACCESS_KEY": "fake",
-    "AWS_DEFAULT_REGION": "us-east-1",
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
-}
+from nvtab.training import Placement, meeting, model_fn, train
+from tests.training.launching import BIN, OFFLINE, container, free_port, recipe, torchrun
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return str(listener.getsockname()[1])
+def test_the_manuals_commands_run_after_its_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(recipe("python", "metrics = train("), {})
+    local = {"PET_MASTER_ADDR": "127.0.0.1", "PET_MASTER_PORT": free_port()}
+
+    def run(command):
+        environment = {**os.environ, **OFFLINE, **local}
+        return subprocess.check_output(command, shell=True, env=environment, text=True)
+
+    assert run(recipe("sh", "--nproc 2")).count("epoch 3, step 1 of 1") == 1
+    assert torch.load("model-2/checkpoint.pt")["loader"]["ranks"] == 2
+    assert run(recipe("sh", "torchrun")).count("epoch 1, step 4 of 4") == 1
+    for folder in ("model-2", "model-3"):
+        assert json.loads((tmp_path / folder / "metrics.json").read_text())["rows"] == 20
 
 
-def torchrun(*arguments):
-    launcher = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
-    return [BIN / "torchrun", *launcher.split(), *arguments]
+def test_the_manuals_entry_point_takes_sagemakers_argument(clicks, tmp_path, monkeypatch):
+    base = container(tmp_path / "ml", {"epochs": "1"})
+    shutil.copytree(clicks[0], base / "input/data/train")
+    entry_point = json.loads(recipe("dockerfile", "ENTRYPOINT").removeprefix("ENTRYPOINT"))
+    monkeypatch.setenv("SAGEMAKER_BASE_DIR", str(base))
+    monkeypatch.setattr(sys, "argv", [*entry_point, "train"])
+    assert entry_point[0] == "nvtab" and main() == 0
+    assert model_fn(base / "model").num_continuous == 1
 
 
-def test_the_command_runs_under_torchrun(clicks, tmp_path):
-    options = f"train --train {clicks[0]} --valid {clicks[1]} --model-dir {tmp_path}/m --epochs 1"
-    command = torchrun("-m", "nvtab", *options.split(), "--batch-size", "100")
-    printed = subprocess.check_output(command, env={**os.environ, **OFFLINE}, text=True)
-    assert printed.count("epoch 1, step 6 of 6") == 1
-    assert json.loads((tmp_path / "m/metrics.json").read_text())["rows"] == 333
+@pytest.mark.parametrize("ending", ["", "train", "--no-resume train", "--epochs=1 train"])
+def test_sagemakers_argument_is_told_from_a_folder_named_train(
+    clicks, tmp_path, monkeypatch, ending
+):
+    monkeypatch.chdir(tmp_path)
+    assert main(f"train --epochs 1 --model-dir m --train train {ending}".split()) == 0
+    assert (tmp_path / "m/model.pth").exists()
 
 
 LISTS_THREADS = """
@@ -94,7 +98,7 @@ def on_two_hosts(clicks, tmp_path):
             (base / name).mkdir(parents=True, exist_ok=True)
         for name in ("train", "valid", "workflow"):
             shutil.copytree(tmp_path / name, base / "input/data" / name, dirs_exist_ok=True)
-        (base / "code/entry.py").write_text(ENTRY)
+        (base / "code/entry.py").write_text(recipe("py", "sys.exit(main("))
         files = {
             "resourceconfig": {
                 "hosts": hosts,
@@ -125,14 +129,6 @@ def on_two_hosts(clicks, tmp_path):
     return run
 
 
-ENTRY = """
-import sys
-from nvtab.cli import main
-
-sys.exit(main(["train", *sys.argv[1:]]))
-"""
-
-
 def test_two_sagemaker_hosts_train_one_model_and_share_a_failure(on_two_hosts, tmp_path):
     assert on_two_hosts(epochs="2", batch_size="50", optimizer='"sgd"') == [0, 0]
     master, other = tmp_path / "127.0.0.1", tmp_path / "localhost"
@@ -147,8 +143,28 @@ def test_two_sagemaker_hosts_train_one_model_and_share_a_failure(on_two_hosts, t
         assert "other batch_size and optimizer" in failure[:1024] and "Traceback" in failure
 
 
-def test_hosts_with_other_data_are_refused(clicks, tmp_path):
-    hosts, port = ["127.0.0.1", "localhost"], int(free_port())
+@pytest.fixture
+def publish(monkeypatch):
+    """Stands in for DNS: `publish(name, address, seconds)` makes a name resolve that much later."""
+    records = {}
+
+    def resolve(name):
+        address, since = records.get(name, (None, float("inf")))
+        if time.monotonic() < since:
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return address
+
+    def add(name, address, seconds):
+        records[name] = address, time.monotonic() + seconds
+
+    monkeypatch.setattr(socket, "gethostbyname", resolve)
+    monkeypatch.setattr(meeting, "_RETRY_SECONDS", 0.05)
+    return add
+
+
+def test_hosts_wait_for_the_masters_name_and_refuse_other_data(clicks, tmp_path, publish, capfd):
+    hosts, port = ["localhost", "127.0.0.1"], int(free_port())
+    publish("localhost", "127.0.0.1", 1.5)
 
     def host(index):
         place = Placement(hosts, hosts[index], network_interface="lo", port=port)
@@ -157,54 +173,24 @@ def test_hosts_with_other_data_are_refused(clicks, tmp_path):
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(host, range(2)))
+    assert capfd.readouterr().err.count("Waiting up to 15 minutes for the name 'localhost'") == 2
 
 
-def test_flyte_trains_locally_and_submits_a_sagemaker_job(tmp_path):
-    for name, rows in (("raw_train", 1001), ("raw_valid", 333)):
-        (tmp_path / name).mkdir()
-        raw_clicks(rows, rows).to_csv(tmp_path / name / "rows.csv", index=False)
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    try:
-        endpoint = "http://{}:{}".format(*server.get_host_and_port())
-        session = boto3.Session("fake", "fake", region_name="us-east-1")
-        s3, sagemaker = (
-            session.client(name, endpoint_url=endpoint) for name in ("s3", "sagemaker")
-        )
-        s3.create_bucket(Bucket="models")
-        local = {"AWS_ENDPOINT_URL": endpoint, "FLYTE_AWS_ENDPOINT": endpoint}
-        local |= {"PET_RDZV_ENDPOINT": "127.0.0.1:0", "TMPDIR": str(tmp_path)}
-        command = [sys.executable, ROOT / "tests/training/flyte_run.py", tmp_path]
-        printed = subprocess.check_output(
-            command, env={**os.environ, **OFFLINE, **local}, text=True, timeout=200
-        )
-        summaries = sagemaker.list_training_jobs()["TrainingJobSummaries"]
-        jobs = [
-            sagemaker.describe_training_job(TrainingJobName=s["TrainingJobName"]) for s in summaries
-        ]
-        keys = [each["Key"] for each in s3.list_objects_v2(Bucket="models")["Contents"]]
-    finally:
-        server.stop()
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
+def test_a_name_that_never_resolves_is_given_up(clicks, tmp_path, publish, monkeypatch, host):
+    monkeypatch.setattr(meeting, "_PATIENCE", timedelta(seconds=0.3))
+    place = Placement(["localhost", "127.0.0.1"], host, port=int(free_port()))
+    with pytest.raises(TrainingError, match="'localhost' did not resolve in 0.005 minutes"):
+        train(clicks[0], None, tmp_path / "m", placement=place)
 
-    found = json.loads(printed.splitlines()[-1])
-    assert printed.count("epoch 3, step 16 of 16") == 1, "two ranks, and the second run is cached"
-    with tarfile.open(found["models"][1]) as archive:
-        assert json.load(archive.extractfile("./metrics.json"))["auc"] > 0.8
-    assert model_fn(found["models"][0]).num_continuous == 1
 
-    sizes = {"InstanceType": "ml.g5.xlarge", "VolumeSizeInGB": 50}
-    assert [job["ResourceConfig"] for job in jobs] == [
-        {**sizes, "InstanceCount": n} for n in (2, 3)
-    ]
-    assert jobs[0]["HyperParameters"].items() >= {("epochs", "3"), ("learning_rate", "0.005")}
-    channels = {
-        c["ChannelName"]: c["DataSource"]["S3DataSource"]["S3Uri"]
-        for c in jobs[0]["InputDataConfig"]
-    }
-    for name, file in {
-        "train": "_metadata",
-        "valid": "_metadata",
-        "workflow": "workflow.json",
-    }.items():
-        assert channels[name].removeprefix("s3://models/") + file in keys
-    assert found["urls"][0] == jobs[0]["ModelArtifacts"]["S3ModelArtifacts"]
+def test_a_host_waits_for_its_own_name_only_if_gloo_goes_by_it(publish, monkeypatch):
+    monkeypatch.delenv("GLOO_SOCKET_IFNAME", raising=False)
+    monkeypatch.setattr(meeting, "_PATIENCE", timedelta(seconds=0.3))
+    elsewhere = "192.0.2.1"  # nothing connects to it
+    meeting.wait_for_own_name(Placement(["a", "b"], "b", network_interface="eth1"), elsewhere)
+    meeting.wait_for_own_name(Placement(["a", "b"], "b"), "127.0.0.1")
+    with pytest.raises(TrainingError, match="did not resolve"):
+        meeting.wait_for_own_name(Placement(["a", "b"], "b"), elsewhere)
+    publish(socket.gethostname(), "192.0.2.2", 0.1)
+    meeting.wait_for_own_name(Placement(["a", "b"], "b"), elsewhere)

@@ -21,7 +21,7 @@ from nvtab.loader.torch import TorchAsyncItr
 from nvtab.training import Hyperparameters, Placement, group, model_fn, train
 from tests.helpers import FIXTURES
 from tests.loader.data import ratings
-from tests.training.models import Digits, Fragile, Plain, padded_sessions, raw_clicks
+from tests.training.models import Digits, Plain, padded_sessions, raw_clicks
 
 
 def weights(folder):
@@ -88,28 +88,6 @@ def test_a_convolutional_net_learns_digits_on_two_processes(tmp_path):
         *shares, tmp_path, settings, factory=Digits, conts="pixels", labels="digit", nproc=2
     )
     assert found["accuracy"] > 0.95 and found["rows"] == shares[1].num_rows and "auc" not in found
-
-
-def test_a_failed_rank_stops_the_others_and_a_rerun_ends_at_the_same_weights(
-    clicks, tmp_path, capfd
-):
-    trigger, settings = (
-        tmp_path / "trigger",
-        Hyperparameters(batch_size=32, epochs=4, log_interval=3),
-    )
-    options = {"factory": partial(Fragile, trigger), "nproc": 2, "checkpoint_seconds": 0}
-    unbroken = train(*clicks, tmp_path / "calm", settings, **options)
-    for how, message in [
-        ("raise", "(?s)Rank 1 .*the model's own error"),
-        ("die", "Rank 1 .*signal 9"),
-    ]:
-        trigger.write_text(how)
-        with pytest.raises(TrainingError, match=message):
-            train(*clicks, tmp_path / "m", settings, **options)
-    trigger.unlink()
-    assert train(*clicks, tmp_path / "m", settings, **options) == unbroken
-    assert capfd.readouterr().out.count("resuming after 2 epochs and 6 steps") == 1
-    torch.testing.assert_close(weights(tmp_path / "m"), weights(tmp_path / "calm"), rtol=0, atol=0)
 
 
 def test_a_checkpoint_takes_more_epochs_but_no_other_run(clicks, tmp_path):
@@ -213,6 +191,43 @@ def test_placement_follows_sagemaker_and_then_torchrun(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     place = Placement.detect()
     assert (place.rank, place.world_size, place.local_index, place.master) == (5, 6, 1, "a")
+
+
+@pytest.mark.parametrize(
+    ("gpus", "local_world_size", "local_ranks", "devices"),
+    [
+        (4, None, [0, 1, 0, 1], [0, 1, 0, 1]),
+        (2, 2, [0, 0, 1, 1], [0, 0, 1, 1]),
+        (1, None, [0, 1, 2, 3], [0, 0, 0, 0]),
+    ],
+    ids=["no LOCAL_WORLD_SIZE", "ranks dealt round the hosts", "each sees only its own GPU"],
+)
+def test_a_rank_takes_the_gpu_of_its_local_rank(gpus, local_world_size, local_ranks, devices):
+    shared = {"WORLD_SIZE": "4", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "7"}
+    if local_world_size:
+        shared["LOCAL_WORLD_SIZE"] = str(local_world_size)
+    with (
+        mock.patch.object(torch.cuda, "device_count", return_value=gpus),
+        mock.patch.object(torch.cuda, "set_device") as set_device,
+        mock.patch.object(group, "dist", **{"is_initialized.return_value": False}) as dist,
+    ):
+        for rank, local_rank in enumerate(local_ranks):
+            own = {"RANK": str(rank), "LOCAL_RANK": str(local_rank)}
+            with mock.patch.dict("os.environ", shared | own, clear=True) as environment:
+                with group.joined(Placement.detect(), None):
+                    assert "NCCL_SOCKET_IFNAME" not in environment, "the others may be elsewhere"
+                assert dist.init_process_group.call_args.kwargs["rank"] == rank
+                assert dist.init_process_group.call_args.kwargs["world_size"] == 4
+    assert [call.args[0] for call in set_device.call_args_list] == devices
+
+
+def test_a_local_rank_without_a_gpu_is_refused(monkeypatch):
+    variables = {"RANK": 2, "LOCAL_RANK": 2, "WORLD_SIZE": 3, "MASTER_ADDR": "a", "MASTER_PORT": 7}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(ArgumentError, match="LOCAL_RANK is 2, but there are only 2 GPUs"):
+        Placement.detect()
 
 
 def test_with_gpus_a_rank_takes_its_device_nccl_and_the_interface():
