@@ -142,12 +142,13 @@ class KerasSequenceLoader(keras.utils.PyDataset):
 
     def __getitem__(self, index: int) -> Any:
         """Within Keras' epoch, the stream's next batch; otherwise that batch of the next pass."""
-        index = range(self._index_count() if self._in_epoch else len(self))[index]
+        index = range(self._index_count())[index]
         with self._lock:
             goes_on = self._continues_round(index)
             is_fetched_ahead = goes_on and threading.current_thread() is not self._driver
             if not self._in_epoch and not is_fetched_ahead:
-                return self._at(index)
+                # On JAX, Keras peeks at any of the indices of all processes.
+                return self._at(index % len(self))
             is_between_rounds = len(self._asked) in (0, len(self))
             if (self._has_just_begun and not goes_on) or is_between_rounds or index in self._asked:
                 self._start_stream()

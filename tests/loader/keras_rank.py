@@ -31,6 +31,7 @@ def main(folder, address, rank):
     )
     distribution = keras.distribution.DataParallel()
     keras.distribution.set_distribution(distribution)
+    shuffled[shuffled.num_batches - 1]  # as Keras peeks on JAX: at any index, before an epoch
     row = keras.Input((1,), name="row")
     noted = keras.layers.Lambda(note, output_shape=(1,))(row)
     model = keras.Model({"row": row}, keras.layers.Dense(1)(noted))
