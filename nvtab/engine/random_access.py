@@ -36,9 +36,15 @@ class RandomAccess:
     scratch: Scratch | None = None
 
     @staticmethod
-    def of(flow: Flow, names: Sequence[str], workers: Workers, backend: Backend) -> RandomAccess:
+    def of(
+        flow: Flow,
+        names: Sequence[str],
+        workers: Workers,
+        backend: Backend,
+        ignores_widening: bool = False,
+    ) -> RandomAccess:
         """`workers` do any counting or regrouping beforehand. `backend` is this process's."""
-        workers = replace(workers, capacity=_CAPACITY)
+        workers = replace(workers, capacity=_CAPACITY._replace(ignores_widening=ignores_widening))
         with flow.job(workers) as job:
             partitions = flow.open(job, names)
             if partitions.held or max(map(len, partitions.runs(1))) > _LONGEST_RUN:

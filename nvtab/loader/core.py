@@ -61,7 +61,7 @@ class BaseLoader:
         self.schema = dataset.schema.select_by_name(form.names)
         self._form, self._backend = form, local_backend(dataset)
         self._ranks = _given_ranks(global_rank, global_size)
-        plan = Plan(
+        self._unranked = Plan(
             (),
             as_count("batch_size", batch_size),
             bool(shuffle),
@@ -69,12 +69,24 @@ class BaseLoader:
             as_count("parts_per_chunk", parts_per_chunk),
             bool(drop_last),
         )
-        self._partitions = RandomAccess.of(
-            dataset._flow, form.names, dataset._workers(), self._backend
-        )
-        self._unranked = replace(plan, counts=tuple(self._partitions.rows))
+        self._dataset: Dataset | None = dataset
+        self._cut(dataset, ignores_widening=False)
         self._progress = Progress()
         self._plan()  # too few rows for the ranks is reported now
+
+    def _cut(self, dataset: Dataset, ignores_widening: bool) -> None:
+        self._partitions = RandomAccess.of(
+            dataset._flow, self._form.names, dataset._workers(), self._backend, ignores_widening
+        )
+        self._unranked = replace(self._unranked, counts=tuple(self._partitions.rows))
+
+    def _cut_as_for(self, state: Mapping[str, Any]) -> None:
+        """Take the first release's partitions, if it was those that the state was saved with."""
+        if self._dataset is not None and state.get("partitions") != self._settings()["partitions"]:
+            ours = self._partitions, self._unranked
+            self._cut(self._dataset, ignores_widening=True)
+            if state.get("partitions") != self._settings()["partitions"]:
+                self._partitions, self._unranked = ours
 
     def _plan(self) -> Plan:
         rank, ranks = self._ranks or self._default_ranks()
@@ -87,8 +99,8 @@ class BaseLoader:
         return 0, 1
 
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned worker is no member of the process group.
-        return {**vars(self), "_ranks": self._ranks or self._default_ranks()}
+        # A spawned worker is no member of the process group, and cannot use the Dataset's client.
+        return {**vars(self), "_ranks": self._ranks or self._default_ranks(), "_dataset": None}
 
     def __len__(self) -> int:
         """The number of batches in an epoch, which is the same on every rank."""
@@ -115,6 +127,8 @@ class BaseLoader:
                 f"This state is in format {state['format_version']}, but this nvtab reads formats "
                 f"up to {FORMAT_VERSION}. Upgrade nvtab."
             )
+        if state["step"]:
+            self._cut_as_for(state)
         # Between epochs nothing is left over, so the data, the batches and the ranks may change.
         for name, ours in self._settings().items() if state["step"] else ():
             if state.get(name) != ours:

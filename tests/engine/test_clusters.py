@@ -90,6 +90,15 @@ def test_killed_workers_change_nothing_in_a_fit_a_shuffle_or_a_write(tmp_path, d
         assert sorted(worker.poll() or 0 for worker in cluster.workers) == [-9, -9, -9, 0]
 
 
+def test_a_worker_imports_nvtab_before_its_threads_can_race_to(tmp_path):
+    with Cluster(tmp_path, workers=1) as cluster:
+        nvt.Dataset(ROWS, client=cluster.client).compute()
+        cluster.add_worker()
+        cluster.client.wait_for_workers(2, timeout=120)
+        has_imported = cluster.client.run(eval, "'nvtab' in __import__('sys').modules")
+        assert list(has_imported.values()) == [True, True]
+
+
 def test_a_late_worker_gets_work_and_losses_leave_the_old_data_and_fit(tmp_path, data, ctrl_c):
     (gate := tmp_path / "gate").mkdir()
     with Cluster(tmp_path, workers=1) as cluster, ThreadPoolExecutor() as pool:

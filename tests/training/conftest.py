@@ -1,6 +1,5 @@
 import pytest
 
-from tests.io.conftest import s3  # noqa: F401
 from tests.training.models import encoded_clicks
 
 
