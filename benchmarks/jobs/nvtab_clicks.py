@@ -14,7 +14,6 @@ import nvtab_libraries  # noqa: F401
 
 import nvtab as nvt
 from nvtab.ops import Categorify, Clip, FillMissing, LogOp, Normalize
-from nvtab.stats.table import footprint, tables_in
 
 CONTS = [f"I{i}" for i in range(1, 14)]
 CATS = [f"C{i}" for i in range(1, 27)]
@@ -28,9 +27,7 @@ def main(source_dir: Path, out_dir: Path) -> None:
     workflow.add_cat_preprocess(Categorify())
     shuffle = nvt.io.Shuffle.PER_PARTITION
     workflow.apply(nvt.Dataset(source_dir), shuffle=shuffle, output_path=out_dir)
-    seconds = time.perf_counter() - start
-    tables = (t for stats in workflow._fit.stats.values() for t in tables_in(dict(stats)))
-    print(sum(footprint(len(table), table.nbytes, 1) for table in tables), f"{seconds:.2f}")
+    print(f"{time.perf_counter() - start:.2f}")
 
 
 @contextlib.contextmanager
