@@ -28,12 +28,12 @@ requirements:
     - charset-normalizer >=3.4
     - cloudpickle >=3
     - dask-core >=2026.7.1
-    - fsspec >=2025.2
+    - fsspec >=2025.10
     - numba >=0.64
     - numpy >=2.0
     - pandas >=3.0
     - psutil >=5.9
-    - pyarrow >=19.0.1
+    - pyarrow >=25
     - tqdm >=4.66
 
 tests:

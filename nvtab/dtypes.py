@@ -113,7 +113,15 @@ def _within_struct(field: pa.Field) -> pa.Field:
 def interned(dtype: pa.DataType) -> pa.DataType:
     """One object for each plain type, so that `is` can spare a comparison."""
     is_plain = pat.is_integer(dtype) or pat.is_floating(dtype) or pat.is_boolean(dtype)
-    return from_numpy(np.dtype(dtype.to_pandas_dtype())) if is_plain else dtype
+    return from_numpy(number_dtype(dtype)) if is_plain else dtype
+
+
+def number_dtype(dtype: pa.DataType) -> np.dtype:
+    """Return NumPy's type for numbers or booleans. Arrow's own method may import pandas."""
+    if pat.is_boolean(dtype):
+        return np.dtype(bool)
+    kind = "f" if pat.is_floating(dtype) else "i" if pat.is_signed_integer(dtype) else "u"
+    return np.dtype(f"{kind}{dtype.bit_width // 8}")
 
 
 def is_list(dtype: pa.DataType) -> bool:
@@ -182,7 +190,7 @@ def storage(dtype: pa.DataType) -> np.dtype | None:
 @cache
 def _storage(dtype: pa.DataType) -> np.dtype | None:
     if pat.is_integer(dtype) or pat.is_floating(dtype) or pat.is_boolean(dtype):
-        return np.dtype(dtype.to_pandas_dtype())
+        return number_dtype(dtype)
     if pat.is_timestamp(dtype) or pat.is_duration(dtype):
         return np.dtype("int64")
     return np.dtype("int32") if pat.is_date32(dtype) else None
@@ -225,7 +233,7 @@ def _unify_numbers(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
             return pa.unify_schemas(sides, promote_options="permissive")[0].type
         except (pa.ArrowTypeError, pa.ArrowInvalid):
             return None
-    wider = np.promote_types(left.to_pandas_dtype(), right.to_pandas_dtype())
+    wider = np.promote_types(number_dtype(left), number_dtype(right))
     if wider.kind == "f" and pat.is_integer(left) and pat.is_integer(right):
         return pa.int64()  # uint64 beside a signed type: an id never passes through a float
     return from_numpy(wider)

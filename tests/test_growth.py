@@ -4,6 +4,7 @@ import sys
 import threading
 from collections import Counter
 
+import dask.dataframe as dd
 import fastavro
 import numpy as np
 import pandas as pd
@@ -151,6 +152,42 @@ def test_partitions_that_stay_small_or_were_counted_out_are_left_whole(small_lim
     workflow = nvt.Workflow(WIDENING["vectors"]())
     assert workflow.fit_transform(nvt.Dataset(table(id=IDS[:900]))).npartitions == 1
     assert workflow.transform(nvt.Dataset(table(id=IDS), npartitions=2)).npartitions == 2
+
+
+def test_rows_that_a_user_put_together_stay_together(small_limit):
+    workflow, frame = nvt.Workflow(WIDENING["vectors"]()), pd.DataFrame({"id": IDS})
+    by_key = dd.from_pandas(frame, npartitions=2).shuffle("id", shuffle_method="tasks")
+    for data in (nvt.Dataset(frame).shuffle_by_keys("id"), nvt.Dataset(by_key)):
+        frames = workflow.fit_transform(data).to_iter()
+        assert sum(each["id"].nunique() for each in frames) == 10
+
+
+@pytest.fixture
+def halved():
+    """A filter that keeps other rows each time, and the rows that it has kept."""
+    rng, kept = np.random.default_rng(0), []
+
+    def half(frame):
+        mask = rng.random(len(frame)) < 0.5
+        kept.extend(frame["row"][mask])
+        return mask
+
+    workflow = nvt.Workflow(["id", "row"] >> ops.Filter(half))
+    return workflow.fit_transform(nvt.Dataset(table(id=IDS, row=range(3000)))), kept
+
+
+def test_random_filter_before_a_wide_join_runs_once_and_loses_no_row(small_limit, halved):
+    data, kept = halved
+    joined = nvt.Workflow(WIDENING["vectors"]() + "row").fit_transform(data)
+    kept.clear()
+    frames = list(joined.to_iter())
+    assert pd.concat(frames)["row"].tolist() == sorted(kept)
+    assert max(map(len, frames)) <= 100
+
+
+def test_repartitioning_rows_that_change_between_passes_is_an_error(halved):
+    with pytest.raises(DataError, match="when it was counted"):
+        halved[0].repartition(3).compute()
 
 
 LONG = [letter * 5000 for letter in "bcdefgh"]

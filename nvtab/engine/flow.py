@@ -67,6 +67,13 @@ class Flow(ABC):
     def _expecting(self, names: Collection[str], fitted: Schema) -> Flow:
         return self
 
+    def sized_for(self, added: float) -> Flow:
+        """Return the rows in partitions that stay small once each row gains so many bytes.
+
+        By default the partitions stay, as a user may have put the rows together on purpose.
+        """
+        return self
+
     def known(self, workers: Workers) -> Known:
         """Return what a schedule may take for granted about this data."""
         capacity = workers.capacity

@@ -14,6 +14,7 @@ from nvtab.engine.partitions import Partitions
 from nvtab.engine.shuffle.routing import route_by_keys, shuffle
 from nvtab.engine.tasks import Task
 from nvtab.engine.workers import Workers
+from nvtab.errors import DataError
 from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import Ref, RowSet
 from nvtab.graph.widths import added_row_bytes
@@ -45,6 +46,9 @@ class Repartitioned(_Reshaped):
 
     def _over(self, parent: Flow) -> Flow:
         return Repartitioned(parent, self.partition_size)
+
+    def sized_for(self, added: float) -> Flow:
+        return SizedForWidening(self, added)
 
     def fingerprint(self) -> str | None:
         return self.parent.fingerprint()
@@ -78,6 +82,9 @@ class SizedForWidening(_Reshaped):
     def _over(self, parent: Flow) -> Flow:
         return SizedForWidening(parent, self._added)
 
+    def sized_for(self, added: float) -> Flow:
+        return SizedForWidening(self.parent, self._added + added)
+
     def needs_survey(self, capacity: Capacity) -> bool:
         return self.parent.needs_survey(capacity) or not self.parent.knows_lengths(capacity)
 
@@ -101,7 +108,7 @@ class SizedForWidening(_Reshaped):
 def sized_for(flow: Flow, plan: Plan, columns: Sequence[Ref], *row_sets: RowSet) -> Flow:
     """Return the flow in partitions that suit the widest stage on the way to these columns."""
     added = added_row_bytes(plan, columns, *row_sets)
-    return flow if added < _SLIGHT_BYTES else SizedForWidening(flow, added)
+    return flow if added < _SLIGHT_BYTES else flow.sized_for(added)
 
 
 def _as_fragments(counts: Sequence[int], width: float) -> list[Fragment]:
@@ -140,6 +147,12 @@ def _spans_of(
         for span in spans:
             if not _continues(last, span):
                 current = next(source)
+                if current.num_rows != span.fragment.rows:
+                    raise DataError(
+                        f"A partition had {span.fragment.rows:,} rows when it was counted, but has "
+                        f"{current.num_rows:,} now. Write rows that are chosen at random, or "
+                        "persist their Dask frame, before repartitioning them."
+                    )
             pieces.append(current.slice(span.start, span.stop))
             last = span
         yield Batch.concat(pieces or [empty.on(backend)])
@@ -174,6 +187,9 @@ class RandomShare(_Reshaped):
     def _over(self, parent: Flow) -> Flow:
         low, high, seed = self._draws
         return RandomShare(parent, low / 2**32, high / 2**32, seed)
+
+    def sized_for(self, added: float) -> Flow:
+        return self._over(self.parent.sized_for(added))
 
     def fingerprint(self) -> str | None:
         whole = self.parent.fingerprint()

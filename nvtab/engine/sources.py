@@ -17,6 +17,7 @@ from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
 from nvtab.engine.parsed import ParsedPartitions
 from nvtab.engine.partitions import Partitions
+from nvtab.engine.reshaped import SizedForWidening
 from nvtab.engine.stopping import unless_stopped
 from nvtab.engine.tasks import List, Task
 from nvtab.engine.workers import Workers
@@ -56,6 +57,9 @@ class SourceFlow(Flow):
         flow = SourceFlow(source, self.partition_size)
         flow._parsed, flow._expected = self._parsed, names
         return flow
+
+    def sized_for(self, added: float) -> Flow:
+        return SizedForWidening(self, added)
 
     def without_codes(self) -> SourceFlow:
         """Return the same flow, decoded straight to values, which is quicker than through codes."""

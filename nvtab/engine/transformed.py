@@ -1,5 +1,6 @@
 """The flow that comes out of a workflow."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from nvtab.graph.passes import EdgePass, OutputPass
 from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import StepKey
 from nvtab.graph.schedule import schedule_output
+from nvtab.graph.widths import rows_for_each_input
 from nvtab.schema import Schema
 
 
@@ -33,6 +35,13 @@ class TransformedFlow(DerivedFlow):
     @property
     def schema(self) -> Schema:
         return self._schema
+
+    def sized_for(self, added: float) -> Flow:
+        # The input is split, as a filter need not give the same rows each time that it runs.
+        flow = copy.copy(self)
+        flow.parent = self.parent.sized_for(added * rows_for_each_input(self._plan.row_set))
+        flow._row_counts, flow._row_counts_by_schema = {}, {}
+        return self if flow.parent is self.parent else flow
 
     def open(self, job: Job, names: Sequence[str]) -> Partitions:
         # The survey is done by now, and `open_pipeline` adds the count when it numbers rows.

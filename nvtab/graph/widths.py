@@ -18,16 +18,20 @@ def added_row_bytes(plan: Plan, columns: Sequence[Ref], *row_sets: RowSet) -> fl
     columns stay about as wide as they were read.
     """
     widths: dict[str, float] = {}
-    rows: dict[RowSet, float] = {None: 1}
     widest = 0.0
     for step in plan.trace(columns, *row_sets).steps:
-        rows[step] = rows[step.row_set] * step.op._rows_for_each_row
+        rows = rows_for_each_input(step)
         made = _output_widths(step, widths)
         widths |= made
-        repeated = max(rows[step] - 1, 0) * _VALUE_BYTES * len(made)
-        widest = max(widest, rows[step] * sum(made.values()) + repeated)
+        repeated = max(rows - 1, 0) * _VALUE_BYTES * len(made)
+        widest = max(widest, rows * sum(made.values()) + repeated)
     together = sum(widths.get(slot, 0) for slot in {ref.slot for ref in columns})
-    return max(widest, together * max((rows[each] for each in row_sets), default=1))
+    return max(widest, together * max(map(rows_for_each_input, row_sets), default=1))
+
+
+def rows_for_each_input(step: RowSet) -> float:
+    """Estimate how many rows come out of a step for each row of the input."""
+    return rows_for_each_input(step.row_set) * step.op._rows_for_each_row if step else 1
 
 
 def _output_widths(step: PlannedStep, widths: Mapping[str, float]) -> dict[str, float]:

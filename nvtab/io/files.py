@@ -15,7 +15,7 @@ from fsspec.implementations.memory import MemoryFile
 
 from nvtab.errors import DataError, PathNotFoundError
 from nvtab.io.failures import RemoteFile, from_storage
-from nvtab.io.storage import Info, display, in_threads, modified_time, seconds_in
+from nvtab.io.storage import Info, display, in_threads, modified_time, seconds_in, uncached
 
 T = TypeVar("T")
 
@@ -43,6 +43,8 @@ class File:
             if not os.path.exists(info["name"]):
                 raise PathNotFoundError(f"{info['name']} is a link to a file that is gone.")
             info = {**fs.info(os.path.realpath(info["name"])), "name": info["name"]}
+        elif info["size"] is None:  # a web page of links gives no sizes
+            info = uncached(fs).info(info["name"])
         modified, arrived = modified_time(info), seconds_in(info, "created") or 0
         return File(
             fs, info["name"], info["size"], modified, root, arrived=arrived, etag=info.get("ETag")

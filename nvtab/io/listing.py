@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from glob import has_magic
@@ -12,7 +12,7 @@ from typing import Any
 
 from fsspec.utils import glob_translate
 
-from nvtab.errors import DataError, PathNotFoundError
+from nvtab.errors import ArgumentError, DataError, PathNotFoundError
 from nvtab.io import storage
 from nvtab.io.files import File
 from nvtab.io.storage import Info, display
@@ -51,7 +51,10 @@ def list_files(url: Any, storage_options: Mapping[str, Any] | None) -> list[File
         root, found = posixpath.dirname(path), [info]
     elif has_magic(path):
         root = posixpath.dirname(re.split(r"[*?\[]", path)[0])
-        found = _glob(fs, root, path[len(root) :].lstrip("/").split("/"))
+        pattern = path[len(root) :].lstrip("/").split("/")
+        if any("**" in part and part != "**" for part in pattern):
+            raise ArgumentError(f"In {display(fs, path)}, ** must stand alone, as in **/*.parquet.")
+        found = _glob(fs, root, pattern)
         _refuse_table(fs, table_among(_names(found), root) or table_above(fs, root))
         for folder in _dataset_folders(root, _names(found)):
             _refuse_table(fs, table_at(fs, folder))
@@ -99,14 +102,19 @@ def _refuse_unfinished(fs: Any, root: str, paths: Sequence[str]) -> None:
             )
 
 
-def walk(fs: Any, folder: str, through_links: bool = True) -> list[Info]:
-    """Return every file below a folder. Of a side folder, one name may do."""
+def walk(fs: Any, folder: str, follows: Callable[[str], bool] = lambda link: True) -> list[Info]:
+    """Return every file below a folder, and below the links that `follows` accepts.
+
+    Of a side folder, one name may do.
+    """
     if storage.is_local(fs):
-        return _walk_local(fs, folder, [], through_links)
+        return _walk_local(fs, folder, [], follows)
     return storage.files_below(fs, folder)
 
 
-def _walk_local(fs: Any, folder: str, above: Sequence[str], through_links: bool) -> list[Info]:
+def _walk_local(
+    fs: Any, folder: str, above: Sequence[str], follows: Callable[[str], bool]
+) -> list[Info]:
     found, above = [], [*above, os.path.realpath(folder)]
     for entry in list(os.scandir(folder)):
         path = posixpath.join(folder, entry.name)
@@ -115,19 +123,19 @@ def _walk_local(fs: Any, folder: str, above: Sequence[str], through_links: bool)
             found.append({"name": path, "islink": True} if entry.is_symlink() else fs.info(path))
         elif is_hidden(f"{entry.name}/"):
             found.append({"name": f"{path}/."})
-        elif entry.name != "lost+found" and (through_links or not entry.is_symlink()):
+        elif entry.name != "lost+found" and (not entry.is_symlink() or follows(path)):
             real = os.path.realpath(path).rstrip("/") + "/"
             is_loop = any(f"{each}/".startswith(real) for each in above)
-            found += [] if is_loop else _walk_local(fs, path, above, through_links)
+            found += [] if is_loop else _walk_local(fs, path, above, follows)
     return found
 
 
 def _glob(fs: Any, folder: str, pattern: Sequence[str]) -> list[Info]:
     """Return the files that the parts of a pattern match within a folder, or that lie in a match.
 
-    As in a shell, `*` goes through links and `**` does not.
+    As in a shell, `*` goes through links, and `**` only into those that the pattern matches.
     """
-    if not storage.is_folder(fs, folder):
+    if not (storage.is_folder(fs, folder) or folder.startswith(("http://", "https://"))):
         return []
     if not pattern:
         return walk(fs, folder)
@@ -135,20 +143,25 @@ def _glob(fs: Any, folder: str, pattern: Sequence[str]) -> list[Info]:
     if first == "**":
         matches = re.compile(glob_translate("/".join(pattern))).match
 
-        def is_wanted(info: Info) -> bool:
-            parts = info["name"][len(folder) :].lstrip("/").split("/")
+        def is_wanted(path: str) -> bool:
+            parts = path[len(folder) :].lstrip("/").split("/")
             return any(map(matches, accumulate(parts, posixpath.join)))
 
-        return list(filter(is_wanted, walk(fs, folder, through_links=False)))
+        return [info for info in walk(fs, folder, is_wanted) if is_wanted(info["name"])]
     if rest and not has_magic(first):
         return _glob(fs, posixpath.join(folder, first), rest)
-    found = []
+    found: list[Info] = []
+    linked: list[Info] = []
     for info in storage.entries(fs, folder):
         path, name = info["name"], posixpath.basename(info["name"])
         if not fnmatchcase(name, first) or name == "lost+found":
             continue
-        if info["type"] != "directory" and not (info.get("islink") and storage.is_folder(fs, path)):
+        if not storage.describes_folder(fs, info):
             found += [] if rest else [info]
         elif not is_hidden(f"{name}/"):
-            found += _glob(fs, path, rest)
-    return found
+            (linked if rest and info.get("islink") else found).extend(_glob(fs, path, rest))
+    # A link such as `latest` must not give its neighbour's rows twice.
+    real = {os.path.realpath(info["name"]) for info in found} if linked else set()
+    found += [info for info in linked if os.path.realpath(info["name"]) not in real]
+    # S3 lists a marked folder both as the mark and as the folder.
+    return list({info["name"]: info for info in found}.values())

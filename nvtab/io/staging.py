@@ -54,9 +54,8 @@ class Staging:
         storage.sync(fs, map(self.path, new))
         aside = f"{self.folder}_old"
         with Swap(fs, target) as swap:
-            if not storage.exists(
-                fs, marker
-            ):  # one that a killed write left must outlast a failure
+            # A marker that a killed write left must outlast a failure of this one.
+            if not storage.exists(fs, marker):
                 swap.move([(self.path(UNFINISHED), marker)])
             swap.move([(f"{target}/{name}", f"{aside}/{name}.old") for name in old])
             for names in (data_files, side_files):  # `_metadata` counts only if it is the newest

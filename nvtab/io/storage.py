@@ -50,9 +50,14 @@ def is_local(fs: Any) -> bool:
     return isinstance(fs, LocalFileSystem)
 
 
+def uncached(fs: Any) -> Any:
+    """Return the file system behind a `simplecache::` or its like, which may hold old copies."""
+    return uncached(fs.fs) if hasattr(fs, "target_protocol") and hasattr(fs, "storage") else fs
+
+
 def is_object_store(fs: Any) -> bool:
     """Return whether it has buckets and no real folders, and writes each file in one step."""
-    protocol = getattr(fs, "target_protocol", fs.protocol)  # behind any cache
+    protocol = uncached(fs).protocol
     return (protocol if isinstance(protocol, str) else protocol[0]) in _OBJECT_STORES
 
 
@@ -93,18 +98,22 @@ def is_visible(fs: Any, path: str) -> bool:
 
 def is_file(fs: Any, path: str) -> bool:
     info = info_of(fs, path)
-    return info is not None and not _is_folder(fs, info)
+    return info is not None and not describes_folder(fs, info)
 
 
 def is_folder(fs: Any, path: str) -> bool:
     info = info_of(fs, path)
-    return info is not None and _is_folder(fs, info)
+    return info is not None and describes_folder(fs, info)
 
 
-def _is_folder(fs: Any, info: Info) -> bool:
-    # Some tools mark a folder with an empty object of its name.
-    may_be_a_mark = info.get("size") == 0 and is_object_store(fs)
-    return info["type"] == "directory" or (may_be_a_mark and fs.isdir(info["name"]))
+def describes_folder(fs: Any, info: Info) -> bool:
+    if info.get("islink") and is_local(fs):
+        return os.path.isdir(info["name"])
+    if info["type"] == "directory" or info.get("size") != 0 or not is_object_store(fs):
+        return info["type"] == "directory"
+    # Some tools mark a folder with an empty object of its name, which a cached listing gives first.
+    fs.invalidate_cache()
+    return fs.isdir(info["name"])
 
 
 def modified_time(info: Info) -> float | None:
@@ -113,9 +122,9 @@ def modified_time(info: Info) -> float | None:
 
 def seconds_in(info: Info, *keys: str) -> float | None:
     """Return the time under the first of these keys that is there."""
-    time: Any = next((info[key] for key in keys if key in info), None)
-    time = time.timestamp() if hasattr(time, "timestamp") else time
-    return time if isinstance(time, float) else None
+    found: Any = next((info[key] for key in keys if key in info), None)
+    seconds = found.timestamp() if hasattr(found, "timestamp") else found
+    return seconds if isinstance(seconds, float) else None
 
 
 def entries(fs: Any, folder: str) -> list[Info]:
@@ -262,8 +271,8 @@ def remove_tree(fs: Any, folder: str) -> None:
 
 
 def remove_empty_folders(fs: Any, folder: str, below: str) -> None:
-    """Remove a local folder and those above it, short of `below`, for as long as they are empty."""
+    """Remove a folder and those above it, short of `below`, for as long as they are empty."""
     with contextlib.suppress(OSError):
-        while is_local(fs) and len(folder) > len(below):
-            os.rmdir(folder)
+        while not is_object_store(fs) and len(folder) > len(below):
+            uncached(fs).rmdir(folder)
             folder = posixpath.dirname(folder)

@@ -51,9 +51,9 @@ class Swap(contextlib.AbstractContextManager["Swap"]):
         """Sync each folder that has gained or lost a name, at any depth."""
         folders: set[str] = set()
         for path in (path for move in moves for path in move):
-            while (path := posixpath.dirname(path)) not in folders and len(path) >= len(
-                self._folder
-            ):
-                folders.add(path)
+            folder = posixpath.dirname(path)
+            while folder not in folders and len(folder) >= len(self._folder):
+                folders.add(folder)
+                folder = posixpath.dirname(folder)
         if storage.is_local(self._fs):
             storage.sync(self._fs, (path for path in folders if storage.exists(self._fs, path)))

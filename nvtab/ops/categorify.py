@@ -95,7 +95,7 @@ class Categorify(BoundOp):
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
         sizes = [self._size(step, group) for group in step.groups]
         cardinality = None if None in sizes else sum(filter(None, sizes))
-        if cardinality and cardinality - 1 > np.iinfo(self.dtype.to_pandas_dtype()).max:
+        if cardinality and cardinality - 1 > np.iinfo(dtypes.number_dtype(self.dtype)).max:
             raise ColumnError(
                 f"Categorify needs {cardinality:,} ids for {step.inputs.column_names}, more than "
                 f"{self.dtype} holds. Pass a wider dtype, or set max_size."

@@ -13,6 +13,8 @@ from nvtab.ops.support import checks
 from nvtab.ops.support.bases import BoundOp, ElementwiseOp
 from nvtab.schema import ColumnSchema
 
+_MOST_BUCKETS = 2**63  # so that each id is an int64
+
 
 @dataclass(frozen=True)
 class HashBucket(ElementwiseOp):
@@ -33,7 +35,7 @@ class HashBucket(ElementwiseOp):
     takes = gives = "cat"
 
     def __post_init__(self) -> None:
-        count = checks.per_column(self, "num_buckets", self.num_buckets, 1, checks.INT64_MAX)
+        count = checks.per_column(self, "num_buckets", self.num_buckets, 1, _MOST_BUCKETS)
         self._settle(num_buckets=count)
 
     @property
@@ -75,7 +77,7 @@ class HashedCross(BoundOp):
     scope = "all"
 
     def __post_init__(self) -> None:
-        count = checks.per_column(self, "num_buckets", self.num_buckets, 1, checks.INT64_MAX)
+        count = checks.per_column(self, "num_buckets", self.num_buckets, 1, _MOST_BUCKETS)
         self._settle(num_buckets=count)
         for key in checks.columns_in(self.num_buckets):
             if not isinstance(key, tuple) or len(key) < 2:

@@ -20,7 +20,7 @@ from nvtab.stats.groups import FoldTotals
 
 Group = tuple[str, ...]
 
-_MOST_FOLDS = 10_000  # a mean adds up all the other folds
+_MOST_FOLDS = 100_000  # a mean adds up all the other folds
 _USUAL_FOLDS = 5
 _LEAST_FOLD_ROWS = 10
 

@@ -11,8 +11,8 @@ from nvtab.dataset import Dataset
 from nvtab.errors import ArgumentError
 from nvtab.io.formats import WRITERS
 from nvtab.io.shuffle import as_shuffle
-from nvtab.io.staging import check_target
 from nvtab.io.storage import locate
+from nvtab.io.target import check_target
 from nvtab.legacy import without_old_arguments
 from nvtab.schema import Tags
 

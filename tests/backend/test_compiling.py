@@ -22,6 +22,7 @@ def total(values):
 @pytest.fixture
 def fresh_kernel(tmp_path, monkeypatch):
     """Gives the kernel as a new process would find it: not compiled, but perhaps cached."""
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")  # so that the cache lies beside the file
     (path := tmp_path / "adding.py").write_text(SOURCE)
 
     def load():

@@ -124,6 +124,7 @@ def outcome(node, data, seed, folder):
     """The fitted schema, the warnings and the shuffled rows; or the kind of error."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.simplefilter("ignore", ResourceWarning)  # of what other tests left to collect
         try:
             workflow = nvt.Workflow(node)
             shuffle = [nvt.io.Shuffle.PER_PARTITION, nvt.io.Shuffle.PER_WORKER, "FULL"][seed % 3]

@@ -235,3 +235,5 @@ def test_folder_marked_by_an_empty_object_is_a_folder(s3):
     fs, path = storage.locate("s3://data/marked", None)
     fs.pipe_file(path, b"")
     assert ids("s3://data/marked") == [0, 1, 2]
+    for pattern in ("m*d", "m*d/*.parquet", "**/*.parquet"):
+        assert ids(f"s3://data/{pattern}") == [0, 1, 2]

@@ -1,4 +1,7 @@
 import os
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -95,3 +98,30 @@ def test_glob_matches_what_the_shell_does_once_each(pattern, tmp_path):
         p for p in (tmp_path / "data").glob(pattern.replace("a/**", "a/**/*")) if p.is_file()
     }
     assert sorted(ids(f"{tmp_path}/data/{pattern}")) == sorted(int(p.stem) for p in matched)
+
+
+def test_glob_enters_a_link_that_it_names_but_takes_no_file_twice(tmp_path):
+    for number, path in enumerate(["data/a/train", "elsewhere"]):
+        put(tmp_path / path / "0.parquet", {"id": [number]})
+    (tmp_path / "data/b").mkdir()
+    (tmp_path / "data/b/train").symlink_to(tmp_path / "elsewhere")
+    assert ids(f"{tmp_path}/data/**/train") == [0, 1]
+    (tmp_path / "data/latest").symlink_to("a")
+    assert ids(f"{tmp_path}/data/*/train/*.parquet") == [0, 1]
+    with pytest.raises(ArgumentError, match="stand alone"):
+        nvt.Dataset(f"{tmp_path}/data/**.parquet")
+
+
+@pytest.mark.parametrize("cache", ["simplecache", "filecache"])
+def test_web_server_is_read_through_a_cache(cache, tmp_path):
+    for number in (1, 2):
+        put(tmp_path / f"data/{number}.parquet", {"id": [number]})
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"{cache}::http://127.0.0.1:{server.server_port}/data"
+        try:
+            assert ids(f"{url}/2.parquet") == [2]
+            assert ids(f"{url}/*.parquet") == [1, 2]
+        finally:
+            server.shutdown()

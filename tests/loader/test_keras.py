@@ -9,6 +9,7 @@ import sys
 import keras
 import numpy as np
 import pytest
+from packaging.version import Version
 
 from nvtab.loader.tensorflow import KerasSequenceLoader
 from tests.helpers import ROOT
@@ -96,6 +97,9 @@ def test_a_state_resumes_in_mid_epoch():
 
 
 @pytest.mark.skipif(keras.backend.backend() == "torch", reason="it starts its own runs on torch")
+@pytest.mark.skipif(
+    Version(keras.__version__) < Version("3.16"), reason="this Keras distributes only on JAX"
+)
 def test_two_processes_of_a_distribution_get_each_row_once(tmp_path):
     uneven_files(tmp_path)
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -185,3 +185,11 @@ def test_document_edited_anywhere_loads_or_is_refused_as_such(tmp_path):
                     refused += 1
         container[key] = original
     assert refused > 100
+
+
+def test_second_save_through_a_cache_replaces_the_first(tmp_path):
+    cached = f"simplecache::file://{tmp_path}"
+    for text in ("xxy", "yyx"):
+        encoder(text).save(cached)
+        for url in (cached, tmp_path):
+            assert nvt.Workflow.load(url).transform_row({"a": text[0]}) == {"a": 3}

@@ -67,7 +67,7 @@ def _number_type_with(dtype: pa.DataType, value: float) -> pa.DataType:
         return dtype
     for candidate in (dtype, pa.int16(), pa.int32(), pa.int64()):
         if pa.types.is_integer(candidate) and dtypes.unify(dtype, candidate) == candidate:
-            limits = np.iinfo(candidate.to_pandas_dtype())
+            limits = np.iinfo(dtypes.number_dtype(candidate))
             if limits.min <= value <= limits.max:
                 return candidate
     return pa.float64()

@@ -15,7 +15,7 @@ from nvtab.schema import ColumnSchema, as_names, extension_advice
 
 PerColumn = int | Mapping[str, int]
 
-INT64_MAX = 2**63 - 1
+_INT64_MAX = 2**63 - 1
 
 _ADVICE = {
     "numbers": "If it is categorical, encode it with Categorify; else convert it with Cast.",
@@ -74,7 +74,7 @@ def whole_number(
 
 def distance(op: Op, name: str, value: Any) -> int:
     """Check a number of rows or items, which may be negative."""
-    return whole_number(op, name, value, -INT64_MAX, INT64_MAX)
+    return whole_number(op, name, value, -_INT64_MAX - 1, _INT64_MAX)
 
 
 def per_column(op: Op, name: str, value: Any, least: int, most: int | None = None) -> PerColumn:

@@ -79,9 +79,14 @@ def _decode(
     if body["fit"] is not None:
         fit = _decode_fit(body, decoder.decode(body["fit"]["graph"]), decoder.nodes, decoder)
     if "graph" in saved:
-        return saved["graph"], fit, tuple(body["removed"])
-    calls = tuple(AddCall(**{**call, "chain": tuple(call["chain"])}) for call in saved["calls"])
-    return Recording(dict(saved["kinds"]), calls), fit, tuple(body["removed"])
+        definition = saved["graph"]
+    else:
+        calls = (AddCall(**{**call, "chain": tuple(call["chain"])}) for call in saved["calls"])
+        definition = Recording(dict(saved["kinds"]), tuple(calls))
+    removed = tuple(body["removed"])
+    if not isinstance(definition, Node | Recording) or not all(type(n) is str for n in removed):
+        raise TypeError("its graph or its removed inputs are of the wrong kind")
+    return definition, fit, removed
 
 
 def _decode_fit(body: Mapping[str, Any], graph: Node, nodes: list[Node], decoder: Decoder) -> Fit:

@@ -15,7 +15,15 @@ import pyarrow.parquet as pq
 
 from nvtab.errors import MissingExtraError, OutputExistsError, PathNotFoundError, SavedWorkflowError
 from nvtab.io.failures import from_storage, is_from_storage
-from nvtab.io.storage import display, exists, is_file, locate, make_lasting_folder, put_file
+from nvtab.io.storage import (
+    display,
+    exists,
+    is_file,
+    locate,
+    make_lasting_folder,
+    put_file,
+    uncached,
+)
 from nvtab.stats.sharded import Shard, ShardedTable
 from nvtab.workflow.saved import claims
 
@@ -30,7 +38,8 @@ _MOST_TRIES = 100
 
 class Store:
     def __init__(self, url: Any, storage_options: Mapping[str, Any] | None) -> None:
-        self._fs, self._folder = locate(url, storage_options)
+        self._cached, self._folder = locate(url, storage_options)
+        self._fs = uncached(self._cached)  # only tables, which never change, may come from a cache
         self._document = f"{self._folder}/{_DOCUMENT}"
         self._tables = f"{self._folder}/{_TABLES}"
         self._pending: dict[str, Callable[[], bytes]] = {}
@@ -138,13 +147,13 @@ class Store:
             Shard(self._table_path(each["file"]), each["file"][:64], each["rows"], each["bytes"])
             for each in saved
         ]
-        return ShardedTable(self._fs, shards, schema, keys)
+        return ShardedTable(self._cached, shards, schema, keys)
 
     def table(self, name: str) -> pa.Table:
         path = self._table_path(name)
         try:
             with from_storage(display(self._fs, path)):
-                data = self._fs.cat_file(path)
+                data = self._cached.cat_file(path)
         except FileNotFoundError:
             raise self.damaged(f"{_TABLES}/{name} is missing") from None
         if not name.startswith(hashlib.sha256(data).hexdigest()):

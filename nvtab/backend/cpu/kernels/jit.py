@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ Kernel = Callable[..., Any]
 ONES, TOPS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 as_int64: Any = np.int64  # in a kernel, `int` would leave a byte as narrow as it is
 _OPTIONS = {"nogil": True, "error_model": "numpy", **numba_internals.lean_options()}
+_freezing = threading.Lock()
 
 
 def kernel(*written: str, reorder_sums: bool = False) -> Callable[[Kernel], Kernel]:
@@ -41,19 +43,24 @@ def kernel(*written: str, reorder_sums: bool = False) -> Callable[[Kernel], Kern
             _form_of(each, written) for each in inspect.signature(function).parameters.values()
         ]
         # A dispatcher that may not compile takes a writable array for a read-only one by itself,
-        # which is several times as quick as making the views.
-        frozen, has_builds = numba.njit(**options)(function), False
+        # which is several times as quick as making the views. It is replaced and never changed,
+        # as other threads may be going through its builds.
+        frozen: Any = None
+        builds = 0
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
-            nonlocal has_builds
-            if has_builds:
+            nonlocal frozen, builds
+            if frozen is not None:
                 try:
                     return frozen(*arguments)
                 except TypeError:  # new types, or an array that is not contiguous
                     pass
             result = compiled(*[form(value) for form, value in zip(forms, arguments, strict=True)])
-            has_builds = numba_internals.share_builds(compiled, frozen)
+            with _freezing:
+                if builds < len(compiled.overloads):
+                    builds, blank = len(compiled.overloads), numba.njit(**options)(function)
+                    frozen = numba_internals.with_builds_of(compiled, blank)
             return result
 
         return call

@@ -2,10 +2,7 @@
 
 import contextlib
 import functools
-import threading
 from typing import Any
-
-_sharing = threading.Lock()
 
 
 def lean_options() -> dict[str, bool]:
@@ -18,15 +15,14 @@ def lean_options() -> dict[str, bool]:
     return {}
 
 
-def share_builds(compiled: Any, frozen: Any) -> bool:
-    """Give one dispatcher the builds of another, and stop it compiling. Return if that worked."""
-    with _sharing, contextlib.suppress(Exception):
-        for signature, build in list(compiled.overloads.items()):
-            if signature not in frozen.overloads:
-                frozen.add_overload(build)
-        frozen.disable_compile()
-        return True
-    return False
+def with_builds_of(compiled: Any, blank: Any) -> Any:
+    """Return `blank` as a dispatcher that has another's builds and may not compile, or None."""
+    with contextlib.suppress(Exception):
+        for build in list(compiled.overloads.values()):
+            blank.add_overload(build)
+        blank.disable_compile()
+        return blank
+    return None
 
 
 def guard_cache(compiled: Any) -> None:

@@ -69,7 +69,7 @@ def warn_of_lost_parts(files: Sequence[File], listing: str) -> None:
         folders |= {file.root: file.fs, max(own, file.root, key=len): file.fs}
 
     def lost_from(folder: str) -> list[str]:
-        found = _read(folders[folder], folder, listing)
+        found = _read(storage.uncached(folders[folder]), folder, listing)
         listed = (posixpath.join(folder, name) for name in (found[1] if found else ()))
         return [path for path in listed if path not in present]
 
