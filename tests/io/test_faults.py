@@ -231,9 +231,9 @@ def test_saved_tables_are_on_disk_before_the_document_names_them(tmp_path, monke
 
 
 def test_folder_marked_by_an_empty_object_is_a_folder(s3):
-    numbered(3).to_parquet("s3://data/marked")
-    fs, path = storage.locate("s3://data/marked", None)
+    numbered(3).to_parquet("s3://data/marks/marked")
+    fs, path = storage.locate("s3://data/marks/marked", None)
     fs.pipe_file(path, b"")
-    assert ids("s3://data/marked") == [0, 1, 2]
+    assert ids("s3://data/marks/marked") == [0, 1, 2]
     for pattern in ("m*d", "m*d/*.parquet", "**/*.parquet"):
-        assert ids(f"s3://data/{pattern}") == [0, 1, 2]
+        assert ids(f"s3://data/marks/{pattern}") == [0, 1, 2]
