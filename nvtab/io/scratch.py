@@ -8,6 +8,7 @@ import functools
 import hashlib
 import os
 import posixpath
+import queue
 import re
 import socket
 import tempfile
@@ -35,7 +36,7 @@ class Scratch:
         self._is_private = url is None
         self._place: tuple[Any, str] | None = None
         self._lock = threading.Lock()
-        self._remove: Any = None
+        self._finalizer: weakref.finalize | None = None
 
     @property
     def place(self) -> tuple[Any, str]:
@@ -56,10 +57,10 @@ class Scratch:
             os.makedirs(folder, 0o700 if self._is_private else 0o777)
         else:
             storage.make_folder(fs, folder)
-        removed = threading.Event()
-        self._remove = weakref.finalize(self, _remove, fs, folder, os.getpid(), removed)
-        _mark(fs, folder)
-        threading.Thread(target=_renew, args=(fs, folder, removed), daemon=True).start()
+        keeper = _Keeper(fs, folder)
+        self._finalizer = weakref.finalize(self, keeper.release)
+        keeper.mark()
+        keeper.start()
         return fs, folder
 
     def clear_abandoned(self) -> None:
@@ -101,8 +102,9 @@ class Scratch:
         return fs, f"{folder}/{uuid.uuid4().hex}"
 
     def remove(self) -> None:
-        if self._remove is not None:
-            self._remove()
+        if self._finalizer is not None and (held := self._finalizer.detach()):
+            _, release, _, _ = held
+            release(may_block=True)
 
 
 def _borrowed(place: tuple[Any, str]) -> Scratch:
@@ -131,20 +133,40 @@ def _is_abandoned(fs: Any, parent: str, name: str) -> bool:
     return storage.seconds_since_change(fs, f"{parent}/{name}/{_MARKER}") > _ABANDONED_SECONDS
 
 
-def _mark(fs: Any, folder: str) -> None:
-    fs.pipe_file(f"{folder}/{_MARKER}", b"Temporary files of a running nvtab.\n")
+class _Keeper(threading.Thread):
+    """Renews a folder's marker until the folder is released, and then sees to its removal."""
 
+    def __init__(self, fs: Any, folder: str) -> None:
+        super().__init__(name="nvtab-scratch", daemon=True)
+        self._fs, self._folder, self._owner = fs, folder, os.getpid()
+        # Whether the removal is left to this thread. Unlike an Event, it is safe in a finalizer.
+        self._released: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
-def _renew(fs: Any, folder: str, removed: threading.Event) -> None:
-    while not removed.wait(_RENEWAL_SECONDS):
-        with contextlib.suppress(Exception):  # there are many more tries before it is too late
-            _mark(fs, folder)
+    def mark(self) -> None:
+        self._fs.pipe_file(f"{self._folder}/{_MARKER}", b"Temporary files of a running nvtab.\n")
 
+    def run(self) -> None:
+        while True:
+            try:
+                if self._released.get(timeout=_RENEWAL_SECONDS):
+                    self._remove()
+                return
+            except queue.Empty:
+                with contextlib.suppress(Exception):  # there are many more tries in time
+                    self.mark()
 
-def _remove(fs: Any, folder: str, owner: int, removed: threading.Event) -> None:
-    if os.getpid() == owner:  # a forked child must leave its parent's files alone
-        removed.set()
+    def release(self, may_block: bool = False) -> None:
+        if os.getpid() != self._owner:  # a forked child must leave its parent's files alone
+            return
+        # Garbage is collected in any thread, even the one that a remote call would wait for.
+        is_main = threading.get_ident() == threading.main_thread().ident
+        removes_now = may_block or is_main or storage.is_local(self._fs)
+        self._released.put(not removes_now)
+        if removes_now:
+            self._remove()
+
+    def _remove(self) -> None:
         # Twice, as a task that has not yet heard of a failure may add one more file.
         for _ in range(2):
             with contextlib.suppress(Exception):  # a later job will clear it
-                storage.remove_tree(fs, folder)
+                storage.remove_tree(self._fs, self._folder)

@@ -11,7 +11,7 @@ import pytest
 
 import nvtab as nvt
 from nvtab import ops
-from nvtab.io import scratch
+from nvtab.io import scratch, storage
 from nvtab.io.scratch import Scratch
 from tests.clusters import wait_for
 from tests.helpers import fitted_tables, values
@@ -80,3 +80,11 @@ def test_fit_spills_to_s3_and_is_saved_there_twice(s3, little_memory):
     del workflow, table
     gc.collect()
     assert not fsspec.filesystem("s3").find("data/spills")
+
+
+def test_remote_files_go_when_they_are_collected_in_storages_own_thread(s3):
+    held = [Scratch("s3://data/collected")]
+    fs, marker = held[0].probe()
+    assert storage.exists(fs, marker)
+    fs.loop.call_soon_threadsafe(held.clear)
+    wait_for(lambda: not storage.exists(fs, marker), 20)
