@@ -92,6 +92,14 @@ def test_ten_times_the_columns_or_ops_take_about_ten_times_the_calls(make, tmp_p
     assert many.total() > few.total() > 1000
 
 
+def test_chain_of_filters_may_be_longer_than_pythons_stack_is_deep():
+    node = nvt.ColumnSelector(["x"])
+    for _ in range(1100):
+        node = node >> ops.Dropna()
+    result = nvt.Workflow(node).fit_transform(nvt.Dataset(table(x=[1, None])))
+    assert values(result.compute()) == {"x": [1]}
+
+
 def longest_frame(dataset):
     return max(len(frame) for frame in dataset.to_iter())
 

@@ -31,7 +31,10 @@ def added_row_bytes(plan: Plan, columns: Sequence[Ref], *row_sets: RowSet) -> fl
 
 def rows_for_each_input(step: RowSet) -> float:
     """Estimate how many rows come out of a step for each row of the input."""
-    return rows_for_each_input(step.row_set) * step.op._rows_for_each_row if step else 1
+    rows = 1.0
+    while step:
+        rows, step = rows * step.op._rows_for_each_row, step.row_set
+    return rows
 
 
 def _output_widths(step: PlannedStep, widths: Mapping[str, float]) -> dict[str, float]:
