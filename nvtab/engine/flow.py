@@ -17,7 +17,7 @@ from nvtab.engine.tasks import TaskRef
 from nvtab.engine.workers import Workers
 from nvtab.graph.schedule import Known
 from nvtab.io.files import File
-from nvtab.io.partitions import Capacity, PartitionSize
+from nvtab.io.partitions import Capacity
 from nvtab.schema import ColumnSchema, Schema
 
 _RowCounts = dict[Capacity, Sequence[int]]
@@ -34,7 +34,6 @@ class Flow(ABC):
         self.files = files
         self.columnar = columnar  # whether making fewer columns costs less
         self.has_lengths = has_lengths  # whether `open` tells each partition's length
-        self.partition_size = PartitionSize()  # as the user asked for it
         self._row_counts: _RowCounts = {}
         self._row_counts_by_schema: dict[tuple[ColumnSchema, ...], _RowCounts] = {}
 
@@ -125,7 +124,6 @@ class DerivedFlow(Flow):
     def __init__(self, parent: Flow, columnar: bool, has_lengths: bool) -> None:
         super().__init__(parent.files, columnar, has_lengths)
         self.parent = parent
-        self.partition_size = parent.partition_size
 
     @property
     def schema(self) -> Schema:

@@ -41,14 +41,14 @@ class Repartitioned(_Reshaped):
 
     def __init__(self, parent: Flow, size: PartitionSize) -> None:
         super().__init__(parent, parent.columnar, has_lengths=True)
-        self.partition_size = size
+        self._size = size
         self._cuts: dict[Capacity, list[Partition]] = {}
 
     def _over(self, parent: Flow) -> Flow:
-        return Repartitioned(parent, self.partition_size)
+        return Repartitioned(parent, self._size)
 
     def sized_for(self, added: float) -> Flow:
-        return SizedForWidening(self, added)
+        return SizedForWidening(self, self._size, added)
 
     def fingerprint(self) -> str | None:
         return self.parent.fingerprint()
@@ -60,11 +60,9 @@ class Repartitioned(_Reshaped):
         self.parent.survey(workers)
         if workers.capacity not in self._cuts:
             counts = self.parent.row_counts(workers)
-            width = 0 if self.partition_size.count else row_bytes(self.parent, workers)
+            width = 0 if self._size.count else row_bytes(self.parent, workers)
             fragments = _as_fragments(counts, width)
-            self._cuts[workers.capacity] = self.partition_size.cut(
-                fragments, workers.capacity, True
-            )
+            self._cuts[workers.capacity] = self._size.cut(fragments, workers.capacity, True)
 
     def open(self, job: Job, names: Sequence[str]) -> Partitions:
         old, cut = self.parent.open(job, names), self._cuts[job.workers.capacity]
@@ -74,16 +72,17 @@ class Repartitioned(_Reshaped):
 class SizedForWidening(_Reshaped):
     """The same rows, in partitions that stay small once `added` bytes join each row."""
 
-    def __init__(self, parent: Flow, added: float) -> None:
+    def __init__(self, parent: Flow, size: PartitionSize, added: float) -> None:
         super().__init__(parent, parent.columnar, parent.has_lengths)
+        self._size = size  # that the parent was cut to
         self._added = added
         self._cuts: dict[Capacity, list[Partition] | None] = {}
 
     def _over(self, parent: Flow) -> Flow:
-        return SizedForWidening(parent, self._added)
+        return SizedForWidening(parent, self._size, self._added)
 
     def sized_for(self, added: float) -> Flow:
-        return SizedForWidening(self.parent, self._added + added)
+        return SizedForWidening(self.parent, self._size, self._added + added)
 
     def needs_survey(self, capacity: Capacity) -> bool:
         return self.parent.needs_survey(capacity) or not self.parent.knows_lengths(capacity)
@@ -95,7 +94,7 @@ class SizedForWidening(_Reshaped):
         self.parent.survey(workers)
         if workers.capacity not in self._cuts:
             old = _as_fragments(self.parent.row_counts(workers), self._added)
-            self._cuts[workers.capacity] = self.partition_size.narrowed(old, workers.capacity)
+            self._cuts[workers.capacity] = self._size.narrowed(old, workers.capacity)
 
     def open(self, job: Job, names: Sequence[str]) -> Partitions:
         partitions, rows = self.parent.open(job, names), self.parent.row_counts(job.workers)

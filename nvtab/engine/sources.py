@@ -41,7 +41,7 @@ class SourceFlow(Flow):
     def __init__(self, source: Source, size: PartitionSize) -> None:
         super().__init__(source.files, source.columnar, source.options.row_filter is None)
         self.source = source
-        self.partition_size = size
+        self._size = size
         self._cuts: dict[Capacity, _Cut] = {}
         self._parsed = ParsedPartitions() if source.is_parsed else None
         self._expected: Collection[str] = ()
@@ -54,12 +54,12 @@ class SourceFlow(Flow):
         source = self.source.expecting(names, fitted)
         if source is self.source and not source.index_columns & set(names):
             return self
-        flow = SourceFlow(source, self.partition_size)
+        flow = SourceFlow(source, self._size)
         flow._parsed, flow._expected = self._parsed, names
         return flow
 
     def sized_for(self, added: float) -> Flow:
-        return SizedForWidening(self, added)
+        return SizedForWidening(self, self._size, added)
 
     def without_codes(self) -> SourceFlow:
         """Return the same flow, decoded straight to values, which is quicker than through codes."""
@@ -79,7 +79,7 @@ class SourceFlow(Flow):
         if workers.capacity not in self._cuts:
             with Job(workers) as job:
                 fragments = self.source.fragments(partial(self._spread, job))
-            partitions = self.partition_size.cut(fragments, workers.capacity, self.source.sliceable)
+            partitions = self._size.cut(fragments, workers.capacity, self.source.sliceable)
             nbytes = sum(each.nbytes + each.hidden_bytes for each in fragments)
             self._cuts[workers.capacity] = _Cut(partitions, nbytes)
 

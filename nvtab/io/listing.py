@@ -16,7 +16,15 @@ from nvtab.errors import ArgumentError, DataError, PathNotFoundError
 from nvtab.io import storage
 from nvtab.io.files import File
 from nvtab.io.storage import Info, display
-from nvtab.io.table_folders import DELTA, ICEBERG, TableFolder, table_above, table_among, table_at
+from nvtab.io.table_folders import (
+    DELTA,
+    ICEBERG,
+    TableFolder,
+    dataset_folder,
+    table_above,
+    table_among,
+    table_at,
+)
 
 # Lies in a folder while its old files are swapped for new ones.
 UNFINISHED = "_nvtab_unfinished"
@@ -33,11 +41,6 @@ def natural_order(path: str) -> list[Any]:
     """Return a sort key that puts day_2 before day_10."""
     pieces = re.split(r"([0-9]+)", path)
     return [*((int(p), p) if i % 2 else (0, p) for i, p in enumerate(pieces))]
-
-
-def dataset_folder(folder: str) -> str:
-    """Return the folder without the hive folders at its end, which is where side files lie."""
-    return re.sub(r"(/[^/]*=[^/]*)+$", "", folder)
 
 
 def list_files(url: Any, storage_options: Mapping[str, Any] | None) -> list[File]:

@@ -96,9 +96,7 @@ class Staging:
 @contextlib.contextmanager
 def staged(fs: Any, target: str, overwrite: bool, inputs: Sequence[File]) -> Iterator[Staging]:
     check_target(fs, target, overwrite, inputs)
-    existing = target
-    while storage.is_local(fs) and not storage.exists(fs, existing):
-        existing = posixpath.dirname(existing)
+    existing = storage.up_to_existing(fs, target)[-1]
     staging = Staging(fs, target, f"{target}/{_STAGING}{uuid.uuid4().hex}", overwrite)
     try:
         storage.make_lasting_folder(fs, target)

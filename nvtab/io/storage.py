@@ -186,11 +186,17 @@ def make_folder(fs: Any, folder: str) -> None:
 
 def make_lasting_folder(fs: Any, folder: str) -> None:
     """Do as `make_folder`, so that the folder is still there after a power cut."""
-    parents = [folder]
-    while is_local(fs) and not exists(fs, parents[-1]):
-        parents.append(posixpath.dirname(parents[-1]))
+    _, *parents = up_to_existing(fs, folder)
     make_folder(fs, folder)
-    sync(fs, parents[1:])
+    sync(fs, parents)
+
+
+def up_to_existing(fs: Any, folder: str) -> list[str]:
+    """Return a folder and, if it is local, those above it as far as the first that exists."""
+    folders = [folder]
+    while is_local(fs) and not exists(fs, folders[-1]):
+        folders.append(posixpath.dirname(folders[-1]))
+    return folders
 
 
 def replace_file(fs: Any, source: str, destination: str) -> None:

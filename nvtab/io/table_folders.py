@@ -32,6 +32,11 @@ class TableFolder(NamedTuple):
     path: str
 
 
+def dataset_folder(folder: str) -> str:
+    """Return the folder without the hive folders at its end, which is where side files lie."""
+    return re.sub(r"(/[^/]*=[^/]*)+$", "", folder)
+
+
 def table_among(paths: Iterable[str], root: str) -> TableFolder | None:
     """Return a table at or below `root` that these paths belong to, if there is one."""
     for path in paths:
@@ -55,6 +60,6 @@ def table_at(fs: Any, folder: str) -> TableFolder | None:
 def table_above(fs: Any, folder: str) -> TableFolder | None:
     """Return the table of which this is a folder of data, such as `day=3` or Iceberg's `data`."""
     real = os.path.realpath(folder) if isinstance(fs, LocalFileSystem) else folder
-    top = re.sub(r"(/[^/]*=[^/]*)+$", "", real)
+    top = dataset_folder(real)
     outer = dict.fromkeys([top, re.sub(_DATA_FOLDERS, "", top)])
     return next(filter(None, (table_at(fs, each) for each in outer if each != real)), None)

@@ -21,7 +21,7 @@ from nvtab.io.formats.parquet.footers import (
     naming,
     read_metadata,
 )
-from nvtab.io.listing import dataset_folder
+from nvtab.io.table_folders import dataset_folder
 
 # A summary's footer, and its row groups by the path of their file within the folder.
 _Summary = tuple[Footer, dict[str, list[pq.RowGroupMetaData]]]
