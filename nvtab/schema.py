@@ -33,8 +33,15 @@ Names = str | Iterable[str]
 
 _KNOWN_TAGS: dict[str, str] = {tag.value: tag for tag in Tags}
 _KINDS = frozenset({Tags.CATEGORICAL, Tags.CONTINUOUS})
+EMBEDDING_TABLE = "embedding_table"
 # These describe the values, so they lapse when an op changes the values.
-_VALUE_PROPERTIES = ("cardinality", "domain", "padding_id", *logical_types.PROPERTIES)
+_VALUE_PROPERTIES = (
+    "cardinality",
+    "domain",
+    "padding_id",
+    EMBEDDING_TABLE,
+    *logical_types.PROPERTIES,
+)
 
 
 def as_names(names: Names | None) -> tuple[str, ...]:
@@ -70,8 +77,9 @@ class ColumnSchema:
     """One column. For a list column, `dtype` is the Arrow type of the values in the lists.
 
     nvtab itself sets the properties `cardinality` (the size of an id table), `domain` (the least
-    and greatest id), `padding_id` (if that is not 0), `value_count` (the least and greatest list
-    length), `ordered_categories` and `extension` (an Arrow extension type).
+    and greatest id), `padding_id` (if that is not 0), `embedding_table` (the column whose table
+    these ids share), `value_count` (the least and greatest list length), `ordered_categories` and
+    `extension` (an Arrow extension type).
     """
 
     name: str
@@ -117,6 +125,10 @@ class ColumnSchema:
     @property
     def _extension(self) -> str | None:
         return logical_types.extension_name(self.properties)
+
+    @property
+    def _embedding_table(self) -> str:
+        return self.properties.get(EMBEDDING_TABLE, self.name)
 
     @property
     def _type_name(self) -> str:

@@ -21,6 +21,7 @@ from nvtab.backend.columns import (
     NativeColumn,
     all_valid,
 )
+from nvtab.backend.range_totals import Merging
 from nvtab.errors import ColumnError
 from nvtab.schema import Schema
 
@@ -166,6 +167,36 @@ class Backend(ABC):
 
     @abstractmethod
     def permutation(self, size: int, seed: Sequence[int]) -> Array: ...
+
+    # Ranges of sorted rows
+
+    @abstractmethod
+    def search(
+        self,
+        values: Array,
+        targets: Array,
+        shifts: Sequence[int] = (0,),
+        within: tuple[Array, Array] | None = None,
+    ) -> Array:
+        """For each shift and target, the first row whose value is at least `target - shift`.
+
+        All are int64, and the difference stops at that type's limits. The values rise, either
+        throughout or `within` each target's start and stop.
+        """
+
+    @abstractmethod
+    def total_ranges(
+        self, how: Merging, parts: Sequence[Array], starts: Array, stops: Array
+    ) -> list[Array]:
+        """The totals of each range of rows, from the float64 parts of each row's own.
+
+        `starts` has a row for each window, and the windows' results lie end to end.
+        """
+
+    def sum_ranges(self, values: Array, starts: Array, stops: Array) -> Array:
+        """As `total_ranges`, for integers whose sums fit in int64."""
+        before = self.offsets(values)
+        return (before[stops] - before[starts]).ravel()
 
     # Text and times
 
@@ -379,7 +410,7 @@ class Backend(ABC):
         return ListColumn(offsets - first, self.slice(column.values, first, last), valid)
 
     def concat(self, columns: Sequence[Any]) -> Column:
-        """Columns of one type, end to end."""
+        """Columns of one type, or signed integers of any widths, end to end."""
         first, xp = columns[0], self.xp
         if len(columns) == 1:
             return first
@@ -392,7 +423,9 @@ class Backend(ABC):
             masks = [xp.ones(len(c), bool) if c.valid is None else c.valid for c in columns]
             valid = xp.concatenate(masks)
         if isinstance(first, ArrayColumn):
-            return ArrayColumn(xp.concatenate([c.values for c in columns]), valid, first.dtype)
+            values = xp.concatenate([column.values for column in columns])
+            is_wider = values.dtype != first.values.dtype
+            return ArrayColumn(values, valid, None if is_wider else first.dtype)
         offsets = self.offsets(xp.concatenate([column.lengths for column in columns]))
         return ListColumn(offsets, self.concat([column.values for column in columns]), valid)
 

@@ -59,14 +59,15 @@ def _within(values: Array, integer: np.dtype) -> Array:
     return (values >= max(limits.min, own.min)) & (values <= min(limits.max, own.max))
 
 
-def _nanoseconds(dtype: pa.DataType) -> int:
+def nanoseconds(dtype: pa.DataType) -> int:
+    """The length of one unit of a type of times or durations."""
     return 86_400 * 10**9 if pa.types.is_date(dtype) else 10**9 // dtypes.TIME_UNITS[dtype.unit]
 
 
 def _rescaled(column: ArrayColumn, dtype: pa.DataType) -> tuple[ArrayColumn, Array | None]:
     """Times or durations in another unit, and a mask of those that it cannot hold."""
     values, storage = column.values.astype("int64", copy=False), np.dtype(f"int{dtype.bit_width}")
-    ours, theirs = _nanoseconds(column.dtype), _nanoseconds(dtype)
+    ours, theirs = nanoseconds(column.dtype), nanoseconds(dtype)
     if ours >= theirs:
         most = np.iinfo(storage).max // (ours // theirs)
         scaled, lost = values * (ours // theirs), (values > most) | (values < -most)

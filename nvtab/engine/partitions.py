@@ -5,12 +5,14 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import getitem
 from typing import TYPE_CHECKING, Any
 
 from nvtab.arithmetic import ceil_div
 from nvtab.backend import Backend, Batch
 from nvtab.engine.stopping import unless_stopped
 from nvtab.engine.tasks import List, Task, TaskRef
+from nvtab.io.scratch import Scratch
 from nvtab.io.spill_file import SpilledPartition
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ class Partitions:
         nbytes: An estimate of the size of them all.
         rows: The length of each, if that is known.
         held: Whether they are other tasks' results, so that a run of them all sits in memory.
+        is_parked: Whether they can wait for a later task, or be streamed twice, at little cost.
     """
 
     stream: Callable[[Sequence[int]], Task]
@@ -37,6 +40,7 @@ class Partitions:
     nbytes: int
     rows: Sequence[int] | None = None
     held: bool = False
+    is_parked: bool = False
 
     @property
     def count(self) -> int:
@@ -70,7 +74,37 @@ class Partitions:
             own = None if each is None else [each[i] for i in indices]
             return Task(None, _mapped, function, self.stream(indices), own, *shared)
 
-        return replace(self, stream=stream, rows=self.rows if same_rows else None)
+        return replace(self, stream=stream, rows=self.rows if same_rows else None, is_parked=False)
+
+    def zipped(self, others: Sequence[Partitions]) -> Partitions:
+        """Give each partition in a tuple with those of the same number in other tables."""
+
+        def stream(indices: Sequence[int]) -> Task:
+            return Task(None, zip, *(each.stream(indices) for each in (self, *others)))
+
+        held = any(each.held for each in (self, *others))
+        return replace(self, stream=stream, held=held, is_parked=False)
+
+    def parked(self, job: Job) -> Partitions:
+        """Make each partition once, for several later tasks. Large tables wait in files."""
+        if self.is_parked:
+            return self
+        scratch, backend = job.executor.parking(job, self.nbytes), self.backend
+        made = self if scratch is None else self.map(_park, scratch)
+        refs: list[TaskRef] = []
+        for run in self.runs(job.workers.threads):
+            listed = job.add("park", list, made.stream(run))
+            refs += [job.add("park-pick", getitem, listed, i) for i in range(len(run))]
+
+        def stream(indices: Sequence[int]) -> Task:
+            own = List(*(refs[i] for i in indices))
+            return (
+                Task(None, iter, own)
+                if scratch is None
+                else Task(None, _read_spilled, own, backend)
+            )
+
+        return Partitions(stream, backend, [False] * self.count, self.nbytes, self.rows, True, True)
 
     def runs(self, spread: int) -> list[range]:
         """Return single partitions, but keep those that follow others in about `spread` runs."""
@@ -122,6 +156,10 @@ def _flattened(runs: Iterable[Iterable[Any]]) -> list[Any]:
 
 def _spill(batch: Batch, fs: Any, folder: str) -> SpilledPartition:
     return SpilledPartition.of(batch, fs, f"{folder}/{uuid.uuid4().hex}.spill")
+
+
+def _park(batch: Batch, scratch: Scratch) -> SpilledPartition:
+    return SpilledPartition.of(batch, *scratch.new_file())
 
 
 def _read_spilled(files: Sequence[SpilledPartition], backend: Backend) -> Iterator[Batch]:

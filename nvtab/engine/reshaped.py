@@ -11,10 +11,10 @@ from nvtab.engine.collect import row_bytes
 from nvtab.engine.flow import DerivedFlow, Flow
 from nvtab.engine.job import Job
 from nvtab.engine.partitions import Partitions
+from nvtab.engine.shuffle.places import require_same_rows
 from nvtab.engine.shuffle.routing import route_by_keys, shuffle
 from nvtab.engine.tasks import Task
 from nvtab.engine.workers import Workers
-from nvtab.errors import DataError
 from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import Ref, RowSet
 from nvtab.graph.widths import added_row_bytes
@@ -146,12 +146,7 @@ def _spans_of(
         for span in spans:
             if not _continues(last, span):
                 current = next(source)
-                if current.num_rows != span.fragment.rows:
-                    raise DataError(
-                        f"A partition had {span.fragment.rows:,} rows when it was counted, but has "
-                        f"{current.num_rows:,} now. Write rows that are chosen at random, or "
-                        "persist their Dask frame, before repartitioning them."
-                    )
+                require_same_rows(span.fragment.rows, current.num_rows)
             pieces.append(current.slice(span.start, span.stop))
             last = span
         yield Batch.concat(pieces or [empty.on(backend)])

@@ -4,15 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from nvtab.backend import Array, ArrayColumn, Batch
+from nvtab.backend import Batch
 from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
+from nvtab.engine.look_back import look_back
 from nvtab.engine.partitions import Partitions
+from nvtab.engine.shuffle import places
 from nvtab.engine.shuffle.routing import route_by_keys, shuffle
 from nvtab.engine.task_warnings import TaskWarnings
 from nvtab.engine.tasks import List, TaskRef
 from nvtab.graph.passes import EdgePass
-from nvtab.graph.pipeline import ORIGINAL_PLACE, Map, Pipeline, Regroup, RestoreOrder
+from nvtab.graph.pipeline import LookBack, Map, Pipeline, Regroup, RestoreOrder
 from nvtab.graph.program import Halo, Program
 from nvtab.graph.resolve import StepKey
 from nvtab.stats.sharded import ShardedTable
@@ -20,9 +22,6 @@ from nvtab.stats.table import tables_in
 
 # For each step that sees neighbours, the result of the edge pass that has its halos.
 Edges = Mapping[StepKey, TaskRef]
-
-# A row's original place is its partition's number above so many bits of its number within.
-_ROW_BITS = 40
 
 
 def open_pipeline(job: Job, flow: Flow, pipeline: Pipeline, edges: Edges) -> Partitions:
@@ -36,11 +35,13 @@ def open_pipeline(job: Job, flow: Flow, pipeline: Pipeline, edges: Edges) -> Par
             case Regroup(keys, is_undone_later):
                 original_lengths = partitions.rows
                 if is_undone_later:
-                    partitions = partitions.map(_with_places, each=range(partitions.count))
+                    partitions = partitions.map(places.with_places, each=range(partitions.count))
                 partitions = shuffle(job, partitions, partial(route_by_keys, keys))
             case RestoreOrder():
-                returned = shuffle(job, partitions, _route_back).map(_in_original_order)
+                returned = places.sent_back(job, partitions).map(places.in_original_order)
                 partitions = replace(returned, rows=original_lengths)
+            case LookBack():
+                partitions = look_back(job, partitions, stage)
     return partitions
 
 
@@ -68,27 +69,6 @@ def _run(
 ) -> Batch:
     own = {key: by_step[key][index] for key, by_step in zip(keys, halos, strict=True)}
     return program.run(batch, own)
-
-
-def _with_places(batch: Batch, index: int) -> Batch:
-    places = batch.backend.xp.arange(batch.num_rows, dtype="int64") + (index << _ROW_BITS)
-    return batch.with_columns({**batch, ORIGINAL_PLACE: ArrayColumn(places)})
-
-
-def _places(batch: Batch) -> Array:
-    return batch.backend.numbers(batch[ORIGINAL_PLACE]).values
-
-
-def _route_back(batch: Batch, index: int, count: int) -> Array:
-    return _places(batch) >> _ROW_BITS
-
-
-def _in_original_order(batch: Batch) -> Batch:
-    """Put the rows in their places. The partition has all its own again, so no sort is needed."""
-    xp = batch.backend.xp
-    order = xp.empty(batch.num_rows, "int64")
-    order[_places(batch) & ((1 << _ROW_BITS) - 1)] = xp.arange(batch.num_rows)
-    return batch.select(name for name in batch if name != ORIGINAL_PLACE).take(order)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class TransformedFlow(DerivedFlow):
     def __init__(self, parent: Flow, plan: Plan, schema: Schema) -> None:
         parent = sized_for(parent, plan, [plan.outputs[c.name] for c in schema], plan.row_set)
         has_same_rows = plan.row_set is None
-        shuffles = any(step.row_needs.regroups_by for step in plan.used.steps)
+        shuffles = any(step.row_needs.shuffles for step in plan.used.steps)
         columnar = parent.columnar and has_same_rows and not shuffles
         super().__init__(parent, columnar, parent.has_lengths and has_same_rows)
         self._plan = plan

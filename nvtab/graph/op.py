@@ -113,6 +113,10 @@ class Op(SafeToSend, metaclass=_OpType):
         """Return whether `apply` reads `batch.positions`."""
         return False
 
+    def _timeline(self, step: Step) -> tuple[str, ...]:
+        """Return the keys and then the time, if the step's records look into a key's past."""
+        return ()
+
     @property
     def _named_columns(self) -> Iterable[str]:
         """Columns that the op's options name, so that a misspelt one is reported."""

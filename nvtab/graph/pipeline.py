@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import pyarrow as pa
 
@@ -14,7 +15,9 @@ from nvtab.graph.bound import Opaque, ReadAs
 from nvtab.graph.optimize import optimize
 from nvtab.graph.plan import NeededStep, Plan
 from nvtab.graph.program import Instruction, Program
-from nvtab.graph.resolve import Ref, RowSet
+from nvtab.graph.resolve import PlannedStep, Ref, RowSet
+from nvtab.graph.rows import RowNeeds
+from nvtab.graph.windows import Windows
 
 # The slot that tells where each row was before a Regroup.
 ORIGINAL_PLACE = "\0original place"
@@ -40,8 +43,11 @@ class Map:
             Instruction(ReadAs(name, dtype), {name: name}, {name: name}, Label(f"Column {name!r}"))
             for name, dtype in self.casts.items()
         ]
-        for needed in self.steps:
-            instructions += _instructions(needed, self.is_before_shuffle)
+        for run in _runs(self.steps):
+            if run[0].planned.row_needs.timeline:
+                instructions += map(_as_instruction, Windows.of(run))
+            else:
+                instructions += _instructions(run[0], self.is_before_shuffle)
         results = (result for each in self.steps for result in each.planned.step.stats.values())
         fitted_bytes = sum(map(sys.getsizeof, results))
         return optimize(Program(self.inputs, instructions, self.outputs, fitted_bytes))
@@ -52,7 +58,7 @@ class Regroup:
     """Shuffle rows with equal `keys` into one partition, with all the columns still needed."""
 
     keys: tuple[str, ...]
-    is_undone_later: bool
+    is_undone_later: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -65,7 +71,17 @@ class RestoreOrder:
     """Shuffle each row back to the partition and the place that it had before the Regroup."""
 
 
-Stage = Map | Regroup | RestoreOrder
+@dataclass(frozen=True)
+class LookBack:
+    """Add the outputs of steps that look into a key's past. None reads what another makes.
+
+    Only the columns that they read are shuffled, once for all steps with the same keys and time.
+    """
+
+    steps: Sequence[NeededStep]
+
+
+Stage = Map | Regroup | RestoreOrder | LookBack
 
 
 @dataclass(frozen=True)
@@ -87,7 +103,7 @@ class Pipeline:
         trace = plan.trace(outputs.values(), row_set)
         slots = {name: ref.slot for name, ref in outputs.items()}
         casts = {name: plan.casts[name] for name in trace.inputs if name in plan.casts}
-        whole = Map(trace.inputs, trace.needed, slots, casts)
+        whole = Map(trace.inputs, _windows_together(trace.needed), slots, casts)
         is_numbered = is_numbered or any(step.row_needs.uses_positions for step in trace.steps)
         return Pipeline(whole, _stages(whole), is_numbered)
 
@@ -100,59 +116,100 @@ class Pipeline:
         return len(self.stages) > 1
 
 
+def _windows_together(steps: Sequence[NeededStep]) -> list[NeededStep]:
+    """Put off the steps that look back until all that do not wait for them have run."""
+    rounds: dict[PlannedStep | None, int] = {None: 0}
+    for each in steps:
+        earlier = [each.planned.row_set, *(ref.maker for ref in each.reads.values())]
+        rounds[each.planned] = max(map(rounds.__getitem__, earlier)) + _looks_back(each)
+    return sorted(steps, key=lambda each: (rounds[each.planned], not _looks_back(each)))
+
+
+def _looks_back(step: NeededStep) -> bool:
+    return bool(step.planned.row_needs.timeline)
+
+
+def _runs(steps: Sequence[NeededStep]) -> Iterator[list[NeededStep]]:
+    """Yield the steps singly, but together those that can look back at once."""
+    for looks_back, alike in groupby(steps, _looks_back):
+        run: list[NeededStep] = []
+        for each in alike:
+            makers = {ref.maker for ref in each.reads.values()}
+            if run and (not looks_back or any(other.planned in makers for other in run)):
+                yield run
+                run = []
+            run.append(each)
+        yield run
+
+
 def _stages(whole: Map) -> list[Stage]:
     """Cut the steps at each shuffle, and work out backwards which slots must cross each cut."""
     runs, shuffles = _cut_at_shuffles(whole.steps)
     stages: list[Stage] = []
     outputs = whole.outputs
-    for steps, keys in zip(runs[:0:-1], shuffles[::-1], strict=True):
-        live = dict.fromkeys(outputs.values())
-        for each in reversed(steps):
-            for ref in each.writes.values():
-                live.pop(ref.slot, None)
-            live.update(dict.fromkeys(ref.slot for ref in each.reads.values()))
+    for steps, shuffle in zip(runs[:0:-1], shuffles[::-1], strict=True):
+        live = _needed_before(steps, outputs.values())
         stages.append(Map(list(live), steps, outputs, is_before_shuffle=bool(stages)))
-        if keys:
-            stages.append(Regroup(keys, is_undone_later=ORIGINAL_PLACE in live))
-            live.pop(ORIGINAL_PLACE, None)
-        else:
-            stages.append(RestoreOrder())
-            live[ORIGINAL_PLACE] = None
+        match shuffle:
+            case Regroup(keys):
+                shuffle = Regroup(keys, is_undone_later=ORIGINAL_PLACE in live)
+                live.pop(ORIGINAL_PLACE, None)
+            case RestoreOrder():
+                live[ORIGINAL_PLACE] = None
+            case LookBack(looking):
+                live = _needed_before(looking, live)
+        stages.append(shuffle)
         outputs = {slot: slot for slot in live}
     return [Map(whole.inputs, runs[0], outputs, whole.casts, bool(stages)), *reversed(stages)]
 
 
-def _cut_at_shuffles(
-    steps: Sequence[NeededStep],
-) -> tuple[list[list[NeededStep]], list[tuple[str, ...] | None]]:
-    """Return runs of steps, and after each the keys to regroup by, or None to restore the order.
+def _needed_before(steps: Sequence[NeededStep], needed_after: Iterable[str]) -> dict[str, None]:
+    live = dict.fromkeys(needed_after)
+    for each in reversed(steps):
+        for ref in each.writes.values():
+            live.pop(ref.slot, None)
+        live.update(dict.fromkeys(ref.slot for ref in each.reads.values()))
+    return live
+
+
+def _cut_at_shuffles(steps: Sequence[NeededStep]) -> tuple[list[list[NeededStep]], list[Stage]]:
+    """Return the runs of steps that need no shuffle, and the stages between them.
 
     Rows stay regrouped until a step cares about their order, so steps with the same keys share
     one shuffle.
     """
     runs: list[list[NeededStep]] = [[]]
-    shuffles: list[tuple[str, ...] | None] = []
+    shuffles: list[Stage] = []
 
-    def shuffle(keys: tuple[str, ...] | None) -> None:
-        shuffles.append(keys)
+    def shuffle(stage: Stage) -> None:
+        shuffles.append(stage)
         runs.append([])
 
     grouped_by: tuple[str, ...] = ()
-    for each in steps:
-        needs = each.planned.row_needs
-        keys = tuple(each.reads[name].slot for name in needs.regroups_by)
+    for run in _runs(steps):
+        needs = run[0].planned.row_needs
+        keys = tuple(run[0].reads[name].slot for name in needs.regroups_by)
         if keys != grouped_by and (needs.sees_other_rows or needs.changes_rows):
             if grouped_by:
-                shuffle(None)
+                shuffle(RestoreOrder())
             if keys:
-                shuffle(keys)
+                shuffle(Regroup(keys))
             grouped_by = keys
         if needs.changes_rows:
             grouped_by = ()  # these are new rows, with no earlier order to go back to
-        runs[-1].append(each)
+        if needs.timeline:
+            shuffle(LookBack(run))
+        else:
+            runs[-1] += run
     if grouped_by:
-        shuffle(None)
+        shuffle(RestoreOrder())
     return runs, shuffles
+
+
+def _as_instruction(windows: Windows) -> Instruction:
+    reads, writes = ({s: s for s in slots} for slots in (windows.inputs, windows.outputs))
+    needs = RowNeeds(timeline=(*windows.keys, windows.time))
+    return Instruction(windows, reads, writes, windows.label, needs)
 
 
 def _instructions(needed: NeededStep, is_before_shuffle: bool) -> Iterator[Instruction]:

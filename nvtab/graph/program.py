@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,10 +12,13 @@ from nvtab.graph.blame import Label, blame
 from nvtab.graph.bound import Bound
 from nvtab.graph.resolve import StepKey
 from nvtab.graph.rows import RowNeeds
+from nvtab.graph.windows import Windows
 from nvtab.pickling import SafeToSend
 
 # The rows just before a partition, and those just after it.
 Halo = tuple[Batch, Batch]
+# Gives the outputs of rows that look back into a serving state, and not at one another.
+Recall = Callable[[Windows, Batch], Mapping[str, Column]]
 
 
 @dataclass(frozen=True)
@@ -74,14 +77,22 @@ class Program(SafeToSend):
     def __sizeof__(self) -> int:  # Dask decides from this what to spill
         return self.fitted_bytes
 
-    def run(self, batch: Batch, halos: Mapping[StepKey, Halo] | None = None) -> Batch:
+    def run(
+        self,
+        batch: Batch,
+        halos: Mapping[StepKey, Halo] | None = None,
+        recall: Recall | None = None,
+    ) -> Batch:
         slots: dict[str, Column] = {name: batch[name] for name in self.inputs}
         for instruction, sources, spent in self._with_slots:
             reads = {}
             for name, slot in sources:
                 reads[name] = slots[slot]
             batch = Batch(reads, batch.num_rows, batch.backend, batch.positions, batch.origin)
-            if halos and instruction.key and instruction.key in halos:
+            bound = instruction.bound
+            if type(bound) is Windows:  # it knows its slots, and names its own steps in errors
+                slots.update(bound.apply(batch) if recall is None else recall(bound, batch))
+            elif halos and instruction.key and instruction.key in halos:
                 batch = instruction.run_within(halos[instruction.key], batch, slots)
             else:
                 batch = instruction.run(batch, slots)

@@ -11,24 +11,30 @@ from nvtab.schema import as_names
 
 @dataclass(frozen=True)
 class RowNeeds:
-    """The four flags of the same names on `Op`. The default suits a step that maps each row."""
+    """What `Op` declares under the same names. The default suits a step that maps each row."""
 
     changes_rows: bool = False
     regroups_by: tuple[str, ...] = ()
     neighbours: tuple[int, int] = (0, 0)
     uses_positions: bool = False
+    timeline: tuple[str, ...] = ()
 
     @staticmethod
     def of(op: Op, step: Step) -> RowNeeds:
         keys = as_names(op.regroups_by)
         # Once a key's rows are together, a row's neighbours within the key are there too.
         before, after = (0, 0) if keys else op.neighbours
-        return RowNeeds(bool(op.changes_rows), keys, (before, after), op.uses_positions(step))
+        is_numbered, timeline = op.uses_positions(step), op._timeline(step)
+        return RowNeeds(bool(op.changes_rows), keys, (before, after), is_numbered, timeline)
 
     @property
     def sees_neighbours(self) -> bool:
         return any(self.neighbours)
 
     @property
+    def shuffles(self) -> bool:
+        return bool(self.regroups_by or self.timeline)
+
+    @property
     def sees_other_rows(self) -> bool:
-        return bool(self.regroups_by) or self.sees_neighbours
+        return self.shuffles or self.sees_neighbours

@@ -96,7 +96,12 @@ def from_streams(runs: Iterable[Any]) -> pa.Table:
     for data in map(pa.BufferReader, runs):
         while data.tell() < data.size():
             tables.append(pa.ipc.open_stream(data).read_all())
-    return pa.concat_tables(tables)
+    return joined(tables)
+
+
+def joined(tables: Iterable[pa.Table]) -> pa.Table:
+    """Return pieces end to end. Their integers may have been narrowed to other widths."""
+    return pa.concat_tables(tables, promote_options="permissive")
 
 
 def _write_stream(table: pa.Table, sink: Any) -> None:

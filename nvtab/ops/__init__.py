@@ -27,6 +27,7 @@ from nvtab.ops.metadata import (
 )
 from nvtab.ops.normalize import Normalize, NormalizeMinMax
 from nvtab.ops.numeric import Clip, LogOp
+from nvtab.ops.past import History, Rolling, Sessionize, TimeSince
 from nvtab.ops.rows import Dropna, Filter
 from nvtab.ops.similarity import ColumnSimilarity
 from nvtab.ops.target_encoding import TargetEncoding
@@ -50,6 +51,7 @@ __all__ = [
     "Groupby",
     "HashBucket",
     "HashedCross",
+    "History",
     "JoinExternal",
     "JoinGroupby",
     "LambdaOp",
@@ -60,6 +62,8 @@ __all__ = [
     "Operator",
     "ReduceDtypeSize",
     "Rename",
+    "Rolling",
+    "Sessionize",
     "Split",
     "StatOperator",
     "TagAsItemFeatures",
@@ -67,6 +71,7 @@ __all__ = [
     "TagAsUserFeatures",
     "TagAsUserID",
     "TargetEncoding",
+    "TimeSince",
     "ValueCount",
     "get_embedding_sizes",
 ]

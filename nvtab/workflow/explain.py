@@ -16,10 +16,11 @@ from nvtab.graph.passes import (
     pipelines_of,
     reads_every_row,
 )
-from nvtab.graph.pipeline import Pipeline, Regroup, RestoreOrder
+from nvtab.graph.pipeline import LookBack, Pipeline, Regroup, RestoreOrder
 from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import PlannedStep
 from nvtab.graph.schedule import schedule_fit, schedule_output
+from nvtab.graph.windows import timeline_slots
 from nvtab.workflow.fit import digests_for, fingerprint_for, measurements_for
 from nvtab.workflow.fitted import Fit
 
@@ -96,8 +97,21 @@ def _stages(pipeline: Pipeline, with_steps: bool) -> Iterator[str]:
             yield f"Shuffle by {_listed(stage.names)}"
         elif isinstance(stage, RestoreOrder):
             yield "Shuffle back to the source's order"
+        elif isinstance(stage, LookBack):
+            yield from _looking_back(stage, with_steps)
         elif with_steps:
             yield from _by_op(each.planned for each in stage.steps)
+
+
+def _looking_back(stage: LookBack, with_steps: bool) -> Iterator[str]:
+    alike: dict[tuple[str, ...], list[PlannedStep]] = {}
+    for each in stage.steps:
+        alike.setdefault(timeline_slots(each), []).append(each.planned)
+    for steps in alike.values():
+        *keys, time = steps[0].row_needs.timeline
+        yield f"Shuffle by {_listed(keys)}, and sort by {time}"
+        yield from _by_op(steps) if with_steps else ()
+    yield "Shuffle back to the source's order"
 
 
 def _statistics(measurements: Sequence[Measurement]) -> list[str]:

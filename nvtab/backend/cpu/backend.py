@@ -10,7 +10,7 @@ from nvtab import dtypes
 from nvtab.backend import coded
 from nvtab.backend.base import Backend, KeyIndex, ParquetWriter, Rescaling
 from nvtab.backend.columns import ArrayColumn, CodedColumn, Column, ListColumn, NativeColumn
-from nvtab.backend.cpu import arrays, arrow, frames, hashing, keys, parquet, sorting, text
+from nvtab.backend.cpu import arrays, arrow, frames, hashing, keys, parquet, ranges, sorting, text
 from nvtab.backend.cpu.memory import allocate
 from nvtab.deferred import pc
 from nvtab.errors import ColumnError
@@ -33,6 +33,9 @@ class CpuBackend(Backend):
     reduce_at = staticmethod(arrays.reduce_at)
     permutation = staticmethod(arrays.permutation)
     group_order = staticmethod(arrays.group_order)
+    search = staticmethod(ranges.search)
+    sum_ranges = staticmethod(ranges.sum_ranges)
+    total_ranges = staticmethod(ranges.total_ranges)
     draw = staticmethod(hashing.draw)
     sum_rows = staticmethod(arrays.sum_rows)
     empty = staticmethod(allocate)

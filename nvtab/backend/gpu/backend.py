@@ -16,9 +16,10 @@ from nvtab.backend import as_uint64, casting, coded
 from nvtab.backend.base import Backend, KeyIndex, ParquetWriter, Reduction
 from nvtab.backend.columns import Array, ArrayColumn, Column, ListColumn, NativeColumn
 from nvtab.backend.cpu import CPU
-from nvtab.backend.gpu import arrays, parquet, series, text, times
+from nvtab.backend.gpu import arrays, parquet, ranges, series, text, times
 from nvtab.backend.gpu.keys import MergeIndex
 from nvtab.backend.keys import TupleIndex
+from nvtab.backend.range_totals import Merging
 from nvtab.errors import NvtabWarning
 from nvtab.schema import Schema
 
@@ -188,6 +189,22 @@ class GpuBackend(Backend):
     def permutation(self, size: int, seed: Sequence[int]) -> Array:
         # Drawn on the host, which sees no data for it, so that both backends shuffle alike.
         return self.xp.asarray(CPU.permutation(size, seed))
+
+    # Ranges of sorted rows
+
+    def search(
+        self,
+        values: Array,
+        targets: Array,
+        shifts: Sequence[int] = (0,),
+        within: tuple[Array, Array] | None = None,
+    ) -> Array:
+        return self.xp.stack([ranges.search(self.xp, values, targets, s, within) for s in shifts])
+
+    def total_ranges(
+        self, how: Merging, parts: Sequence[Array], starts: Array, stops: Array
+    ) -> list[Array]:
+        return ranges.total_ranges(self.xp, how, parts, starts, stops)
 
     # Text and times
 

@@ -12,6 +12,7 @@ from nvtab.backend.gpu import GpuBackend
 from nvtab.engine.partitions import Partitions, first_rows
 from nvtab.engine.shuffle.pieces import Split
 from nvtab.engine.tasks import TaskRef
+from nvtab.io.scratch import Scratch
 
 if TYPE_CHECKING:
     from nvtab.engine.job import Job
@@ -61,8 +62,12 @@ class Executor(ABC):
         """Return the node that gives an earlier pass's result in a frame that the user will run."""
 
     @abstractmethod
-    def shuffle(self, job: Job, partitions: Partitions, split: Split, count: int) -> list[TaskRef]:
+    def shuffle(self, job: Job, partitions: Partitions, split: Split, count: int) -> Partitions:
         """Add the tasks that bring the partitions' pieces to their `count` destinations."""
+
+    @abstractmethod
+    def parking(self, job: Job, nbytes: int) -> Scratch | None:
+        """Return the folder in which so much data should wait, or None to leave it to Dask."""
 
     # Running it
 

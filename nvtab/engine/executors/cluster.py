@@ -18,6 +18,7 @@ from nvtab.engine.executors import progress
 from nvtab.engine.executors.base import Executor, Probe, Process
 from nvtab.engine.executors.shipping import Shipper, pickled_on_worker
 from nvtab.engine.partitions import Partitions
+from nvtab.engine.shuffle.in_process import fits_in_memory
 from nvtab.engine.shuffle.pieces import Split
 from nvtab.engine.shuffle.through_dask import shuffle_through_dask
 from nvtab.engine.task_warnings import current_worker
@@ -120,8 +121,12 @@ class Cluster(Executor):
     def lazy_pass(self, job: Job, result: TaskRef) -> Any:
         return job.tasks[result.key]  # its tasks stay in the graph, to be spread over the workers
 
-    def shuffle(self, job: Job, partitions: Partitions, split: Split, count: int) -> list[TaskRef]:
+    def shuffle(self, job: Job, partitions: Partitions, split: Split, count: int) -> Partitions:
         return shuffle_through_dask(job, partitions, split, count, "p2p")
+
+    def parking(self, job: Job, nbytes: int) -> Scratch | None:
+        # A worker spills only once it is nearly full, which leaves its tasks little room.
+        return None if fits_in_memory(job.workers, nbytes) else self._shared_scratch(job)
 
     def run(self, job: Job, label: str, results: Sequence[TaskRef]) -> list[Any]:
         with self.submitted(job, results) as futures:

@@ -15,11 +15,12 @@ from nvtab.engine import resources
 from nvtab.engine.executors import progress
 from nvtab.engine.executors.base import Executor, Probe, Process
 from nvtab.engine.partitions import Partitions, first_rows
-from nvtab.engine.shuffle.in_process import shuffle_in_process
+from nvtab.engine.shuffle.in_process import fits_in_memory, shuffle_in_process
 from nvtab.engine.shuffle.pieces import Split
 from nvtab.engine.shuffle.through_dask import shuffle_through_dask
 from nvtab.engine.stopping import stop_when
 from nvtab.engine.tasks import DataNode, Graph, Task, TaskRef
+from nvtab.io.scratch import Scratch
 
 if TYPE_CHECKING:
     from nvtab.engine.job import Job
@@ -69,10 +70,13 @@ class Threads(Executor):
     def lazy_pass(self, job: Job, result: TaskRef) -> Any:
         return Task(result.key, _RunOnce(job.graph([result]), result.key))
 
-    def shuffle(self, job: Job, partitions: Partitions, split: Split, count: int) -> list[TaskRef]:
+    def shuffle(self, job: Job, partitions: Partitions, split: Split, count: int) -> Partitions:
         if job.is_lazy:
             return shuffle_through_dask(job, partitions, split, count, "tasks")
         return shuffle_in_process(job, partitions, split, count)
+
+    def parking(self, job: Job, nbytes: int) -> Scratch | None:
+        return None if job.is_lazy or fits_in_memory(job.workers, nbytes) else job.local_scratch
 
     def run(self, job: Job, label: str, results: Sequence[TaskRef]) -> list[Any]:
         graph, keys = job.graph(results), [result.key for result in results]

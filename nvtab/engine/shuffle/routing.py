@@ -39,28 +39,46 @@ def shuffle(
         return partitions
     if partitions.count * count <= _MOST_PIECES:
         return _move(job, partitions, router, count)
-    # Sources mix within blocks of `width`, by destination modulo `width`; then the blocks mix.
-    width = math.isqrt(min(partitions.count, count))
-    marked = partitions.map(_marked, router, count, each=range(partitions.count))
-    blocks = ceil_div(partitions.count, width)
-    halfway = _move(job, marked, partial(_within_block, width), blocks * width)
-    return _move(job, halfway, _as_marked, count).map(_unmarked)
+    return shuffle_marked(
+        job, partitions.map(_routed, router, count, each=range(partitions.count)), count
+    )
+
+
+def marked(batch: Batch, destinations: Array) -> Batch:
+    """Return the rows with their destinations, for `shuffle_marked`."""
+    return batch.with_columns({**batch, _DESTINATION: ArrayColumn(destinations.astype("int32"))})
+
+
+def shuffle_marked(job: Job, partitions: Partitions, count: int | None = None) -> Partitions:
+    """Do as `shuffle`, for rows whose destinations follow from other tasks' results."""
+    count = count or partitions.count
+    if partitions.count * count > _MOST_PIECES:
+        # Sources mix within blocks of `width`, by destination modulo `width`; then the blocks mix.
+        width = math.isqrt(min(partitions.count, count))
+        blocks = ceil_div(partitions.count, width)
+        partitions = _move(job, partitions, partial(_within_block, width), blocks * width)
+    return _move(job, partitions, _as_marked, count)
 
 
 def _move(job: Job, partitions: Partitions, router: Router, count: int) -> Partitions:
     split = partitions.map(_split, router, count, each=range(partitions.count)).stream
-    joined = job.executor.shuffle(job, partitions, split, count)
-    return Partitions.of_results(joined, partitions.nbytes, partitions.backend)
+    return job.executor.shuffle(job, partitions, split, count)
 
 
 def _split(batch: Batch, router: Router, count: int, index: int) -> Pieces:
-    order, borders = batch.backend.group_order(router(batch, index, count), count)
-    return Pieces(index, replace(batch.take(order), origin=""), borders.tolist())
+    backend, destinations = batch.backend, router(batch, index, count)
+    if router is _as_marked:  # this is the last move
+        batch = batch.select(name for name in batch if name != _DESTINATION)
+    if (destinations[1:] >= destinations[:-1]).all():
+        borders = backend.xp.searchsorted(destinations, backend.xp.arange(count + 1, dtype="int32"))
+    else:
+        order, borders = backend.group_order(destinations, count)
+        batch = batch.take(order)
+    return Pieces(index, replace(batch, origin=""), borders.tolist())
 
 
-def _marked(batch: Batch, router: Router, count: int, index: int) -> Batch:
-    destinations = ArrayColumn(router(batch, index, count).astype("int32"))
-    return batch.with_columns({**batch, _DESTINATION: destinations})
+def _routed(batch: Batch, router: Router, count: int, index: int) -> Batch:
+    return marked(batch, router(batch, index, count))
 
 
 def _as_marked(batch: Batch, index: int, count: int) -> Array:
@@ -69,7 +87,3 @@ def _as_marked(batch: Batch, index: int, count: int) -> Array:
 
 def _within_block(width: int, batch: Batch, index: int, count: int) -> Array:
     return _as_marked(batch, index, count) % width + index // width * width
-
-
-def _unmarked(batch: Batch) -> Batch:
-    return batch.select(name for name in batch if name != _DESTINATION)

@@ -12,7 +12,7 @@ from nvtab.backend import Backend, Batch
 from nvtab.deferred import pd
 from nvtab.engine.partitions import Partitions
 from nvtab.engine.shuffle.pieces import Pieces, Split
-from nvtab.engine.tasks import TaskRef, dask
+from nvtab.engine.tasks import dask
 from nvtab.io.spill_file import from_streams, to_batch, to_stream, to_table
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 def shuffle_through_dask(
     job: Job, partitions: Partitions, split: Split, count: int, method: str
-) -> list[TaskRef]:
+) -> Partitions:
     sent = [
         job.add("shuffle-split", _send, split(run)) for run in partitions.runs(partitions.count)
     ]
@@ -31,7 +31,8 @@ def shuffle_through_dask(
         divisions = list(range(count + 1))
         moved = frame.set_index("destination", divisions=divisions, shuffle_method=method)
         arrived = job.add_frame(moved.optimize(fuse=False))
-    return [job.add("shuffle-join", _join, ref, partitions.backend) for ref in arrived]
+    joined = [job.add("shuffle-join", _join, ref, partitions.backend) for ref in arrived]
+    return Partitions.of_results(joined, partitions.nbytes, partitions.backend)
 
 
 def _send(run: Iterable[Pieces]) -> pd.DataFrame:

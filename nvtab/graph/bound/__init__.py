@@ -29,11 +29,14 @@ from nvtab.graph.bound.lookups import (
     Target,
     TargetMeans,
 )
+from nvtab.graph.bound.past import Elapsed, LastKnown, LastValues, SessionStart, Window
+from nvtab.graph.bound.rolling import Aggregates
 from nvtab.graph.bound.similarity import RowProduct
 
 __all__ = [
     "FUSED_ORDER",
     "Affine",
+    "Aggregates",
     "Bound",
     "Bucket",
     "Cast",
@@ -42,6 +45,7 @@ __all__ = [
     "Copy",
     "Cross",
     "DatePart",
+    "Elapsed",
     "Elementwise",
     "Fill",
     "FindRows",
@@ -51,14 +55,18 @@ __all__ = [
     "IsNull",
     "Join",
     "Keyed",
+    "LastKnown",
+    "LastValues",
     "Log1p",
     "Lookup",
     "Midpoint",
     "Opaque",
     "ReadAs",
     "RowProduct",
+    "SessionStart",
     "SliceLists",
     "SplitText",
     "Target",
     "TargetMeans",
+    "Window",
 ]

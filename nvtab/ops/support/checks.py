@@ -17,7 +17,7 @@ PerColumn = int | Mapping[str, int]
 
 _INT64_MAX = 2**63 - 1
 
-_ADVICE = {
+ADVICE = {
     "numbers": "If it is categorical, encode it with Categorify; else convert it with Cast.",
     "text": "Convert it with Cast('str') first.",
     "times": (
@@ -33,7 +33,7 @@ def require(op: Op, column: ColumnSchema, *families: str) -> None:
     found = dtypes.family(column.dtype)
     if found not in (*families, "nulls"):
         fault = f"{op.title} needs {families[0]}, but {column.name!r} is {found}."
-        raise WrongKindError(fault, _ADVICE[families[0]], column.name, families[0])
+        raise WrongKindError(fault, ADVICE[families[0]], column.name, families[0])
 
 
 def require_plain(op: Op, column: ColumnSchema) -> None:
@@ -93,6 +93,11 @@ def one_of(op: Op, name: str, value: Any, allowed: Iterable[str]) -> None:
     if value not in list(allowed):
         choices = ", ".join(map(repr, allowed))
         raise ArgumentError(f"{op.title}: {name} must be one of {choices}, but is {value!r}.")
+
+
+def one_name(op: Op, name: str, value: Any) -> None:
+    if not isinstance(value, str):
+        raise ArgumentError(f"{op.title}: {name} must be one column's name, but is {value!r}.")
 
 
 def float_type(op: Op, name: str, value: Any) -> pa.DataType:

@@ -9,6 +9,7 @@ __all__ = [
     "numeric",
     "packing",
     "pages",
+    "ranges",
     "rows",
     "snappy",
     "tables",

@@ -1,0 +1,196 @@
+"""The tasks of a LookBack stage. No task holds more than a few partitions, whatever the keys.
+
+The partitions are parked, and only keys, times and the values looked at are shuffled. The outputs
+are then sent back to the rows that they belong to.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column
+from nvtab.backend.columns import all_valid
+from nvtab.engine.job import Job
+from nvtab.engine.partitions import Partitions
+from nvtab.engine.shuffle import places
+from nvtab.engine.shuffle.borders import sample_of
+from nvtab.engine.shuffle.routing import marked, shuffle_marked
+from nvtab.engine.shuffle.time_slices import HASH, TIME, Placement, TimeSlices
+from nvtab.engine.tasks import List, TaskRef
+from nvtab.graph.pipeline import ORIGINAL_PLACE, LookBack
+from nvtab.graph.windows import Windows
+from nvtab.stats.events import Events, Questions, Timeline
+
+# For each of the windows' members, condensed events as rows with their keys, HASH and TIME.
+Condensed = list[Batch]
+
+_A_COPY = -1  # the original place of a row that is only there to be seen
+
+
+def look_back(job: Job, partitions: Partitions, stage: LookBack) -> Partitions:
+    """Return the partitions with the outputs of the stage's steps beside their columns."""
+    timelines = Windows.of(stage.steps)
+    if partitions.count == 1:
+        return partitions.map(_in_one_partition, job.share("windows", timelines))
+    parked = partitions.parked(job)
+    types = {ref.slot: ref.schema.arrow_type for s in stage.steps for ref in s.writes.values()}
+    outputs = [_outputs(job, parked, each) for each in timelines]
+    return parked.zipped(outputs).map(_with_outputs, job.share("windows", types))
+
+
+def _outputs(job: Job, parked: Partitions, windows: Windows) -> Partitions:
+    shared, numbers = job.share("windows", windows), range(parked.count)
+    samples = parked.map(_sample, shared, each=numbers).gathered(job, "past-sample")
+    slices = job.add("past-slices", TimeSlices.of, samples, windows.edges, parked.count)
+    arrived = shuffle_marked(job, parked.map(_sent, shared, slices, each=numbers)).parked(job)
+    condensed = _add_condensed(job, arrived, shared, slices)
+    answers = arrived.map(_answered, shared, slices, condensed, each=numbers)
+    return places.sent_back(job, answers).parked(job)
+
+
+def _add_condensed(job: Job, arrived: Partitions, windows: TaskRef, slices: TaskRef) -> TaskRef:
+    parts = [
+        job.add("past-condense", _condensed, arrived.stream([index]), windows, slices, index)
+        for index in range(arrived.count)
+    ]
+    return job.add("past-condensed", _joined, List(*parts))
+
+
+def _in_one_partition(batch: Batch, timelines: Sequence[Windows]) -> Batch:
+    made = {slot: column for each in timelines for slot, column in each.apply(batch).items()}
+    return batch.with_columns({**batch, **made})
+
+
+def _with_outputs(batches: Sequence[Batch], types: Mapping[str, pa.DataType]) -> Batch:
+    own, *returned = batches
+    columns = dict(own)
+    for each in returned:
+        places.require_same_rows(each.num_rows, own.num_rows)
+        for slot, column in places.in_original_order(each).items():
+            columns[slot] = own.backend.cast(column, types[slot])
+    return own.with_columns(columns)
+
+
+def _position(batch: Batch, windows: Windows) -> tuple[Array, Array, Array | None]:
+    """Return each row's hash and time, and whether it has a key and a time at all."""
+    keys, times = windows.keys_of(batch), windows.times_of(batch)
+    valid = all_valid(times.valid, *map(batch.backend.valid, keys))
+    return batch.backend.hash_rows(keys).view("int64"), times.values, valid
+
+
+def _sample(batch: Batch, windows: Windows, index: int) -> Batch:
+    sample = sample_of(batch.select([*windows.keys, windows.time]), index)
+    hashes, times, valid = _position(replace(sample, origin=batch.origin), windows)
+    own = {name: sample[name] for name in sample if name not in batch}
+    sample = sample.with_columns({**own, HASH: ArrayColumn(hashes), TIME: ArrayColumn(times)})
+    return sample if valid is None else sample.take(batch.backend.xp.flatnonzero(valid))
+
+
+def _of_cut_keys(
+    batch: Batch, windows: Windows, slices: TimeSlices, stays_in: int = 0
+) -> tuple[Array, Array, Placement]:
+    """Return each row's first partition, the rows of keys that are cut, and where those belong.
+
+    A row with a null key or time needs no other, so it `stays_in` the partition that it is in.
+    """
+    backend, (hashes, times, valid) = batch.backend, _position(batch, windows)
+    firsts, rows = slices.locate(hashes, backend)
+    if valid is not None:
+        firsts, rows = backend.xp.where(valid, firsts, stays_in), rows[valid[rows]]
+    return firsts, rows, slices.placement(hashes[rows], times[rows], backend)
+
+
+def _sent(batch: Batch, windows: Windows, slices: TimeSlices, index: int) -> Batch:
+    """Return the rows, and copies of those that later slices must see, with their destinations."""
+    backend, xp = batch.backend, batch.backend.xp
+    firsts, cut, placement = _of_cut_keys(batch, windows, slices, index)
+    firsts[cut] = slices.homes(placement, index, backend)
+    rows, destinations, before = [xp.arange(batch.num_rows)], [firsts], placement.last
+    for reached in placement.reached:
+        is_new = (reached > before) & ~placement.is_on_border
+        rows, destinations = [*rows, cut[is_new]], [*destinations, reached[is_new]]
+        before = reached
+    # Put in order here, so that the columns are gathered only once.
+    joined = xp.concatenate(destinations)
+    order, _ = backend.group_order(joined, slices.count)
+    taken = backend.gather(xp.concatenate(rows), order)
+    origins = taken + places.first_place(index)
+    origins[order >= batch.num_rows] = _A_COPY
+    sent = replace(batch.select(windows.inputs), positions=None).take(taken).plain()
+    sent = sent.with_columns({**sent, ORIGINAL_PLACE: ArrayColumn(origins)})
+    return marked(sent, backend.gather(joined, order))
+
+
+def _condensed(
+    batches: Iterable[Batch], windows: Windows, slices: TimeSlices, index: int
+) -> Condensed | None:
+    """Condense each run of a slice's own rows that every other slice sees alike."""
+    if not slices.has_a_slice(index):
+        return None
+    (batch,) = batches
+    backend, xp = batch.backend, batch.backend.xp
+    _, rows, _ = _of_cut_keys(batch, windows, slices)
+    batch = batch.take(rows[places.places_of(batch)[rows] != _A_COPY])
+    timeline = windows.timeline(batch)
+    ordered, keys = windows.rows(timeline, batch), timeline.index.keys()
+    hashes, groups = backend.hash_rows(keys).view("int64"), timeline.questions.groups
+    placement = slices.placement(hashes[groups], ordered.times, backend)
+    # These only rise along a key's rows, so their sum changes whenever one of them does.
+    marks = sum(placement.reached, placement.first + placement.last)
+    starts_a_run = xp.ones(len(ordered) + 1, bool)
+    starts_a_run[1:-1] = (marks[1:] != marks[:-1]) | (groups[1:] != groups[:-1])
+    runs, found = replace(ordered, offsets=xp.flatnonzero(starts_a_run)), []
+    for member, events in windows.events(runs):
+        few = member.window.condensed(events).last(member.window.events_seen)
+        owners = groups[runs.offsets[:-1]][few.groups]
+        columns = {f"\0key {i}": backend.take(key, owners) for i, key in enumerate(keys)}
+        columns |= {HASH: ArrayColumn(hashes[owners]), TIME: ArrayColumn(few.times)}
+        found.append(Batch({**few.columns, **columns}, len(few), backend))
+    return found
+
+
+def _joined(parts: Sequence[Condensed | None]) -> Condensed:
+    return list(map(Batch.concat, zip(*filter(None, parts), strict=True)))
+
+
+def _answered(
+    batch: Batch, windows: Windows, slices: TimeSlices, condensed: Condensed, index: int
+) -> Batch:
+    """Return the outputs of a partition's own rows, with their original places."""
+    backend, timeline = batch.backend, windows.timeline(batch)
+    origins = backend.gather(places.places_of(batch), timeline.order)
+    if not slices.has_a_slice(index):
+        return _to_send(windows.answers(timeline, batch), origins, backend)
+    own, asking = backend.xp.flatnonzero(origins != _A_COPY), timeline.questions
+    questions = Questions(asking.groups[own], backend.numbers(backend.take(asking.times, own)))
+    raw, made = _raw_rows(batch, timeline, windows, slices), dict[str, Column]()
+    for (member, events), rows in zip(windows.events(raw), condensed, strict=True):
+        others = _seen_condensed(rows.on(backend), timeline, windows, slices, index)
+        events = Events.merged([events, others.with_columns(others.rows.select(events.columns))])
+        made |= member.answers(events, questions)
+    return _to_send(made, origins[own], backend)
+
+
+def _to_send(outputs: Mapping[str, Column], origins: Array, backend: Backend) -> Batch:
+    columns = {slot: places.narrowed(column) for slot, column in outputs.items()}
+    return Batch({**columns, ORIGINAL_PLACE: ArrayColumn(origins)}, len(origins), backend)
+
+
+def _raw_rows(batch: Batch, timeline: Timeline, windows: Windows, slices: TimeSlices) -> Events:
+    _, rows, placement = _of_cut_keys(batch, windows, slices)
+    is_raw = batch.backend.xp.ones(batch.num_rows, bool)
+    is_raw[rows] = ~placement.is_on_border
+    return windows.rows(timeline, batch).where(is_raw[timeline.order[: len(timeline.times)]])
+
+
+def _seen_condensed(
+    rows: Batch, timeline: Timeline, windows: Windows, slices: TimeSlices, index: int
+) -> Events:
+    """Return the condensed events of a partition's keys, but for those that it has raw."""
+    backend = rows.backend
+    hashes, times = (backend.numbers(rows[name]).values for name in (HASH, TIME))
+    groups = timeline.index.find([rows[f"\0key {i}"] for i in range(len(windows.keys))])
+    is_raw = slices.placement(hashes, times, backend).is_raw_in(index)
+    seen = backend.xp.flatnonzero((groups >= 0) & ~is_raw)
+    return Events.sorted(groups[seen], len(timeline.index), times[seen], rows.take(seen))

@@ -1,0 +1,96 @@
+"""Which partition gets which keys, and for a key too large for one, which slice of its time.
+
+Rows are ordered by the hash of their key, their time and their source, and cut into even parts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nvtab.backend import Array, ArrayColumn, Backend, Batch, host_backend
+from nvtab.engine.shuffle.borders import SOURCE, borders_in, weights_of
+
+HASH, TIME = "\0hash", "\0time"
+_LAST = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class TimeSlices:
+    """Border i lies between partitions i and i + 1. Unless it `cuts` its key, it follows that.
+
+    `edges` are the distances by which rows look back. A slice gets a copy of each row that one of
+    its own rows' edges may fall next to. All its rows see any other row alike, so that row can
+    reach it condensed.
+    """
+
+    hashes: np.ndarray
+    times: np.ndarray
+    sources: np.ndarray
+    cuts: np.ndarray
+    edges: Sequence[int]
+    count: int
+
+    @staticmethod
+    def of(samples: Sequence[Batch], edges: Sequence[int], count: int) -> TimeSlices:
+        rows = Batch.concat([each.on(host_backend()) for each in samples])
+        hashes, times = (rows.backend.numbers(rows[name]).values for name in (HASH, TIME))
+        # A row counts wherever it has a copy, or the slice after a burst would get all of that.
+        later = (np.minimum(times, _LAST - edge) + edge for edge in {0, *edges})
+        copies = [rows.with_columns({**rows, TIME: ArrayColumn(each)}) for each in later]
+        borders = borders_in(Batch.concat(copies), [HASH, TIME], count)
+        at, times, sources = (rows.backend.numbers(borders[n]).values for n in (HASH, TIME, SOURCE))
+        keys, groups = np.unique(hashes, return_inverse=True)
+        sizes = np.bincount(groups, weights_of(rows))
+        cuts = sizes[np.searchsorted(keys, at)] > sizes.sum() / count
+        return TimeSlices(at, np.where(cuts, times, _LAST), sources, cuts, edges, count)
+
+    def has_a_slice(self, partition: int) -> bool:
+        return bool(self.cuts[max(partition - 1, 0) : partition + 1].any())
+
+    def locate(self, hashes: Array, backend: Backend) -> tuple[Array, Array]:
+        """Return the first partition of each row's key, and the rows whose keys are cut."""
+        xp, borders = backend.xp, backend.xp.asarray(self.hashes)
+        firsts = backend.search(borders, hashes)[0]
+        if not self.cuts.any():
+            return firsts, xp.zeros(0, "int64")
+        rows = xp.flatnonzero(backend.gather(xp.asarray(np.append(self.cuts, False)), firsts))
+        return firsts, rows[borders[firsts[rows]] == hashes[rows]]
+
+    def placement(self, hashes: Array, times: Array, backend: Backend) -> Placement:
+        """Return where rows of keys that are cut belong."""
+        borders = backend.search(backend.xp.asarray(self.hashes), hashes, (0, -1))
+        shifts = (0, -1, *(-edge - 1 for edge in self.edges))
+        found = backend.search(
+            backend.xp.asarray(self.times), times, shifts, (borders[0], borders[1])
+        )
+        return Placement(found[0], found[1], [found[i] for i in range(2, len(shifts))])
+
+    def homes(self, placement: Placement, source: int, backend: Backend) -> Array:
+        """Return the partition in which each of a source's rows gets its outputs."""
+        sources = backend.xp.full(len(placement.first), source + 1, "int64")
+        borders = backend.xp.asarray(self.sources)
+        return backend.search(borders, sources, within=(placement.first, placement.last))[0]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """For each row, the first and last slice that have its time, and the slice for each edge."""
+
+    first: Array
+    last: Array
+    reached: Sequence[Array]
+
+    @property
+    def is_on_border(self) -> Array:
+        """Such rows may be too many to copy, but are all of one time, so they are condensed."""
+        return self.first < self.last
+
+    def is_raw_in(self, partition: int) -> Array:
+        """Return whether a slice sees each row itself, and not condensed."""
+        is_there = self.last == partition
+        for slices in self.reached:
+            is_there |= slices == partition
+        return is_there & ~self.is_on_border
