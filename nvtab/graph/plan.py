@@ -46,6 +46,7 @@ class Plan:
         absent: Input columns that the schema lists but the data at hand lacks.
         removed: Absent too, and the outputs that need them are left out.
         casts: The types to read inputs in, where the data at hand has others.
+        has_state: Whether rows look back into a serving state, for which keys and times suffice.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Plan:
         absent: Collection[str] = (),
         removed: Collection[str] = (),
         casts: Mapping[str, pa.DataType] | None = None,
+        has_state: bool = False,
     ) -> None:
         resolver = Resolver(schema, fitted, warn, out_of_fold)
         branch = resolver.resolve(output)
@@ -68,6 +70,7 @@ class Plan:
         self.outputs = dict(branch.columns)
         self.row_set = branch.row_set
         self.steps = resolver.steps
+        self._has_state = has_state
         self._places = {name: place for place, name in enumerate(self.source)}
         self._lacking = {name: name for name in [*absent, *removed]}
         if self._lacking:
@@ -139,12 +142,12 @@ class Plan:
                 slots.update(ref.slot for ref in step.outputs.values())
             elif are_late(step.reads.values()):
                 for name, ref in step.outputs.items():
-                    if are_late(step.reads[read] for read in _required(step, [name])):
+                    if are_late(step.reads[read] for read in self._required(step, [name])):
                         slots.add(ref.slot)
         return {step for step in self.steps if step.row_set in row_sets or are_late(step.measured)}
 
     def _reads(self, planned: PlannedStep, wanted: Collection[str]) -> dict[str, Ref]:
-        required = _required(planned, wanted)
+        required = self._required(planned, wanted)
         return {
             name: ref
             for name, ref in planned.reads.items()
@@ -154,14 +157,15 @@ class Plan:
     def _find_lacking(self) -> None:
         for planned in self.steps:
             for name, ref in planned.outputs.items():
-                reads = (planned.reads[read] for read in _required(planned, [name]))
+                reads = (planned.reads[read] for read in self._required(planned, [name]))
                 if column := next(filter(None, map(self.lacks, reads)), None):
                     self._lacking[ref.slot] = column
 
     def _needs_any(self, ref: Ref, inputs: Collection[str]) -> bool:
         return bool(self.lacks(ref)) and any(name in inputs for name in self.trace([ref]).inputs)
 
-
-def _required(planned: PlannedStep, wanted: Collection[str]) -> Collection[str]:
-    required = planned.op.required(planned.step, wanted)
-    return dict.fromkeys([*required, *planned.row_needs.regroups_by])
+    def _required(self, planned: PlannedStep, wanted: Collection[str]) -> Collection[str]:
+        if self._has_state and planned.row_needs.timeline:
+            return planned.row_needs.timeline
+        required = planned.op.required(planned.step, wanted)
+        return dict.fromkeys([*required, *planned.row_needs.regroups_by])

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import pyarrow as pa
+
 from nvtab.backend import ArrayColumn, Batch, Column, ticks
 from nvtab.errors import GraphError
 from nvtab.graph.binding import records_to_run
@@ -66,15 +68,21 @@ class Windows(Bound):
         """That of the first step, which stands for all where the keys or times are at fault."""
         return self.members[0].label
 
+    @property
+    def tick_type(self) -> pa.DataType:
+        return self.members[0].window.tick_type
+
     def keys_of(self, batch: Batch) -> list[Column]:
         return [batch[slot] for slot in self.keys]
 
     def times_of(self, batch: Batch) -> ArrayColumn:
         with blaming(self.label, batch.origin):
-            return ticks.to_ticks(batch[self.time], self.members[0].window.tick_type, batch.backend)
+            return ticks.to_ticks(batch[self.time], self.tick_type, batch.backend)
 
-    def timeline(self, batch: Batch) -> Timeline:
-        return Timeline.of(self.keys_of(batch), self.times_of(batch), batch.backend)
+    def timeline(self, batch: Batch, key_types: Sequence[pa.DataType] = ()) -> Timeline:
+        times = self.times_of(batch)
+        with blaming(self.label, batch.origin):
+            return Timeline.of(self.keys_of(batch), times, batch.backend, key_types)
 
     def rows(self, timeline: Timeline, batch: Batch) -> Events:
         """Return the batch's rows in the timeline's order, with all that the members read."""

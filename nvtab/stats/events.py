@@ -35,10 +35,14 @@ class Events:
         parts = [part for part in parts if len(part)] or parts[:1]
         if len(parts) == 1:
             return parts[0]
-        joined = parts[0].backend.xp.concatenate
-        groups, times = joined([p.groups for p in parts]), joined([p.times for p in parts])
-        rows = Batch.concat([part.rows for part in parts])
-        return Events.sorted(groups, len(parts[0].offsets) - 1, times, rows)
+        groups = [part.groups for part in parts]
+        return _together(parts, groups, len(parts[0].offsets) - 1)
+
+    @staticmethod
+    def renumbered(parts: Sequence[Events], numbers: Sequence[Array], count: int) -> Events:
+        """Do as `merged`, for parts whose keys get these numbers below `count`."""
+        pairs = zip(parts, numbers, strict=True)
+        return _together(parts, [p.backend.repeat(own, p.offsets) for p, own in pairs], count)
 
     def __len__(self) -> int:
         return len(self.times)
@@ -89,6 +93,9 @@ class Events:
         """Return where these keys' events start and stop. Key -1 has none."""
         starts, stops = self.spans
         return self.backend.gather(starts, groups), self.backend.gather(stops, groups)
+
+    def of_keys(self, groups: Array) -> Events:
+        return self.between(*self.spans_of(groups))
 
     def last(self, count: int) -> Events:
         """Return each key's latest events."""
@@ -170,10 +177,20 @@ class Timeline:
         return {name: self.backend.take(column, places) for name, column in answers.items()}
 
 
+def _together(parts: Sequence[Events], groups: Sequence[Array], count: int) -> Events:
+    joined = parts[0].backend.xp.concatenate
+    rows = Batch.concat([part.rows for part in parts])
+    return Events.sorted(joined(groups), count, joined([part.times for part in parts]), rows)
+
+
 def _time_order(groups: Array, count: int, times: Array, backend: Backend) -> tuple[Array, Array]:
     """Return the rows in stable order of group and time, and where each group starts in it."""
-    if (times[1:] >= times[:-1]).all():  # as most logs are, and a counting sort is quicker
-        return backend.group_order(groups, count)
-    sizes = backend.xp.zeros(count, "int64")
-    backend.reduce_at("add", sizes, groups, None)
-    return backend.sort_order([ArrayColumn(groups), ArrayColumn(times)]), backend.offsets(sizes)
+    order, offsets = backend.group_order(groups, count)
+    if (times[1:] >= times[:-1]).all():  # as most logs are
+        return order, offsets
+    ordered, rises = backend.gather(times, order), backend.xp.ones(len(times) + 1, bool)
+    rises[1:-1] = ordered[1:] >= ordered[:-1]
+    rises[offsets] = True
+    if not rises.all():
+        order = backend.sort_order([ArrayColumn(groups), ArrayColumn(times)])
+    return order, offsets

@@ -13,6 +13,7 @@ from nvtab.backend import ArrayColumn, Batch, Column, ListColumn, casting, host_
 from nvtab.backend.cpu import python_values
 from nvtab.errors import ColumnError, GraphError
 from nvtab.graph.input_types import described, input_type
+from nvtab.graph.program import Recall
 from nvtab.io.formats.memory import convert_values, holds_only_nulls
 from nvtab.schema import ColumnSchema, Schema
 from nvtab.workflow.fitted import Fit
@@ -22,9 +23,12 @@ from nvtab.workflow.transform import Transform, warn_now
 class RecordTransform:
     """Serves records that have these fields. It never changes, so threads can share it."""
 
-    def __init__(self, fit: Fit, fields: frozenset[str]) -> None:
+    def __init__(self, fit: Fit, fields: frozenset[str], has_state: bool) -> None:
+        if not has_state:
+            _require_no_past(fit)
         given = Schema(replace(c, nullable=True) for c in fit.schema if c.name in fields)
-        transform, plan = Transform(fit, given, warn_now, False, "the record"), fit.plan()
+        transform = Transform(fit, given, warn_now, False, "the record", has_state=has_state)
+        plan = fit.plan()
         self._keeps_others = fit.keeps_other_columns
         self._known = {
             *fit.schema.column_names,
@@ -38,18 +42,18 @@ class RecordTransform:
         self._program = transform.pipeline(self._schema.column_names).whole.program()
         self._outputs = [(c.name, _plain_type(c), c) for c in self._schema]
         for each in self._program.instructions:
-            if each.row_needs.sees_other_rows:
+            if each.row_needs.sees_other_rows and not each.row_needs.timeline:
                 raise GraphError(
                     f"{each.label} needs other rows, so it cannot serve one alone. Pass transform "
                     "a frame that holds all the rows of the key."
                 )
-        self._readers = {name: _reader(fit.schema[name]) for name in self._program.inputs}
+        self._readers = {name: field_reader(fit.schema[name]) for name in self._program.inputs}
 
-    def __call__(self, record: Mapping[str, Any]) -> dict[str, Any] | None:
+    def __call__(self, record: Mapping[str, Any], recall: Recall | None) -> dict[str, Any] | None:
         columns = {name: read(record[name]) for name, read in self._readers.items()}
-        made = self._program.run(Batch(columns, 1, host_backend()))
+        made = self._program.run(Batch(columns, 1, host_backend()), recall=recall)
         if made.num_rows > 1:
-            raise GraphError(f"JoinExternal made {made.num_rows} rows of this one. Use transform.")
+            raise GraphError(f"The workflow made {made.num_rows} rows of this one. Use transform.")
         if not made.num_rows:
             return None
         output = dict.fromkeys(self._names)
@@ -68,13 +72,23 @@ class RecordTransform:
         return output
 
 
+def _require_no_past(fit: Fit) -> None:
+    plan = fit.plan()
+    for planned in plan.trace(plan.outputs.values(), plan.row_set).steps:
+        if planned.row_needs.timeline:
+            raise GraphError(
+                f"{planned.label} looks at a key's earlier rows, which one record does not have. "
+                "Pass state=workflow.state(events)."
+            )
+
+
 def _plain_type(column: ColumnSchema) -> pa.DataType | None:
     """Return the very object that a column of these numbers has as its type."""
     is_plain = casting.both_plain_numbers(column.arrow_type) and not column._extension
     return dtypes.interned(column.dtype) if is_plain else None
 
 
-def _reader(fitted: ColumnSchema) -> Callable[[Any], Column]:
+def field_reader(fitted: ColumnSchema) -> Callable[[Any], Column]:
     """Return a function that makes a column of one row from a field's value."""
     as_it_is = _wrappers(fitted)
 

@@ -11,11 +11,11 @@ import pyarrow as pa
 from nvtab.backend import Batch
 from nvtab.dataset import Dataset
 from nvtab.engine import TransformedFlow, with_positions
-from nvtab.errors import NvtabWarning
+from nvtab.errors import ArgumentError, NvtabWarning
 from nvtab.graph.input_types import input_type
 from nvtab.graph.pipeline import Pipeline
 from nvtab.graph.plan import Plan
-from nvtab.graph.program import Program
+from nvtab.graph.program import Program, Recall
 from nvtab.io.formats.memory import MemorySource, is_table
 from nvtab.schema import ColumnSchema, Schema, Tags, missing_column
 from nvtab.workflow import arrays
@@ -43,6 +43,7 @@ class Transform:
         out_of_fold: bool,
         subject: str = "the data",
         origin: str = "",
+        has_state: bool = False,
     ) -> None:
         columns, casts = {column.name: column for column in fit.schema}, {}
         for name in filter(given.__contains__, fit.input_schema.column_names):
@@ -61,6 +62,7 @@ class Transform:
             out_of_fold=out_of_fold,
             absent=[name for name in columns if name not in given],
             casts=casts,
+            has_state=has_state,
         )
         self.schema = _outputs(self.plan, given, fit.keeps_other_columns, subject)
 
@@ -73,28 +75,39 @@ class Transform:
         pipeline = self.pipeline(self.schema.column_names)
         return pipeline, pipeline.whole.program()
 
-    def in_memory(self, source: MemorySource) -> tuple[Batch, bool]:
+    def in_memory(self, source: MemorySource, recall: Recall | None = None) -> tuple[Batch, bool]:
         """Run as one partition, with no Dask graph. Also return whether the rows are unchanged."""
         pipeline, program = self._whole
         source.check_readable(program.inputs)
         batch = source.batch.conform(source.schema.select_by_name(program.inputs))
         is_tracked = pipeline.is_numbered or pipeline.whole.changes_rows
-        made = program.run(with_positions(batch, 0) if is_tracked else batch)
+        made = program.run(with_positions(batch, 0) if is_tracked else batch, recall=recall)
         return made.conform(self.schema), _same_rows(pipeline, made, batch.num_rows)
 
 
 def transformed(
-    fit: Fit, data: Any, dataset: Dataset, warn: Callable[[str], None], out_of_fold: bool
+    fit: Fit,
+    data: Any,
+    dataset: Dataset,
+    warn: Callable[[str], None],
+    out_of_fold: bool,
+    recall: Recall | None = None,
 ) -> Any:
     """Return the result in the form that `data` has. `dataset` is that data as the fit reads it."""
     flow: Any = dataset._flow
     if not is_table(data) and not isinstance(data, Mapping):
+        if recall is not None:
+            raise ArgumentError(
+                "state= is for frames and records. Pass dataset.compute(); or leave state= out, "
+                "and the Dataset's rows will see one another."
+            )
         origin = str(flow.files[0]) if flow.files else ""
         lazy = Transform(fit, flow.schema, warn, out_of_fold, origin=origin)
         return dataset._with(TransformedFlow(flow, lazy.plan, lazy.schema))
-    make = partial(Transform, fit, flow.schema, warn_now, out_of_fold)
-    transform = fit.remembered((tuple(flow.schema), out_of_fold), make)
-    batch, has_same_rows = transform.in_memory(flow.source)
+    has_state = recall is not None
+    make = partial(Transform, fit, flow.schema, warn_now, out_of_fold, has_state=has_state)
+    transform = fit.remembered((tuple(flow.schema), out_of_fold, has_state), make)
+    batch, has_same_rows = transform.in_memory(flow.source, recall)
     if isinstance(data, Mapping):
         return arrays.from_batch(batch, transform.schema)
     if isinstance(data, pa.Table | pa.RecordBatch):

@@ -36,6 +36,7 @@ from nvtab.workflow.records import RecordTransform
 from nvtab.workflow.saved import document
 from nvtab.workflow.saved.encoder import Encoder
 from nvtab.workflow.saved.store import Store
+from nvtab.workflow.state import State
 from nvtab.workflow.summary import summary
 from nvtab.workflow.transform import transformed
 from nvtab.workflow.vocabulary import vocabulary
@@ -96,7 +97,9 @@ class Workflow:
         self._fit = self._fitted_on(self._dataset(data, Schema()), TaskWarnings())
         return self
 
-    def transform(self, data: Any, *, out_of_fold: bool | None = None) -> Any:
+    def transform(
+        self, data: Any, *, out_of_fold: bool | None = None, state: State | None = None
+    ) -> Any:
         """Apply the fit. A Dataset gives a lazy Dataset; a frame or dict of arrays gives its like.
 
         Args:
@@ -104,14 +107,16 @@ class Workflow:
             out_of_fold: Whether TargetEncoding treats the rows as those it was fitted on. By
                 default it does if the data has the same content. True is refused for other rows,
                 and for the same ones in another order.
+            state: The events that a frame's rows look back at, instead of at one another.
         """
         warn, fit = TaskWarnings(), self._fit
+        recall = None if state is None else State._recall(state, self._fitted("state="))
         dataset = self._dataset(data, fit.schema if fit else Schema())
         if fit is None:
             fit = self._fitted_on(dataset, warn, only_types=True)
         known, flow = fit.fingerprints, dataset._flow
         out_of_fold = is_out_of_fold(out_of_fold, known, flow, dataset._workers, warn)
-        return transformed(fit, data, dataset, warn, out_of_fold)
+        return transformed(fit, data, dataset, warn, out_of_fold, recall)
 
     def fit_transform(self, data: Any) -> Any:
         """Fit on the data, and transform it."""
@@ -130,10 +135,13 @@ class Workflow:
         self._fit = extended(self._fit, dataset._flow, dataset._workers(), TaskWarnings())
         return self
 
-    def transform_row(self, record: Mapping[str, Any]) -> dict[str, Any] | None:
+    def transform_row(
+        self, record: Mapping[str, Any], *, state: State | None = None
+    ) -> dict[str, Any] | None:
         """Transform one record of Python values, or return None if the workflow drops it.
 
-        It needs no labels, builds no Dask graph, and is safe from many threads.
+        It needs no labels, builds no Dask graph, and is safe from many threads. Ops that look
+        into a key's past need a `state`.
 
         >>> workflow = Workflow(["city"] >> ops.Categorify()).fit(pd.DataFrame({"city": ["Oslo"]}))
         >>> workflow.transform_row({"city": "Oslo"}), workflow.transform_row({"city": None})
@@ -145,8 +153,25 @@ class Workflow:
             )
         fit = self._fitted("transform_row")
         fields = fit.remembered("inputs", lambda: frozenset(fit.schema.column_names))
-        fields = fields.intersection(record)
-        return fit.remembered(fields, lambda: RecordTransform(fit, fields))(record)
+        shape = fields.intersection(record), state is not None
+        recall = None if state is None else State._recall(state, fit)
+        return fit.remembered(shape, lambda: RecordTransform(fit, *shape))(record, recall)
+
+    def state(self, events: Any = ()) -> State:
+        """Return what Rolling, History, TimeSince and Sessionize need of these events, to serve.
+
+        >>> log = pd.DataFrame({"user": [1, 1], "t": [0, 5], "click": [1, 1]})
+        >>> workflow = Workflow(["click"] >> ops.Rolling("user", "t", [10], ["sum"])).fit(log)
+        >>> state = workflow.state(log)
+        >>> state.update({"user": 1, "t": 9, "click": 1})
+        >>> workflow.transform_row({"user": 1, "t": 12}, state=state)
+        {'click_sum_10_by_user': 2}
+        """
+        return State(self._fitted("state"), self._dataset)._filled(events)
+
+    def load_state(self, path: Any, *, storage_options: Mapping[str, Any] | None = None) -> State:
+        """Open a state that was saved for this workflow."""
+        return State(self._fitted("load_state"), self._dataset)._loaded(path, storage_options)
 
     def inverse_transform(self, frame: Any) -> Any:
         """Turn ids back into values, and undo scaling and logarithms, for the columns given.

@@ -9,8 +9,12 @@ import pyarrow as pa
 
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, coded, ticks
 from nvtab.backend.as_uint64 import ordered_words
+from nvtab.errors import ColumnError
 from nvtab.graph.bound.base import Bound
 from nvtab.stats.events import Events, Questions, Timeline
+
+_SESSIONS_KEPT = 16
+_FORGOTTEN = -(2**63)  # the start of a session that may go on from one that is no longer kept
 
 
 @dataclass(frozen=True)
@@ -152,10 +156,14 @@ class SessionStart(_OneOutput):
         return rows.with_columns({"start": ArrayColumn(rows.times)})
 
     def condensed(self, events: Events) -> Events:
-        """Keep an event for every session, as a late one may join any two of them."""
+        """Keep an event for each of the last sessions, as a late row may join any two of them."""
         starts, opens = self._sessions(events)
-        closes = events.backend.xp.roll(opens, -1)
-        return events.with_columns({"start": ArrayColumn(starts)}).where(closes)
+        xp = events.backend.xp
+        sessions = events.with_columns({"start": ArrayColumn(starts)}).where(xp.roll(opens, -1))
+        kept = sessions.last(_SESSIONS_KEPT)
+        starts = kept.array("start").copy()
+        starts[kept.offsets[:-1][xp.diff(sessions.offsets) > _SESSIONS_KEPT]] = _FORGOTTEN
+        return kept.with_columns({"start": ArrayColumn(starts)})
 
     def answers(self, events: Events, questions: Questions) -> Mapping[str, Column]:
         backend, rows, now = events.backend, self._latest(events, questions), questions.times
@@ -163,6 +171,11 @@ class SessionStart(_OneOutput):
             _pauses(backend.gather(events.times, rows), now.values) <= self.gap
         )
         earlier = backend.gather(self._sessions(events)[0], rows)
+        if (goes_on & (earlier == _FORGOTTEN)).any() and events.times.min() > _FORGOTTEN:
+            raise ColumnError(
+                f"late events have joined the key's last {_SESSIONS_KEPT} sessions, and the state "
+                "has none before those. Make a new state from all the events."
+            )
         starts = ArrayColumn(backend.xp.where(goes_on, earlier, now.values), now.valid)
         return {self.output: ticks.from_ticks(starts, self.time_type, backend)}
 
