@@ -1,4 +1,4 @@
-"""What the key indexes of all backends share: nulls, unlike kinds of key, and tuples."""
+"""What the key indexes of all backends share: nulls, unlike kinds of key, tuples and joins."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -81,3 +81,18 @@ class TupleIndex:
         numbers, take = pairs.values.view("int32"), self._backend.take
         rest = [take(column, numbers[0::2]) for column in self._rest.keys()]  # noqa: SIM118
         return [*rest, take(self._last.keys()[0], numbers[1::2])]
+
+
+def paired_rows(
+    found: Array, starts: Array, counts: Array, keeps_unmatched: bool, backend: Backend
+) -> tuple[Array, Array]:
+    """Return our row and a table's (or -1) for each row of a join.
+
+    `found` has each of our rows' key number, and key k has `counts[k]` rows from `starts[k]` on.
+    """
+    xp = backend.xp
+    starts, counts = backend.gather(starts, found), backend.gather(counts, found)
+    if keeps_unmatched:
+        starts, counts = xp.where(found < 0, -1, starts), xp.maximum(counts, 1)
+    offsets = backend.offsets(counts)
+    return backend.repeat(xp.arange(len(found)), offsets), backend.expand_ranges(starts, offsets)

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
-from numbers import Real
 from typing import Any
 
 from nvtab.arithmetic import ceil_div
 from nvtab.backend import Batch
-from nvtab.dataset import inspection, output, validation
+from nvtab.dataset import combining, inspection, output, splits, validation
 from nvtab.dataset.reports import Inspection, Validation
 from nvtab.engine import (
     DaskFrameFlow,
     Flow,
     GroupedByKeys,
-    RandomShare,
     Repartitioned,
+    Sorted,
     SourceFlow,
     Workers,
     checked_client,
@@ -28,20 +25,23 @@ from nvtab.engine import (
     is_dask_frame,
     iterate,
     row_bytes,
+    sharded_if_large,
     to_dask_frame,
 )
-from nvtab.errors import ArgumentError, ColumnError
+from nvtab.errors import ArgumentError
 from nvtab.io import Shuffle
 from nvtab.io.failures import noting
 from nvtab.io.formats.hugectr import Roles
+from nvtab.io.formats.memory import is_table
 from nvtab.io.formats.parquet.source import ParquetSource
 from nvtab.io.opening import open_source
 from nvtab.io.options import ReadOptions
 from nvtab.io.partitions import PartitionSize
-from nvtab.io.sizes import MAX_PARTITIONS, as_bytes, as_count, as_seed
+from nvtab.io.sizes import MAX_PARTITIONS, as_bytes, as_count
 from nvtab.io.source import refuse_options
 from nvtab.legacy import accept_only_old_arguments, without_old_arguments
 from nvtab.schema import Names, Schema, as_names, schema_to_html
+from nvtab.stats.versions import VersionColumns, Versions
 
 
 class Dataset:
@@ -149,6 +149,9 @@ class Dataset:
         schema = self._chosen(names)
         return compute(self._flow, schema.column_names, self._workers()), schema
 
+    def _sharded_if_large(self, columns: VersionColumns) -> Versions | None:
+        return sharded_if_large(self._flow, columns, self._workers())
+
     def to_iter(self, columns: Names | None = None) -> Iterator[Any]:
         """Return a frame for each partition, in order."""
         schema = self._chosen(columns)
@@ -170,12 +173,7 @@ class Dataset:
 
     def shuffle_by_keys(self, keys: Names, *, npartitions: int | None = None) -> Dataset:
         """Bring each key's rows into one partition. Within a partition, rows keep their order."""
-        names = as_names(keys)
-        if not names:
-            raise ArgumentError("shuffle_by_keys needs at least one key column.")
-        for column in self.schema.select_by_name(names):
-            if column.is_list:
-                raise ColumnError(f"{column.name!r} holds lists, so it cannot be a key.")
+        names = splits.key_names("shuffle_by_keys", self.schema, dict.fromkeys(as_names(keys)))
         count = (
             None
             if npartitions is None
@@ -183,22 +181,90 @@ class Dataset:
         )
         return self._with(GroupedByKeys(self._flow, names, count))
 
-    def random_split(self, fractions: Sequence[float], seed: int = 0) -> list[Dataset]:
+    def sort_values(self, by: Names, ascending: bool | Sequence[bool] = True) -> Dataset:
+        """Return the rows in order of some columns. Ties keep their order, and nulls come last."""
+        keys = splits.key_names("sort_values", self.schema, by)
+        rising = list(ascending) if isinstance(ascending, Iterable) else [ascending] * len(keys)
+        if len(rising) != len(keys) or any(each not in (True, False) for each in rising):
+            raise ArgumentError(
+                f"ascending must be True or False, or one of those for each of {keys}, but is "
+                f"{ascending!r}."
+            )
+        return self._with(Sorted(self._flow, keys, [not each for each in rising]))
+
+    @staticmethod
+    def concat(datasets: Iterable[Any]) -> Dataset:
+        """Return the rows of Datasets or frames, one after another. Columns are matched by name."""
+        is_list = isinstance(datasets, Iterable) and not is_table(datasets)
+        parts = list(map(_as_dataset, datasets)) if is_list else []
+        if not parts:
+            raise ArgumentError("concat takes a list of Datasets, as in Dataset.concat([a, b]).")
+        return parts[0]._with(combining.concatenated([each._flow for each in parts]))
+
+    def merge(
+        left: Any,
+        right: Any,
+        on: Names | None = None,
+        how: str = "inner",
+        *,
+        left_on: Names | None = None,
+        right_on: Names | None = None,
+        suffixes: Sequence[str | None] = ("_x", "_y"),
+    ) -> Dataset:
+        """Join two Datasets or frames as pandas does, but in no promised order.
+
+        `how` is "inner", "left", "right" or "outer". The keys default to the columns in common.
+        """
+        left, right = _as_dataset(left), _as_dataset(right)
+        if (left_on is None) != (right_on is None) or (on is not None and left_on is not None):
+            raise ArgumentError("merge takes either on=, or both left_on= and right_on=.")
+        if left_on is None or right_on is None:
+            common = [name for name in left.schema.column_names if name in right.schema]
+            left_on = right_on = common if on is None else as_names(on)
+        flows = left._flow, right._flow
+        return left._with(combining.merged(*flows, left_on, right_on, how, suffixes))
+
+    def random_split(
+        self, fractions: Sequence[float], seed: int = 0, by: Names | None = None
+    ) -> list[Dataset]:
         """Disjoint shares of about these sizes, drawn by a hash of the seed and each position.
+
+        With `by`, keys are drawn instead of rows, so that a key's rows stay together.
 
         >>> train, valid = Dataset(pd.DataFrame({"a": range(1000)})).random_split([0.8, 0.2])
         >>> train.num_rows + valid.num_rows
         1000
         """
-        given: list[Any] = list(fractions) if isinstance(fractions, Iterable) else []
-        are_shares = all(isinstance(f, Real) and float(f) >= 0 for f in given)
-        if not are_shares or not math.isclose(sum(given), 1, abs_tol=1e-6):
-            raise ArgumentError(
-                f"fractions must be shares that add up to 1, but are {fractions!r}."
-            )
-        seed, edges = as_seed(seed), [0.0, *accumulate(map(float, given[:-1])), 1.0]
-        shares = (RandomShare(self._flow, low, high, seed) for low, high in pairwise(edges))
-        return [self._with(share) for share in shares]
+        return list(map(self._with, splits.at_random(self._flow, fractions, seed, by)))
+
+    def split_by_time(
+        self, time: str, at: Any = None, *, fractions: Sequence[float] | None = None
+    ) -> list[Dataset]:
+        """Return the rows before the first cut, those from there until the next, and so on.
+
+        Args:
+            time: A column of times or numbers. Rows in which it is null go to the first Dataset.
+            at: The cuts, in rising order. A row at a cut goes to the later Dataset.
+            fractions: Instead, each Dataset's share of the rows, as near as equal times allow.
+
+        >>> log = Dataset(pd.DataFrame({"t": [3, 1, 2, 2]}))
+        >>> [part.compute()["t"].tolist() for part in log.split_by_time("t", at=[2])]
+        [[1], [3, 2, 2]]
+        """
+        flows = splits.by_time(self._flow, time, at, fractions, self._workers())
+        return list(map(self._with, flows))
+
+    def split_last(self, by: Names, time: str, n: int = 1) -> tuple[Dataset, Dataset]:
+        """Return the rest, and each key's last `n` rows. A key with no more stays in the rest."""
+        rest, last = map(self._with, splits.last_rows(self._flow, by, time, n))
+        return rest, last
+
+    def k_core(self, columns: Names, min_count: int | Mapping[str, int]) -> Dataset:
+        """Drop the rows of rare values until each column's values all have `min_count` rows.
+
+        It reads those columns now, once for each round. Rows in which one is null are dropped.
+        """
+        return self._with(splits.k_core(self._flow, columns, min_count, self._workers()))
 
     def inspect(self) -> Inspection:
         """Return each column's type, nulls, range and cardinality, from one pass over the data.
@@ -318,3 +384,7 @@ class Dataset:
         arrangement = output.arrangement(workers, shuffle, seed, output_files, out_files_per_proc)
         flow = output.hugectr_flow(self._flow, roles)
         target.write(flow, hugectr, schema, (), arrangement, workers)
+
+
+def _as_dataset(given: Any) -> Dataset:
+    return given if isinstance(given, Dataset) else Dataset(given)

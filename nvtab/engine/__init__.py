@@ -4,12 +4,16 @@ Callers describe rows as a `Flow`, take a snapshot of the `Workers`, and pass bo
 """
 
 from nvtab.engine.collect import compute, head, iterate, row_bytes, to_dask_frame
+from nvtab.engine.combined import Concatenated, Merged, Side
 from nvtab.engine.flow import Flow, with_positions
+from nvtab.engine.order_statistics import cuts_at
 from nvtab.engine.random_access import RandomAccess
 from nvtab.engine.reshaped import GroupedByKeys, RandomShare, Repartitioned, sized_for
 from nvtab.engine.resources import local_threads
 from nvtab.engine.runner import measure, run_passes
+from nvtab.engine.sorting import Sorted, sharded_if_large
 from nvtab.engine.sources import DaskFrameFlow, SourceFlow, is_dask_frame
+from nvtab.engine.subsets import LastRows, Subset
 from nvtab.engine.task_warnings import TaskWarnings
 from nvtab.engine.transformed import TransformedFlow
 from nvtab.engine.workers import Workers, checked_client
@@ -17,18 +21,25 @@ from nvtab.engine.write import Arrangement, write_files
 
 __all__ = [
     "Arrangement",
+    "Concatenated",
     "DaskFrameFlow",
     "Flow",
     "GroupedByKeys",
+    "LastRows",
+    "Merged",
     "RandomAccess",
     "RandomShare",
     "Repartitioned",
+    "Side",
+    "Sorted",
     "SourceFlow",
+    "Subset",
     "TaskWarnings",
     "TransformedFlow",
     "Workers",
     "checked_client",
     "compute",
+    "cuts_at",
     "head",
     "is_dask_frame",
     "iterate",
@@ -36,6 +47,7 @@ __all__ = [
     "measure",
     "row_bytes",
     "run_passes",
+    "sharded_if_large",
     "sized_for",
     "to_dask_frame",
     "with_positions",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -134,6 +135,13 @@ class DerivedFlow(Flow):
 
     def survey(self, workers: Workers) -> None:
         self.parent.survey(workers)
+
+    def _with_parent(self, parent: Flow) -> Flow:
+        if parent is self.parent:
+            return self
+        flow = copy.copy(self)
+        flow.parent, flow._row_counts, flow._row_counts_by_schema = parent, {}, {}
+        return flow
 
 
 def with_positions(batch: Batch, start: int) -> Batch:

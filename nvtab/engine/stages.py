@@ -50,8 +50,8 @@ def _mapped(job: Job, partitions: Partitions, stage: Map, edges: Edges) -> Parti
     for planned in steps:
         if isinstance(planned.step.warn, TaskWarnings):
             job.warnings.add(planned.step.warn)
-        for table in tables_in(dict(planned.step.stats)):
-            if isinstance(table, ShardedTable):
+        for table in tables_in({"op": vars(planned.op), "fitted": dict(planned.step.stats)}):
+            if isinstance(table, ShardedTable) and table.shards:
                 job.require_visible("a large fitted table", table.fs, table.shards[0].path)
     keys = [planned.key for planned in steps if planned.row_needs.sees_neighbours]
     program, halos = job.share("workflow", stage.program()), List(*(edges[key] for key in keys))

@@ -1,6 +1,5 @@
 """The flow that comes out of a workflow."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -38,10 +37,8 @@ class TransformedFlow(DerivedFlow):
 
     def sized_for(self, added: float) -> Flow:
         # The input is split, as a filter need not give the same rows each time that it runs.
-        flow = copy.copy(self)
-        flow.parent = self.parent.sized_for(added * rows_for_each_input(self._plan.row_set))
-        flow._row_counts, flow._row_counts_by_schema = {}, {}
-        return self if flow.parent is self.parent else flow
+        added *= rows_for_each_input(self._plan.row_set)
+        return self._with_parent(self.parent.sized_for(added))
 
     def open(self, job: Job, names: Sequence[str]) -> Partitions:
         # The survey is done by now, and `open_pipeline` adds the count when it numbers rows.

@@ -113,6 +113,16 @@ class Op(SafeToSend, metaclass=_OpType):
         """Return whether `apply` reads `batch.positions`."""
         return False
 
+    @property
+    def _treats_fitted_rows_apart(self) -> bool:
+        """Whether positions are used for folds, so that the fitted data must be recognised."""
+        return True
+
+    @property
+    def _helper(self) -> Op | None:
+        """An op that runs first on the same columns. This one reads what that can make."""
+        return None
+
     def _timeline(self, step: Step) -> tuple[str, ...]:
         """Return the keys and then the time, if the step's records look into a key's past."""
         return ()

@@ -151,7 +151,7 @@ class Plan:
         return {
             name: ref
             for name, ref in planned.reads.items()
-            if name in required or (planned.op._reads_all and not self.lacks(ref))
+            if name in required or (name in planned.optional and not self.lacks(ref))
         }
 
     def _find_lacking(self) -> None:

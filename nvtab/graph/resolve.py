@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -23,6 +23,7 @@ from nvtab.stats import Request
 # A step is known by its node's place in the graph and the columns that it works on.
 StepKey = tuple[int, tuple[str, ...]]
 Fitted = Mapping[StepKey, Mapping[str, Any]]
+_HELPER = "\0helper"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,7 @@ class PlannedStep:
     row_set: RowSet
     defined_at: str
     outputs: dict[str, Ref] = field(default_factory=dict)
+    optional: Collection[str] = ()  # what it reads whenever the data allows
 
     @property
     def needs_fit(self) -> bool:
@@ -176,7 +178,9 @@ class Resolver:
                 made = [] if column is None else [replace(ref, schema=column)]
             else:
                 reads = {**dependencies, **inputs.columns, **keys}
-                planned = self._plan_step(key, node, step, reads, row_set)
+                helped = self._helped(key, node, step, reads, row_set)
+                planned = self._plan_step(key, node, step, {**reads, **helped}, row_set)
+                planned.optional = reads if op._reads_all else helped
                 made = list(planned.outputs.values())
                 row_set = planned if op.changes_rows else row_set
             for ref in made:
@@ -187,6 +191,16 @@ class Resolver:
             )
         scope = outputs if op.changes_rows else Merged(outputs, parent.scope)
         return Branch(outputs, scope, row_set)
+
+    def _helped(
+        self, key: StepKey, node: Apply, step: Step, reads: Mapping[str, Ref], row_set: RowSet
+    ) -> Mapping[str, Ref]:
+        """Plan the op's helper, if it has one, and return its outputs."""
+        if (helper := node.op._helper) is None:
+            return {}
+        key = (key[0], (*key[1], _HELPER))
+        step = replace(step, stats=self._fitted.get(key, {}))
+        return self._plan_step(key, replace(node, op=helper), step, reads, row_set).outputs
 
     def _plan_step(
         self, key: StepKey, node: Apply, step: Step, reads: Mapping[str, Ref], row_set: RowSet

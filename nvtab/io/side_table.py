@@ -12,14 +12,19 @@ from nvtab.schema import Schema
 
 
 @runtime_checkable
-class _Dataset(Protocol):
+class LazyTable(Protocol):
     """A Dataset, which lies above this package and cannot be imported here."""
+
+    @property
+    def schema(self) -> Schema: ...
 
     def _read_whole(self, names: Sequence[str] | None) -> tuple[Batch, Schema]: ...
 
+    def _sharded_if_large(self, columns: Any) -> Any: ...
+
 
 def read_side_table(given: Any, names: Sequence[str] | None) -> tuple[Batch, Schema]:
-    if isinstance(given, _Dataset):
+    if isinstance(given, LazyTable):
         batch, schema = given._read_whole(names)
         return batch.on(host_backend()), schema
     is_dask = hasattr(given, "__dask_graph__")

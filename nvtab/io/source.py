@@ -198,7 +198,7 @@ def unify_schemas(schemas: Sequence[tuple[File, Schema]]) -> Schema:
         for column in schema:
             first, known = merged.setdefault(column.name, (file, column))
             if known != column:
-                both = _unify_columns(known, first, column, file)
+                both = unify_columns(known, first, column, file)
                 merged[column.name] = (file if pa.types.is_null(known.dtype) else first, both)
     for name, (first, column) in merged.items():
         if lacking := next((f for f, schema in distinct.values() if name not in schema), None):
@@ -209,14 +209,17 @@ def unify_schemas(schemas: Sequence[tuple[File, Schema]]) -> Schema:
     return Schema(column for _, column in merged.values())
 
 
-def _unify_columns(left: ColumnSchema, one: File, right: ColumnSchema, other: File) -> ColumnSchema:
+def unify_columns(
+    left: ColumnSchema, one: File | str, right: ColumnSchema, other: File | str, advice: str = ""
+) -> ColumnSchema:
+    """Return a column for the values of both. By default, errors advise on reading files."""
     dtype = dtypes.unify(left.arrow_type, right.arrow_type)
     if dtype is None or have_other_extensions(left, right):
         retyping = f"To read both as one type, pass dtypes={{{left.name!r}: ...}}; or leave"
+        leave = "Leave" if left._extension or right._extension else retyping
         raise DataError(
             f"Column {left.name!r} is {left._type_name} in {one}, but {right._type_name} in "
-            f"{other}. {'Leave' if left._extension or right._extension else retyping} the column "
-            "out with columns=."
+            f"{other}. {advice or f'{leave} the column out with columns=.'}"
         )
     shared = {k: v for k, v in left.properties.items() if right.properties.get(k, ()) == v}
     if dtype in (left.arrow_type, right.arrow_type):
@@ -227,7 +230,7 @@ def _unify_columns(left: ColumnSchema, one: File, right: ColumnSchema, other: Fi
 
 
 def _shared_meaning(
-    left: ColumnSchema, one: File, right: ColumnSchema, other: File
+    left: ColumnSchema, one: File | str, right: ColumnSchema, other: File | str
 ) -> dict[str, Any]:
     """Return what either file says that the values mean. One may know fewer categories."""
     meaning = logical_types.kept({**right.properties, **left.properties})

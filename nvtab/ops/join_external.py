@@ -7,13 +7,11 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab.backend import Array, ArrayColumn, Batch, host_backend
-from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Step, bound
-from nvtab.graph.input_types import described, is_same_kind
 from nvtab.io.side_table import read_side_table
-from nvtab.ops.support import checks
+from nvtab.ops.support import checks, joins
 from nvtab.ops.support.bases import BoundOp
-from nvtab.schema import ColumnSchema, Names, Schema, as_names, schema_from_json, schema_to_json
+from nvtab.schema import ColumnSchema, Names, as_names, schema_from_json, schema_to_json
 from nvtab.stats import Table
 
 
@@ -55,11 +53,7 @@ class JoinExternal(BoundOp):
 
     def __post_init__(self) -> None:
         checks.one_of(self, "how", self.how, ("left", "inner"))
-        on, on_ext = as_names(self.on), as_names(self.on_ext or self.on)
-        if not on or len(on) != len(on_ext):
-            raise ArgumentError(
-                f"JoinExternal: on and on_ext must pair up, but are {on}, {on_ext}."
-            )
+        on, on_ext = joins.paired_keys(self, self.on, self.on_ext)
         wanted = None if self.columns_ext is None else as_names(self.columns_ext)
         self._settle(on=on, on_ext=on_ext, columns_ext=wanted)
         if not (isinstance(self.df_ext, dict) and isinstance(self.df_ext.get("keys"), Table)):
@@ -84,8 +78,7 @@ class JoinExternal(BoundOp):
         backend = batch.backend
         index = backend.key_index([schema[name].dtype for name in on_ext])
         order, offsets = backend.group_order(index.add([batch[n] for n in on_ext]), len(index))
-        shared = {ours for ours, theirs in zip(on, on_ext, strict=True) if ours == theirs}
-        joined = Schema(c for c in schema if c.name not in shared and c.name in (wanted or schema))
+        joined = joins.joined_columns(schema, on, on_ext, wanted)
         spans = {
             "start": ArrayColumn(offsets[:-1]),
             "count": ArrayColumn(offsets[1:] - offsets[:-1]),
@@ -127,21 +120,9 @@ class JoinExternal(BoundOp):
         return [ColumnSchema(key, table.data[key].type) for key in table.keys]
 
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
-        for name, theirs in zip(self.on, self._table_keys, strict=True):
-            ours = step._schema_of(name)
-            checks.require_key(self, ours)
-            if not is_same_kind(ours, theirs):
-                raise ColumnError(
-                    f"JoinExternal: {name!r} is {described(ours)}, but the table's key is "
-                    f"{described(theirs)}. Cast one."
-                )
+        joins.require_alike(self, step, as_names(self.on), self._table_keys)
         yield from step.inputs if self.changes_rows else ()
-        for column in schema_from_json(self.df_ext["schema"]):
-            if column.name in step.inputs:
-                raise ColumnError(
-                    f"JoinExternal: both sides have a column {column.name!r}. Rename one, or leave "
-                    "it out with columns_ext=."
-                )
+        for column in joins.new_columns(self, step, schema_from_json(self.df_ext["schema"])):
             yield replace(column, nullable=column.nullable or self.how == "left")
 
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:

@@ -24,7 +24,7 @@ from nvtab.io.storage import display
 from nvtab.stats.table import ROW, Table, one_per_process
 
 BUCKETS = 1024
-_HASH = "\0hash"
+HASH = "\0hash"
 
 
 def bucket_of(hashes: Array) -> Array:
@@ -164,12 +164,16 @@ class ShardedTable:
                 seen += len(near)
         return rows, Table(pa.concat_tables(parts), ())
 
-    def _near(self, number: int, hashes: np.ndarray, names: Sequence[str]) -> Table:
-        """Return a copy of the shard's rows that have one of these hashes."""
+    def mapped(self, number: int) -> pa.RecordBatch:
+        """Return a shard's rows in stable order of their HASH, read only where they are used."""
         file, offset, size = self._decoded.get(number) or self._decode(number)
         mapped = mmap.mmap(file.fileno(), size, offset=offset, access=mmap.ACCESS_READ)
-        data = pa.ipc.open_stream(pa.py_buffer(mapped)).read_next_batch()
-        hashes, known, host = np.sort(hashes), data[_HASH].to_numpy(), host_backend()
+        return pa.ipc.open_stream(pa.py_buffer(mapped)).read_next_batch()
+
+    def _near(self, number: int, hashes: np.ndarray, names: Sequence[str]) -> Table:
+        """Return a copy of the shard's rows that have one of these hashes."""
+        data = self.mapped(number)
+        hashes, known, host = np.sort(hashes), data[HASH].to_numpy(), host_backend()
         hashes = hashes[np.r_[True, hashes[1:] != hashes[:-1]]]
         starts = np.searchsorted(known, hashes)
         offsets = host.offsets(np.searchsorted(known, hashes, "right") - starts)
@@ -185,7 +189,7 @@ class ShardedTable:
                 batch = Batch.from_arrow(self.piece(number), host_backend())
                 hashes = ArrayColumn(batch.backend.hash_rows([batch[key] for key in self.keys]))
                 order = batch.backend.sort_order([hashes])
-                data = batch.with_columns({**batch, _HASH: hashes}).take(order).to_arrow()
+                data = batch.with_columns({**batch, HASH: hashes}).take(order).to_arrow()
                 granule = mmap.ALLOCATIONGRANULARITY
                 offset = file.seek(ceil_div(file.tell(), granule) * granule)
                 with pa.ipc.new_stream(file, data.schema) as writer:

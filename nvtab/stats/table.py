@@ -119,6 +119,9 @@ class Table:
             self._columns[backend.name, name] = backend.from_arrow(self.data.column(name))
         return self._columns[backend.name, name]
 
+    def array(self, name: str, backend: Backend) -> Array:
+        return backend.numbers(self.column(name, backend)).values
+
     def derived(self, recipe: str, make: Callable[[], Any]) -> Any:
         """Return something that follows from the rows, which each process makes once."""
         with self._lock:

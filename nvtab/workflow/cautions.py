@@ -4,7 +4,15 @@ from collections.abc import Iterator
 
 from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import PlannedStep, Ref
-from nvtab.ops import Bucketize, Categorify, HashBucket, JoinGroupby, ListSlice, TargetEncoding
+from nvtab.ops import (
+    Bucketize,
+    Categorify,
+    HashBucket,
+    JoinGroupby,
+    ListSlice,
+    NegativeSample,
+    TargetEncoding,
+)
 from nvtab.schema import Tags
 from nvtab.stats import Moments, Vocabulary
 from nvtab.stats.quantiles import Quantiles
@@ -14,6 +22,7 @@ def cautions(plan: Plan) -> Iterator[str]:
     yield from _of_labels(plan)
     for step in plan.used.steps:
         yield from _of_padding(step)
+        yield from _of_negatives(step)
         yield from (f"{step.op.title}: {each}." for each in _idle_options(step))
 
 
@@ -60,6 +69,17 @@ def _of_padding(step: PlannedStep) -> Iterator[str]:
                 f"ListSlice pads {column.name!r} with {op.pad_value}, which is also the id of a "
                 f"value, so layers leave out both. Pass pad_value={size}."
             )
+
+
+def _of_negatives(step: PlannedStep) -> Iterator[str]:
+    rows = step.row_set if step.row_needs.timeline else None
+    while rows and not isinstance(rows.op, NegativeSample):
+        rows = rows.row_set
+    if rows:
+        yield (
+            f"{step.op.title} takes the rows that NegativeSample adds for events. To see only real "
+            "ones, put it before NegativeSample."
+        )
 
 
 def _idle_options(step: PlannedStep) -> Iterator[str]:

@@ -50,7 +50,8 @@ class Fingerprint:
     @staticmethod
     def needed_by(plan: Plan) -> Fingerprint | None:
         """Return the columns to know the data by if a step has folds, and else None."""
-        steps = [step for step in plan.used.steps if step.row_needs.uses_positions]
+        numbered = (step for step in plan.used.steps if step.row_needs.uses_positions)
+        steps = [step for step in numbered if step.op._treats_fitted_rows_apart]
         if not steps:
             return None
         columns, targets = [], []

@@ -138,7 +138,9 @@ def test_events_go_through_the_ops_before_the_window():
 def test_replay_of_an_op_that_looks_back_along_anothers_output():
     data = log(3, 60, span=100, in_order=True)
     sessions = ["t"] >> ops.Sessionize("user", gap=5)
-    node = (sessions + "click")["click"] >> ops.Rolling(["user", "t_session_by_user"], "t", ["all"], ["count"])
+    node = (sessions + "click")["click"] >> ops.Rolling(
+        ["user", "t_session_by_user"], "t", ["all"], ["count"]
+    )
     workflow = nvt.Workflow(node).fit(data)
     state, served = (
         workflow.state(nvt.Dataset(data[:30].take(np.arange(30)[::-1]), npartitions=3)),

@@ -10,6 +10,7 @@ import pyarrow as pa
 from nvtab import dtypes
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, CodedColumn, Column
 from nvtab.backend.columns import code_type, flat_values
+from nvtab.backend.keys import paired_rows
 from nvtab.graph.bound.base import Bound, each_value
 from nvtab.stats.groups import fold_of
 from nvtab.stats.sharded import ShardedTable
@@ -235,23 +236,11 @@ class Join(Keyed):
         theirs = self.table.find(self._keys_of(batch), backend)
         batch = batch.select(self.carried)
         if self.changes_rows:
-            ours, theirs = self._pairs(theirs, backend)
+            starts, counts = (self.table.array(name, backend) for name in ("start", "count"))
+            ours, theirs = paired_rows(theirs, starts, counts, self.how == "left", backend)
             batch = batch.take(ours)
         joined = {
             name: backend.take(self.rows.column(name, backend), theirs, missing=True)
             for name in self.joined
         }
         return batch.with_columns({**batch, **joined})
-
-    def _pairs(self, found: Array, backend: Backend) -> tuple[Array, Array]:
-        """Return our row and the table's (or -1) for each row of the output."""
-        xp = backend.xp
-        starts, counts = (
-            backend.gather(backend.numbers(self.table.column(name, backend)).values, found)
-            for name in ("start", "count")
-        )
-        if self.how == "left":
-            starts, counts = xp.where(found < 0, -1, starts), xp.maximum(counts, 1)
-        offsets = backend.offsets(counts)
-        ours = backend.repeat(xp.arange(len(found)), offsets)
-        return ours, backend.expand_ranges(starts, offsets)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nvtab.backend import Array, ArrayColumn, Batch, host_backend
+from nvtab.backend import ArrayColumn, Batch, host_backend
 from nvtab.errors import SavedWorkflowError
 from nvtab.stats import Table
 from nvtab.stats.events import Events
@@ -51,14 +51,11 @@ def load(store: Store, layout: Layout, empty: Sequence[Past]) -> list[Past]:
 
 def _from_tables(past: Past, keys: Table, events: Sequence[Table]) -> Past:
     backend = host_backend()
-
-    def array(table: Table, name: str) -> Array:
-        return backend.numbers(table.column(name, backend)).values
-
     index, members = backend.key_index(past.key_types, len(keys)), []
     index.add([keys.column(name, backend) for name in keys.keys])
     for number, table in enumerate(events):
-        offsets = backend.xp.concatenate([[0], array(keys, f"stop_{number}")])
+        offsets = backend.xp.concatenate([[0], keys.array(f"stop_{number}", backend)])
         columns = Batch.from_arrow(table.data.drop_columns("time"), backend).columns
-        members.append(Events(offsets, array(table, "time"), columns, backend))
-    return replace(past, runs=[Run(index, array(keys, "latest"), array(keys, "earliest"), members)])
+        members.append(Events(offsets, table.array("time", backend), columns, backend))
+    latest, earliest = (keys.array(name, backend) for name in ("latest", "earliest"))
+    return replace(past, runs=[Run(index, latest, earliest, members)])
