@@ -6,7 +6,9 @@ from nvtab.ops.casts import Cast, ReduceDtypeSize
 from nvtab.ops.categorify import Categorify
 from nvtab.ops.dates import DateParts
 from nvtab.ops.embedding_sizes import get_embedding_sizes
+from nvtab.ops.explode import Explode
 from nvtab.ops.fill import FillMedian, FillMissing
+from nvtab.ops.formula import Formula
 from nvtab.ops.frame_ops import Operator, StatOperator
 from nvtab.ops.functions import LambdaOp
 from nvtab.ops.groupby import Groupby
@@ -45,9 +47,11 @@ __all__ = [
     "DifferenceLag",
     "DropLowCardinality",
     "Dropna",
+    "Explode",
     "FillMedian",
     "FillMissing",
     "Filter",
+    "Formula",
     "Groupby",
     "HashBucket",
     "HashedCross",

@@ -14,13 +14,16 @@ from nvtab.graph import Op, Step
 from nvtab.ops.support import checks
 from nvtab.schema import ColumnSchema, Tags
 
+_FEWEST_MISSED = 8  # a handful of rows says nothing of the data's order
+
 
 @dataclass(frozen=True)
 class DifferenceLag(Op):
     """`{col}_difference_lag_{shift}` = x[i] - x[i - shift] if the two rows' keys match, else null.
 
     It sorts nothing, and is right across partition borders. A null key matches nothing. Integers
-    give int64, floats keep their type, and times give durations.
+    give int64, floats keep their type, and times give durations. It warns if nearly all of a
+    partition is null because the rows of a key are not adjacent.
 
     Args:
         partition_cols: The key columns, as names or nodes.
@@ -76,16 +79,20 @@ class DifferenceLag(Op):
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         backend, made = batch.backend, {}
         keys = [_comparable(batch[key.name], backend) for key in step.dependencies]
-        for name, (column, shift) in self._outputs(step).items():
-            if name in step.outputs:
-                others = backend.xp.arange(batch.num_rows) - shift
-                matched = (others >= 0) & (others < batch.num_rows)
-                others *= matched
-                for values, valid in keys:
-                    matched &= values == backend.gather(values, others)
-                    matched = all_valid(matched, valid, None if valid is None else valid[others])
-                made[name] = _difference(batch[column.name], others, matched, backend)
-        return made
+        wanted = {name: each for name, each in self._outputs(step).items() if name in step.outputs}
+        for shift in dict.fromkeys(shift for _, shift in wanted.values()):
+            others = backend.xp.arange(batch.num_rows) - shift
+            matched = (others >= 0) & (others < batch.num_rows)
+            others *= matched
+            for values, valid in keys:
+                matched &= values == backend.gather(values, others)
+                matched = all_valid(matched, valid, None if valid is None else valid[others])
+            if keys and _are_scattered(keys, shift, matched, backend):
+                step.warn(_scattered_warning(step))
+            for name, (column, its_shift) in wanted.items():
+                if its_shift == shift:
+                    made[name] = _difference(batch[column.name], others, matched, backend)
+        return {name: made[name] for name in wanted}
 
 
 def _types(dtype: pa.DataType) -> tuple[pa.DataType, pa.DataType]:
@@ -103,6 +110,31 @@ def _comparable(key: Column, backend: Backend) -> tuple[Array, Array | None]:
     if isinstance(key, ArrayColumn):
         return key.values, key.valid
     return backend.key_index([key.dtype]).add([key]), backend.valid(key)
+
+
+def _are_scattered(
+    keys: Sequence[tuple[Array, Array | None]], shift: int, matched: Array, backend: Backend
+) -> bool:
+    """Return whether few rows found their match, and many more would if keys were adjacent."""
+    xp, found = backend.xp, int(backend.xp.count_nonzero(matched))
+    if found > len(matched) / 10 or len(matched) < abs(shift) + _FEWEST_MISSED:
+        return False
+    columns = [ArrayColumn(values, valid) for values, valid in keys]
+    index = backend.key_index([column.dtype for column in columns])
+    groups, known = index.add(columns), all_valid(*map(backend.valid, columns))
+    sizes = xp.zeros(len(index), "int64")
+    backend.reduce_at("add", sizes, groups if known is None else groups[known], None)
+    possible = int(xp.maximum(sizes - abs(shift), 0).sum())
+    return possible >= max(4 * found, _FEWEST_MISSED)
+
+
+def _scattered_warning(step: Step) -> str:
+    keys = ", ".join(map(repr, step.dependencies.column_names))
+    return (
+        f"DifferenceLag gave null for nearly all rows of a partition, because rows with the same "
+        f"{keys} are not adjacent. Sort by key and time with Dataset.sort_values first, or use "
+        "Rolling, History or TimeSince, which take rows in any order."
+    )
 
 
 def _difference(column: Column, others: Array, matched: Array, backend: Backend) -> Column:

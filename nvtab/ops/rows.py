@@ -7,11 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from nvtab.backend import Array, Batch, Column
+from nvtab.backend import Array, Backend, Batch, Column
 from nvtab.backend.columns import all_valid
-from nvtab.errors import ColumnError
+from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Op, Step, bound
-from nvtab.ops.support import checks, user_code
+from nvtab.ops.support import user_code
+from nvtab.ops.support.formula_syntax import names_in, parse
+from nvtab.ops.support.formula_types import typed_condition
 from nvtab.schema import ColumnSchema, as_names
 
 
@@ -21,33 +23,36 @@ class _RowFilter(Op):
     scope = "all"
     changes_rows = True
 
-    def _kept_rows(self, step: Step, tested: Batch) -> Array:
+    def _test(self, step: Step) -> Callable[[Batch], Array]:
+        """Return a function from the tested columns to the rows that stay."""
         raise NotImplementedError
 
     @property
+    def _tested(self) -> tuple[str, ...] | None:
+        """The columns that decide which rows stay, or None for all that the data has."""
+        return None if self.columns is None else as_names(self.columns)
+
+    @property
     def _reads_all(self) -> bool:
-        return self.columns is None
+        return self._tested is None
 
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
         step.inputs.select_by_name(as_names(self.columns))
         return step.inputs
 
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
-        return [*wanted, *as_names(self.columns)]
+        return [*wanted, *as_names(self._tested)]
 
     def _bind(self, step: Step) -> Sequence[bound.Bound]:
         names = tuple(step.outputs.column_names)
         copies = {name: name for name in names}
-        return [bound.Opaque(names, partial(self.apply, step), copies, takes_codes=True)]
+        return [bound.Opaque(names, self._filter(step), copies, takes_codes=True)]
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
-        outputs = batch.select(step.outputs.column_names)
-        if not batch.num_rows:
-            return outputs
-        rows = self._kept_rows(
-            step, batch if self._reads_all else batch.select(as_names(self.columns))
-        )
-        return outputs if len(rows) == batch.num_rows else outputs.take(rows)
+        return self._filter(step)(batch)
+
+    def _filter(self, step: Step) -> Callable[[Batch], Batch]:
+        return partial(_filtered, self._test(step), self._tested, step.outputs.column_names)
 
 
 @dataclass(frozen=True)
@@ -60,42 +65,70 @@ class Dropna(_RowFilter):
     0  1  x
     """
 
-    def _kept_rows(self, step: Step, tested: Batch) -> Array:
-        xp, valid = tested.backend.xp, all_valid(*map(tested.backend.valid, tested.values()))
-        return xp.arange(tested.num_rows) if valid is None else xp.flatnonzero(valid)
+    def _test(self, step: Step) -> Callable[[Batch], Array]:
+        return _complete_rows
 
 
 @dataclass(frozen=True)
 class Filter(_RowFilter):
-    """The rows for which `f(frame)` is true; null counts as false.
+    """The rows for which the condition `f` is true; null counts as false.
 
-    `f` gets one partition at a time. Instead of a mask it may return the rows to keep, unchanged
-    and with their index. `label` is the name under which it is saved.
+    `f` is text, written as for Formula, or a function that gets one partition at a time as a
+    frame. Instead of a mask, a function may return the rows to keep, unchanged and with their
+    index. `label` is the name under which it is saved.
 
     >>> data = pd.DataFrame({"a": [1, 2, None, 3]}).convert_dtypes()
     >>> nvt.Workflow(["a"] >> Filter(lambda frame: frame["a"] > 1)).fit_transform(data)
        a
     0  2
     1  3
+    >>> nvt.Workflow(["a"] >> Filter("isnull(a) or 1 < a < 3")).fit_transform(data)
+          a
+    0     2
+    1  <NA>
     """
 
-    f: Callable[[Any], Any]
+    f: str | Callable[[Any], Any]
     _: KW_ONLY
     label: str | None = None
 
     def __post_init__(self) -> None:
-        checks.function(self, self.f)
+        if isinstance(self.f, str):
+            parse(self.title, self.f)
+        elif not callable(self.f):
+            raise ArgumentError(f"{self.title} needs a function or text, but got {self.f!r}.")
 
-    def _kept_rows(self, step: Step, tested: Batch) -> Array:
+    @property
+    def _tested(self) -> tuple[str, ...] | None:
+        return names_in(parse(self.title, self.f)) if isinstance(self.f, str) else super()._tested
+
+    def _condition(self, step: Step) -> bound.Calculate:
+        columns = step.inputs.select_by_name(self.columns or step.inputs.column_names)
+        term = typed_condition(self, parse(self.title, self.f), columns)
+        return bound.Calculate(term, "kept", pa.bool_())
+
+    def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
+        if isinstance(self.f, str):
+            self._condition(step)
+        return super().output_schema(step)
+
+    def _test(self, step: Step) -> Callable[[Batch], Array]:
+        if isinstance(self.f, str):
+            return partial(_rows_where, self._condition(step))
+        return partial(self._rows_from, self.f, step)
+
+    def _rows_from(self, function: Callable[[Any], Any], step: Step, tested: Batch) -> Array:
         backend = tested.backend
-        frame, result = user_code.on_frame(lambda f: (f, self.f(f.copy(deep=False))), step, tested)
+        frame, result = user_code.on_frame(
+            lambda frame: (frame, function(frame.copy(deep=False))), step, tested
+        )
         if not hasattr(result, "columns"):
             mask = user_code.column_from(result, tested)
             if mask.dtype not in (pa.bool_(), pa.null()):
                 raise ColumnError(
                     f"its function must return booleans or a frame, not {mask.dtype}."
                 )
-            return backend.xp.flatnonzero(backend.fill_array(backend.numbers(mask), 0))
+            return _true_rows(mask, backend)
         result = result.sort_index()
         kept, names = (
             frame[frame.index.isin(result.index)],
@@ -107,3 +140,26 @@ class Filter(_RowFilter):
                 "Return a mask instead, and change values with LambdaOp."
             )
         return backend.xp.asarray(kept.index.values)
+
+
+def _filtered(
+    test: Callable[[Batch], Array], tested: Sequence[str] | None, names: Sequence[str], batch: Batch
+) -> Batch:
+    outputs = batch.select(names)
+    if not batch.num_rows:
+        return outputs
+    rows = test(batch if tested is None else batch.select(tested))
+    return outputs if len(rows) == batch.num_rows else outputs.take(rows)
+
+
+def _complete_rows(tested: Batch) -> Array:
+    xp, valid = tested.backend.xp, all_valid(*map(tested.backend.valid, tested.values()))
+    return xp.arange(tested.num_rows) if valid is None else xp.flatnonzero(valid)
+
+
+def _rows_where(condition: bound.Calculate, tested: Batch) -> Array:
+    return _true_rows(condition.apply(tested)[condition.output], tested.backend)
+
+
+def _true_rows(mask: Column, backend: Backend) -> Array:
+    return backend.xp.flatnonzero(backend.fill_array(backend.numbers(mask), 0))

@@ -1,7 +1,10 @@
 """The ops that drop, join, group or compare rows."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn.preprocessing import normalize
@@ -9,7 +12,7 @@ from sklearn.preprocessing import normalize
 import nvtab as nvt
 from nvtab import ops
 from nvtab.engine.shuffle import in_process
-from nvtab.errors import ColumnError, GraphError
+from nvtab.errors import ColumnError, GraphError, NvtabWarning
 from tests.helpers import assert_close, run, table, values
 
 
@@ -237,3 +240,30 @@ def test_similarity_equals_scipy(metric, monkeypatch):
     data = table(a=[*a, 20, None, 0], b=[*b, 0, 0, -1])
     ours = run(["a", "b"] >> ops.ColumnSimilarity(left, right, metric), data, 3)["a_b_sim"]
     assert_close(ours, [*(weighted(left)[a] * weighted(right)[b]).sum(1), np.nan, np.nan, np.nan])
+
+
+def test_lag_warns_when_the_rows_of_a_key_are_not_adjacent(any_client):
+    data = table(user=list("abcde") * 12, day=[1] * 60, x=range(60))
+    workflow = nvt.Workflow(["x"] >> ops.DifferenceLag(["user", "day"], -1), any_client)
+    with pytest.warns(NvtabWarning, match="'user', 'day' are not adjacent.*sort_values.*Rolling"):
+        made = workflow.fit_transform(nvt.Dataset(data, npartitions=2)).compute()
+    assert made.iloc[:, 0].isna().all()
+
+
+@pytest.mark.parametrize(
+    ("user", "shift"),
+    [
+        (range(60), 1),
+        ([None, 1.0] + [None] * 58, 1),
+        ([None if row % 2 else row for row in range(60)], 1),
+        ([None if row % 2 else str(row) for row in range(60)], 1),
+        ([*range(200), *[-1] * 12], 1),  # what repeats is adjacent
+        ([row // 3 for row in range(60)], 3),  # no key has enough rows
+        ([1, 2] * 4, 1),  # too few to tell
+    ],
+)
+def test_lag_is_quiet_when_sorting_would_not_help(user, shift):
+    data = table(user=user, x=pa.nulls(len(user), pa.float64()))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", NvtabWarning)
+        nvt.Workflow(["x"] >> ops.DifferenceLag("user", shift)).fit_transform(data)

@@ -17,6 +17,7 @@ from nvtab.graph.bound.elementwise import (
     Log1p,
     Midpoint,
 )
+from nvtab.graph.bound.formula import Calculate, Call, Constant, Name, Term
 from nvtab.graph.bound.fused import FUSED_ORDER, Fused
 from nvtab.graph.bound.hashes import Cross, Hash
 from nvtab.graph.bound.lists import SliceLists, SplitText
@@ -39,9 +40,12 @@ __all__ = [
     "Aggregates",
     "Bound",
     "Bucket",
+    "Calculate",
+    "Call",
     "Cast",
     "CastAsFitted",
     "Clip",
+    "Constant",
     "Copy",
     "Cross",
     "DatePart",
@@ -60,6 +64,7 @@ __all__ = [
     "Log1p",
     "Lookup",
     "Midpoint",
+    "Name",
     "Opaque",
     "ReadAs",
     "RowProduct",
@@ -68,5 +73,6 @@ __all__ = [
     "SplitText",
     "Target",
     "TargetMeans",
+    "Term",
     "Window",
 ]
