@@ -137,6 +137,7 @@ def test_partitions_are_sized_for_the_widest_stage(widen, options, small_limit):
     assert values(pd.concat(frames)) == values(workflow.transform(data))
 
 
+@pytest.mark.filterwarnings("ignore:DifferenceLag gave null")  # the ids are in no order
 def test_fit_and_shuffle_see_only_small_partitions_and_lose_no_row(small_limit, tmp_path):
     seen = []
 

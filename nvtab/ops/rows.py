@@ -33,6 +33,10 @@ class _RowFilter(Op):
         return None if self.columns is None else as_names(self.columns)
 
     @property
+    def _own_columns(self) -> Any:
+        return self._tested if self.columns is None else self.columns
+
+    @property
     def _reads_all(self) -> bool:
         return self._tested is None
 

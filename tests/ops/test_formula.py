@@ -230,6 +230,11 @@ def test_times_of_any_units_compare_exactly():
     assert result("'1970-01-01' <= day", **columns) == [False, True, True, None]
 
 
+def test_durations_compare_across_units():
+    waited, limit = pa.array([999, 1000], pa.duration("ms")), pa.array([1, 1], pa.duration("s"))
+    assert result("waited < limit", waited=waited, limit=limit) == [True, False]
+
+
 def test_time_without_an_offset_is_in_the_columns_zone():
     ts = pa.array(pd.to_datetime(["2025-02-28 22:30Z", "2025-02-28 23:30Z"]).tz_convert("CET"))
     assert result("ts >= '2025-03-01'", ts=ts) == [False, True]
@@ -304,7 +309,7 @@ def test_bad_text_is_refused_when_the_op_is_made(text, message):
         ("city == 1", "cannot be compared"),
         ("'clicks' + clicks > 1", "backticks"),
         ("clicks > 0 and \"city\" == 'Oslo'", "two constants"),
-        ("isnull('city')", "backticks"),
+        ("isnull('city') or clicks > 0", "backticks"),
         ("clicks == None", "isnull"),
         ("tags > 1", "holds lists"),
         ("ts > 20250301", "cannot be compared"),
@@ -351,6 +356,13 @@ def test_list_api_keeps_labels_apart_and_serves_without_them():
     record = {"city": "Oslo", "price": 0.25, "n": 2}
     assert workflow.transform_row(record) == {**record, "total": 0.5}
     assert workflow.transform_row({**record, "city": "Bern"}) is None
+
+
+def test_list_api_explains_a_filter_of_an_undeclared_column_before_any_data():
+    workflow = nvt.Workflow(cont_names=["price"])
+    workflow.add_feature(ops.Filter("views > 0"))
+    workflow.add_cont_preprocess(ops.Normalize())
+    assert "views" in str(workflow.explain())
 
 
 def test_only_named_columns_are_read_and_a_target_stays_one():

@@ -30,14 +30,15 @@ _ARRAY_FUNCTIONS = {
 def on_floats(function: str, columns: Sequence[ArrayColumn], xp: Any) -> ArrayColumn:
     arrays = [column.values for column in columns]
     x, y = arrays[0], arrays[-1]
-    valid = None
+    values, valid = _called(function, arrays, xp), None
     if function in ("/", "//", "%"):
         valid = y != 0
-    elif function == "**":  # NaN ** 0 and 1 ** NaN would be 1
-        valid = (x == x) & (y == y) & ((x != 0) | (y >= 0))
+    elif function == "**":
+        values = xp.where(y == 2, x * x, values)  # a general power may miss the last digit
+        valid = (x == x) & (y == y) & ((x != 0) | (y >= 0))  # NaN ** 0 and 1 ** NaN would be 1
     elif function == "log1p":
         valid = x > -1
-    return ArrayColumn(_called(function, arrays, xp), valid)
+    return ArrayColumn(values, valid)
 
 
 def on_integers(

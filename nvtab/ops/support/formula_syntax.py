@@ -189,9 +189,7 @@ class _Parser:
         if isinstance(value, float) and math.isfinite(value):
             return Constant(text, value, dtype=pa.float64())
         if not -(2**63) <= value < 2**64:
-            raise self._refusal(
-                f"{text:.40} does not fit in 64 bits. A float, such as 1e30, holds more."
-            )
+            raise self._refusal(f"{text:.40} does not fit in 64 bits. Floats reach to 1e308.")
         return Constant(text, value, dtype=pa.int64() if value < 2**63 else pa.uint64())
 
     def _unquoted(self, text: str) -> str:
