@@ -20,6 +20,7 @@ from nvtab.graph.nodes import Node, as_node, as_op
 from nvtab.graph.pipeline import Pipeline
 from nvtab.io.formats.memory import MemorySource
 from nvtab.io.options import ReadOptions
+from nvtab.ops import NegativeSample
 from nvtab.schema import as_names
 from nvtab.workflow import Workflow
 from nvtab.workflow.saved.encoder import Encoder
@@ -41,9 +42,9 @@ def check_op(op: Any, data: pd.DataFrame | pa.Table, columns: Any = None) -> Non
     - A row alone, as a table or through `transform_row`, gives what it gives in a batch.
     - Saving and loading change nothing.
 
-    An op that declares `regroups_by` or `neighbours` is exempt from the check of a row alone.
-    With `regroups_by`, a key's rows alone must give what they give among the others; and if the
-    op also changes rows, those may come in any order.
+    An op that sees other rows, or draws by position, is exempt from the check of a row alone. If
+    it has keys, as with `regroups_by`, a key's rows alone must give what they give among the
+    others; and if it also changes rows, those may come in any order.
 
     Args:
         op: An op, an Operator or a function.
@@ -71,10 +72,12 @@ def check_op(op: Any, data: pd.DataFrame | pa.Table, columns: Any = None) -> Non
         if not op.changes_rows:
             with _check("rows keep their order beside another branch"):
                 _check_beside(node, table, whole)
-        if op.regroups_by:
+        steps = workflow._fit.plan().steps if workflow._fit else []
+        timelines = (step.row_needs.timeline[:-1] for step in steps)
+        if keys := as_names(op.regroups_by) or next(timelines, ()):
             with _check("a key's rows alone give what they give in a batch"):
-                _check_keys_alone(workflow, table, as_names(op.regroups_by), unseen, in_order)
-        elif not any(op.neighbours):
+                _check_keys_alone(workflow, table, keys, unseen, in_order)
+        elif not any(op.neighbours) and not isinstance(op, NegativeSample):
             with _check("a row alone gives what it gives in a batch"):
                 edges = [*range(min(len(table), _ROWS_TRIED_ALONE)), len(table)]
                 pieces = (table[start:stop] for start, stop in pairwise(edges))

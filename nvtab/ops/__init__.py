@@ -13,6 +13,7 @@ from nvtab.ops.frame_ops import Operator, StatOperator
 from nvtab.ops.functions import LambdaOp
 from nvtab.ops.groupby import Groupby
 from nvtab.ops.hashing import HashBucket, HashedCross
+from nvtab.ops.join_as_of import JoinAsOf
 from nvtab.ops.join_external import JoinExternal
 from nvtab.ops.join_groupby import JoinGroupby
 from nvtab.ops.lag import DifferenceLag
@@ -27,6 +28,7 @@ from nvtab.ops.metadata import (
     TagAsUserFeatures,
     TagAsUserID,
 )
+from nvtab.ops.negatives import NegativeSample
 from nvtab.ops.normalize import Normalize, NormalizeMinMax
 from nvtab.ops.numeric import Clip, LogOp
 from nvtab.ops.past import History, Rolling, Sessionize, TimeSince
@@ -56,11 +58,13 @@ __all__ = [
     "HashBucket",
     "HashedCross",
     "History",
+    "JoinAsOf",
     "JoinExternal",
     "JoinGroupby",
     "LambdaOp",
     "ListSlice",
     "LogOp",
+    "NegativeSample",
     "Normalize",
     "NormalizeMinMax",
     "Operator",

@@ -8,7 +8,6 @@ from typing import Any
 from nvtab.backend import ticks
 from nvtab.errors import ArgumentError
 from nvtab.graph import Step, bound
-from nvtab.graph.bound.as_of import AsOf
 from nvtab.io.side_table import LazyTable, read_side_table
 from nvtab.ops.support import checks, durations, joins
 from nvtab.ops.support.bases import BoundOp
@@ -133,4 +132,4 @@ class JoinAsOf(BoundOp):
             c.name: stored_name(i) for i, c in enumerate(self._joined) if c.name in step.outputs
         }
         fields = (finer, scale, tolerance, bool(self.exact), self.df_ext["versions"], joined)
-        return [AsOf(as_names(self.on), self.time, *fields)]
+        return [bound.AsOf(as_names(self.on), self.time, *fields)]

@@ -10,7 +10,7 @@ import numpy as np
 from nvtab.backend import Batch, host_backend
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Op, Step, bound
-from nvtab.graph.bound.negatives import AddNegatives, DrawItems, no_negative
+from nvtab.graph.bound.negatives import no_negative
 from nvtab.ops.support import checks
 from nvtab.ops.support.bases import BoundOp
 from nvtab.schema import ColumnSchema, Names, Tags, as_names
@@ -93,7 +93,7 @@ class NegativeSample(BoundOp):
         return wanted
 
     def _bind(self, step: Step) -> Sequence[bound.Bound]:
-        return [AddNegatives(self.item, self.label, _DRAWN, tuple(step.outputs.column_names))]
+        return [bound.AddNegatives(self.item, self.label, _DRAWN, tuple(step.outputs.column_names))]
 
 
 @dataclass(frozen=True)
@@ -120,8 +120,8 @@ class _Draw(BoundOp):
         for name in (item, label):
             if name not in step.inputs:
                 raise ColumnError(
-                    f"NegativeSample changes {name!r}, so select that column too. If every row is "
-                    f"a positive, Formula('1', {label!r}) makes a label."
+                    f"NegativeSample changes {name!r}, so select that column too. If the data has "
+                    "no label, make one from a column that serving lacks, as Formula does."
                 )
         for name in (item, *self.regroups_by):
             checks.require_key(self, step._schema_of(name))
@@ -152,7 +152,8 @@ class _Draw(BoundOp):
     def _bind(self, step: Step) -> Sequence[bound.Bound]:
         op, tables = self.owner, {name: found["kept"] for name, found in step.stats.items()}
         fitted = (tables["items"], tables.get("pairs"))
-        return [DrawItems(op.item, self.regroups_by, _DRAWN, *fitted, op.n, op.power, op.seed)]
+        how = (op.n, op.power, op.seed)
+        return [bound.DrawItems(op.item, self.regroups_by, _DRAWN, *fitted, *how)]
 
 
 def _require_room(names: Sequence[str], pairs: Any, items: int) -> None:

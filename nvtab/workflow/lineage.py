@@ -37,6 +37,8 @@ def _source(record: bound.Bound | None, output: str) -> str | None:
             return key
         case bound.Join(carried=carried) if output in carried:
             return output
+        case bound.AddNegatives():
+            return output
         case bound.Opaque(copies=copies):
             return copies.get(output)
     return None

@@ -19,6 +19,7 @@ from tests.gpu.strict import Strict
 from tests.helpers import fitted_tables, values
 from tests.loader.data import uneven_files
 from tests.ops.test_contract import CASES, sample
+from tests.past.logs import Features, assert_rows_equal, log, rows_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*on the host")
 
@@ -173,3 +174,32 @@ def test_the_criteo_script_runs_on_dask_cuda(tmp_path, capsys):
     )
     criteo.main(f"--data-path {tmp_path}/0.parquet --out-path {tmp_path}/out --devices 0".split())
     assert capsys.readouterr().out.startswith("3,000 rows")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_windows_over_a_key_that_is_cut_give_what_a_loop_gives(gpu, seed):
+    data, features = log(seed, 60, hot=0.7), Features.drawn(seed)
+    made = nvt.Workflow(features.node).fit_transform(nvt.Dataset(data, npartitions=4))
+    assert_rows_equal(rows_of(made), features.by_loop(data))
+
+
+def test_splits_sorts_and_joins_equal_the_cpus(gpu, monkeypatch):
+    monkeypatch.setattr("nvtab.engine.sorting._IN_MEMORY_SHARE", 2**62)
+
+    def results(cpu):
+        data = nvt.Dataset(log(0, span=40), npartitions=3, cpu=cpu)
+        other = nvt.Dataset(log(1, 20, span=40).select(["t", "item"]), npartitions=2, cpu=cpu)
+        as_of = ops.JoinAsOf(data, "user", "t", columns_ext=["item"], exact=False)
+        return [
+            *data.split_by_time("t", fractions=[0.7, 0.3]),
+            *data.split_last("user", "t", 2),
+            *data.random_split([0.5, 0.5], by="user"),
+            data.k_core(["user", "t"], 3),
+            data.sort_values(["item", "price"], [False, True]),
+            nvt.Dataset.concat([data, other]),
+            data.merge(other, "t", "outer"),
+            nvt.Workflow(["user"] >> as_of).transform(data),
+        ]
+
+    for ours, theirs in zip(results(False), results(True), strict=True):
+        _assert_same(arrow(ours), arrow(theirs), in_order=True)

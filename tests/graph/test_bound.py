@@ -72,7 +72,15 @@ def test_only_users_code_and_ops_on_many_rows_are_opaque():
         for record in records(nvt.Workflow((columns or sample().column_names) >> op).fit(sample()))
         if isinstance(record, bound.Opaque)
     }
-    assert opaque == {"LambdaOp", "Scaled", "Filter", "Dropna", "Groupby", "DifferenceLag"}
+    assert opaque == {
+        "LambdaOp",
+        "Scaled",
+        "Filter",
+        "Dropna",
+        "Groupby",
+        "DifferenceLag",
+        "Explode",
+    }
 
 
 def test_a_step_that_only_hands_a_column_on_is_not_run():

@@ -10,6 +10,7 @@ import pytest
 
 from nvtab import ops
 from nvtab.custom import ArrayColumn, ColumnOp, Statistic
+from nvtab.graph.bound.rolling import AGGREGATES
 from nvtab.graph.nodes import as_op
 from nvtab.ops.registry import BUILT_IN
 from nvtab.testing import check_op
@@ -101,6 +102,8 @@ CASES = [
     (ops.Groupby("liked", aggs=["list", "first", "count"]), ["tags"]),
     (ops.HashBucket(7), KEYS),
     (ops.HashedCross(7), ["user", "city", "at"]),
+    (ops.History(["user", "liked"], "at", 2, "3000d", "1d"), ["city", "price", "at"]),
+    (ops.JoinAsOf(SIDE.assign(clicks=[0, 9, 99, 0]), "item", "clicks", tolerance=150), None),
     (ops.JoinExternal(SIDE, "item"), None),
     (ops.JoinExternal(SIDE, "item", "inner"), None),
     (ops.JoinExternal(SIDE[2:], "item"), None),
@@ -113,16 +116,22 @@ CASES = [
     (ops.ListSlice(1, 3), ["tags", "vector"]),
     (ops.ListSlice(-2, pad=True, pad_value="-", pad_side="left"), ["tags"]),
     (ops.LogOp(), NUMBERS),
+    (ops.NegativeSample("city", "liked", 2, power=0.75), None),
+    (ops.NegativeSample("clicks", "price", 2, by=["user", "city"]), None),
     (ops.Normalize(), NUMBERS),
     (ops.NormalizeMinMax(out_dtype="float64"), NUMBERS),
     (ops.ReduceDtypeSize(), None),
     (ops.Rename(str.upper), None),
+    (ops.Rolling("user", "clicks", [90, "all"], [*AGGREGATES, "last"], 5), NUMBERS[:3]),
+    (ops.Rolling("city", "at", ["9000d"], ["count", "min", "last"]), ["at"]),
+    (ops.Sessionize("user", "2000d"), ["at"]),
     (ops.Split("|"), ["city"]),
     (ops.TagAsItemFeatures(), None),
     (ops.TagAsItemID(), None),
     (ops.TagAsUserFeatures(), None),
     (ops.TagAsUserID(), None),
     (ops.TargetEncoding(["liked", "price"], p_smooth=2), ["city", ["user", "item"]]),
+    (ops.TimeSince(["user", "city"]), ["at", "clicks"]),
     (ops.ValueCount(), None),
     (Scaled(), ["price"]),
 ]

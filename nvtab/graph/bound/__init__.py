@@ -4,6 +4,7 @@ An op is bound once, by `Op._bind`. Programs run the records. The optimiser, `in
 and `coverage` match on their classes, and treat `Opaque` as a call that they cannot look into.
 """
 
+from nvtab.graph.bound.as_of import AsOf
 from nvtab.graph.bound.base import Bound, Copy, Elementwise, Opaque, ReadAs
 from nvtab.graph.bound.elementwise import (
     Affine,
@@ -30,14 +31,17 @@ from nvtab.graph.bound.lookups import (
     Target,
     TargetMeans,
 )
+from nvtab.graph.bound.negatives import AddNegatives, DrawItems
 from nvtab.graph.bound.past import Elapsed, LastKnown, LastValues, SessionStart, Window
 from nvtab.graph.bound.rolling import Aggregates
 from nvtab.graph.bound.similarity import RowProduct
 
 __all__ = [
     "FUSED_ORDER",
+    "AddNegatives",
     "Affine",
     "Aggregates",
+    "AsOf",
     "Bound",
     "Bucket",
     "Calculate",
@@ -49,6 +53,7 @@ __all__ = [
     "Copy",
     "Cross",
     "DatePart",
+    "DrawItems",
     "Elapsed",
     "Elementwise",
     "Fill",
