@@ -34,12 +34,14 @@ Names = str | Iterable[str]
 _KNOWN_TAGS: dict[str, str] = {tag.value: tag for tag in Tags}
 _KINDS = frozenset({Tags.CATEGORICAL, Tags.CONTINUOUS})
 EMBEDDING_TABLE = "embedding_table"
+ENCODED_AS = "encoded_as"
 # These describe the values, so they lapse when an op changes the values.
 _VALUE_PROPERTIES = (
     "cardinality",
     "domain",
     "padding_id",
     EMBEDDING_TABLE,
+    ENCODED_AS,
     *logical_types.PROPERTIES,
 )
 
@@ -78,8 +80,8 @@ class ColumnSchema:
 
     nvtab itself sets the properties `cardinality` (the size of an id table), `domain` (the least
     and greatest id), `padding_id` (if that is not 0), `embedding_table` (the column whose table
-    these ids share), `value_count` (the least and greatest list length), `ordered_categories` and
-    `extension` (an Arrow extension type).
+    these ids share), `encoded_as` (the first name of renamed ids), `value_count` (the least and
+    greatest list length), `ordered_categories` and `extension` (an Arrow extension type).
     """
 
     name: str
@@ -128,7 +130,7 @@ class ColumnSchema:
 
     @property
     def _embedding_table(self) -> str:
-        return self.properties.get(EMBEDDING_TABLE, self.name)
+        return self.properties.get(EMBEDDING_TABLE, self.properties.get(ENCODED_AS, self.name))
 
     @property
     def _type_name(self) -> str:

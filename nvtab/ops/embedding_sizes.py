@@ -1,17 +1,34 @@
 """Suggested shapes for embedding tables."""
 
-from typing import Any
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
 
-from nvtab.errors import ArgumentError, NotFittedError
-from nvtab.schema import Schema, Tags
+from nvtab.errors import ArgumentError, NotFittedError, NvtabWarning
+from nvtab.schema import EMBEDDING_TABLE, ColumnSchema, Schema, Tags
 
 Sizes = dict[str, tuple[int, int]]
 
 
 class TableShape(tuple[int, int]):
-    """A table's rows and width. It also tells a layer which id, if any, pads in place of 0."""
+    """A table's rows and width, equal to the plain pair, with what else a layer needs to know.
 
-    padding_id: int | None
+    Columns with one `table` and one shape share their weights. `padding_id` pads a list.
+    """
+
+    table: str | None = None
+    padding_id: int | None = 0
+
+    @classmethod
+    def of(cls, shape: Sequence[int], table: str | None, padding_id: int | None = 0) -> Self:
+        made = cls(shape)
+        made.table, made.padding_id = table, padding_id
+        return made
+
+
+def shared_table(shape: Sequence[int]) -> str | None:
+    """Return the name of the table that a column shares, if it does. Plain pairs share none."""
+    return shape.table if isinstance(shape, TableShape) else None
 
 
 def get_embedding_sizes(
@@ -21,7 +38,8 @@ def get_embedding_sizes(
 
     n is the size of the column's table. Widths are clamped to `min_size` and `max_size`, and
     columns sorted by name. If some hold lists, the result is a (single-hot, multi-hot) pair.
-    Targets and columns tagged as continuous are left out.
+    Targets and columns tagged as continuous are left out. The pairs of a column and its history
+    also tell the model layers to give them one table.
     """
     if not 0 < min_size <= max_size:
         raise ArgumentError(f"Expected 0 < min_size <= max_size, but got {min_size}, {max_size}.")
@@ -33,16 +51,41 @@ def get_embedding_sizes(
     schema = source if isinstance(source, Schema) else source.output_schema
     if schema is None:
         raise NotFittedError("Embedding sizes follow from the data, so fit the workflow first.")
+    features = schema.excluding_by_tag([Tags.TARGET, Tags.CONTINUOUS])
+    columns = [column for column in features if column.properties.get("cardinality")]
+    tables = _shared_tables(columns)
     single: Sizes = {}
     multi: Sizes = {}
-    for column in sorted(
-        schema.excluding_by_tag([Tags.TARGET, Tags.CONTINUOUS]), key=lambda column: column.name
-    ):
-        if size := column.properties.get("cardinality"):
-            width = min(max(round(1.6 * size**0.56), min_size), max_size)
-            shape = (size, width)
-            if column.is_list and (padding := column.properties.get("padding_id", 0)) != 0:
-                shape = TableShape(shape)
-                shape.padding_id = padding
-            (multi if column.is_list else single)[column.name] = shape
+    for column in sorted(columns, key=lambda column: column.name):
+        size = column.properties["cardinality"]
+        shape = (size, min(max(round(1.6 * size**0.56), min_size), max_size))
+        padding = column.properties.get("padding_id", 0) if column.is_list else 0
+        if padding != 0 or column.name in tables:
+            shape = TableShape.of(shape, tables.get(column.name), padding)
+        (multi if column.is_list else single)[column.name] = shape
     return (single, multi) if multi else single
+
+
+def _shared_tables(columns: Sequence[ColumnSchema]) -> dict[str, str]:
+    """Return the table's name for each column that shares one.
+
+    Some column must ask for the table: renamed copies of the same ids otherwise keep their own.
+    """
+    tables = {}
+    for asking in (column for column in columns if EMBEDDING_TABLE in column.properties):
+        table, size = asking._embedding_table, asking.properties["cardinality"]
+        sizes = {
+            c.name: c.properties["cardinality"] for c in columns if c._embedding_table == table
+        }
+        alike = [name for name in sizes if sizes[name] == size]
+        if len(alike) > 1:
+            tables |= dict.fromkeys(alike, table)
+        elif len(sizes) > 1:
+            warnings.warn(
+                f"{asking.name!r} cannot share the embedding table {table!r}, as the cardinalities "
+                f"differ: {sizes}. It gets its own. To share, make the columns from one encoding; "
+                "or else Rename the column before you encode it.",
+                NvtabWarning,
+                stacklevel=3,
+            )
+    return tables

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from nvtab.errors import ArgumentError
 from nvtab.graph import SchemaOp, Step
 from nvtab.ops.support import checks
-from nvtab.schema import ColumnSchema, Names, Tags, as_names
+from nvtab.schema import ENCODED_AS, ColumnSchema, Names, Tags, as_names
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,11 @@ class Rename(SchemaOp):
         new = self.f(old) if self.f else self.name or f"{old}{self.postfix or ''}"
         if not isinstance(new, str):
             raise ArgumentError(f"Rename's function must give text, but gave {new!r} for {old!r}.")
-        return step.column.with_name(new)
+        renamed = step.column.with_name(new)
+        if "cardinality" in renamed.properties and ENCODED_AS not in renamed.properties:
+            # A history on another branch knows these ids by their old name.
+            return renamed.with_properties({ENCODED_AS: old})
+        return renamed
 
 
 @dataclass(frozen=True)

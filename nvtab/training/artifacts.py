@@ -14,17 +14,26 @@ from matplotlib.ticker import MaxNLocator
 from nvtab.errors import ArgumentError, DataError, PathNotFoundError
 from nvtab.framework_utils.torch.models import Model
 from nvtab.io.storage import is_file, locate, make_lasting_folder, put_file
+from nvtab.ops.embedding_sizes import TableShape
 
 FORMAT_VERSION = 2
 CHECKPOINT = "checkpoint.pt"
+SHARED_TABLES = "shared_tables"
 _WEIGHTS, _DESCRIPTION = "model.pth", "model.json"
 
 
 def default_model(config: Mapping[str, Any]) -> torch.nn.Module:
     """The tabular Model, with as many outputs as there are labels or classes."""
-    model = Model(**{name: value for name, value in config.items() if name != "outputs"})
-    if config["outputs"] > 1:
-        model.layers[-1] = torch.nn.Linear(model.layers[-1].in_features, config["outputs"])
+    options = dict(config)
+    outputs, tables = options.pop("outputs"), options.pop(SHARED_TABLES, {})
+    # JSON keeps only a shape's two numbers. The padding ids come back with the weights.
+    single, multi = (
+        {n: TableShape.of(s, tables.get(n), getattr(s, "padding_id", 0)) for n, s in shapes.items()}
+        for shapes in options.pop("embedding_table_shapes")
+    )
+    model = Model((single, multi), **options)
+    if outputs > 1:
+        model.layers[-1] = torch.nn.Linear(model.layers[-1].in_features, outputs)
     return model
 
 

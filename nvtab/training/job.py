@@ -17,7 +17,7 @@ from nvtab.graph.plan import Plan
 from nvtab.io.storage import display, locate
 from nvtab.loader.core import loaded_dataset
 from nvtab.loader.torch import TorchAsyncItr
-from nvtab.ops import get_embedding_sizes
+from nvtab.ops.embedding_sizes import get_embedding_sizes, shared_table
 from nvtab.schema import Names, Tags
 from nvtab.stats.ranges import IsBinary
 from nvtab.training import artifacts, group, launch, loop, stopping
@@ -162,8 +162,12 @@ def _model_config(loader: TorchAsyncItr) -> dict[str, Any]:
         outputs = targets[0].properties.get("cardinality", 0)
         if len(targets) > 1 or targets[0].is_list or not outputs:
             raise ColumnError("The default model takes one label of classes, from Categorify.")
+    shapes = {**single, **multi}
     return {
         "embedding_table_shapes": [single, multi],
+        artifacts.SHARED_TABLES: {
+            n: t for n in shapes if (t := shared_table(shapes[n])) is not None
+        },
         "num_continuous": sum(schema[name].list_length or 1 for name in loader.cont_names),
         "emb_dropout": 0.1,
         "layer_hidden_dims": [128, 64],

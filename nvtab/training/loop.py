@@ -200,7 +200,9 @@ class _Rank:
         # A checkpoint of format 1 has no padding ids, but is of the same model.
         state = self.model.state_dict().items()
         shapes = {name: list(each.shape) for name, each in state if not name.endswith(PADDING_IDS)}
-        return {**settings, "training data": self.task.fingerprint, "model": shapes}
+        shared = (self.task.description["model"] or {}).get(artifacts.SHARED_TABLES)
+        model = {"model": shapes, "shared tables": shared or None}  # older checkpoints have none
+        return {**settings, "training data": self.task.fingerprint, **model}
 
     def _checkpoint(self) -> None:
         if self.place.rank == 0:
@@ -222,9 +224,8 @@ class _Rank:
         folder, reads = self.task.checkpoint_dir, self.place.rank == 0 and self.task.resume
         state = artifacts.load_checkpoint(folder) if reads else None
         if state is not None:
-            others = [
-                name for name, ours in self._identity().items() if state["identity"][name] != ours
-            ]
+            theirs = state["identity"]
+            others = [name for name, ours in self._identity().items() if theirs.get(name) != ours]
             others += ["epochs"] * (
                 len(state["epochs"]) + bool(state["loader"]["step"]) > self.settings.epochs
             )

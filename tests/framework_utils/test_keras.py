@@ -11,6 +11,7 @@ import nvtab as nvt
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.framework_utils.tensorflow import layers
 from nvtab.loader.tensorflow import KerasSequenceLoader
+from tests.framework_utils.histories import HISTORY, IDS, LABEL, PAST, encoded
 from tests.helpers import FIXTURES
 from tests.loader.data import ratings
 
@@ -188,3 +189,18 @@ def test_models_keep_the_pooling_that_they_were_saved_with(tmp_path):
         assert_gives(loaded, batch, table[batch["items"]].mean(1))
     (new := model()).save(tmp_path / "new.keras")
     assert_gives(keras.saving.load_model(tmp_path / "new.keras"), batch, new.get_weights()[0][[3]])
+
+
+def test_a_column_and_its_history_share_a_table_before_and_after_saving(tmp_path):
+    data = encoded(IDS + PAST + (["shop"] >> nvt.ops.Categorify()) + LABEL)
+    model = keras.Sequential([layers.DenseFeatures(data.schema), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    model.fit(KerasSequenceLoader(data, 30), verbose=0)
+    model.save(tmp_path / "model.keras")
+    items, shops = model.layers[0].get_weights()
+    batch = {"item": np.array([3, 7]), "shop": np.array([3, 4])}
+    for layer in (model.layers[0], keras.saving.load_model(tmp_path / "model.keras").layers[0]):
+        for ids, pooled in (([3, 4], items[[3, 4]].mean(0)), ([], np.zeros(16))):
+            batch[f"{HISTORY}__values"] = np.array(ids, "int64")
+            batch[f"{HISTORY}__offsets"] = np.array([0, 0, len(ids)])
+            assert_gives(layer, batch, np.c_[items[[3, 7]], [np.zeros(16), pooled], shops[[3, 4]]])

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from nvtab.errors import ArgumentError, ColumnError
+from nvtab.ops.embedding_sizes import shared_table
 
 __all__ = ["ConcatenatedEmbeddings", "MultiHotEmbeddings"]
 
@@ -19,15 +20,33 @@ _NONE = -1
 
 
 class _Tables(nn.Module):
-    def __init__(self, shapes: Shapes, dropout: float, kind: type, **options: object) -> None:
+    def __init__(
+        self, shapes: Shapes, dropout: float, kind: type, other: "_Tables | None", **options: object
+    ) -> None:
         super().__init__()
         if not isinstance(shapes, Mapping):
             raise ArgumentError(f"Expected a dict of column to (rows, width), but got {shapes!r}.")
+        if not isinstance(other, _Tables | None):
+            raise ArgumentError(f"share_with must be one of nvtab's embedding layers: {other!r}.")
         self.names = sorted(shapes)
         self.output_width = sum(width for _, width in shapes.values())
-        self.embedding_layers = nn.ModuleList(kind(*shapes[n], **options) for n in self.names)
+        self.embedding_layers = nn.ModuleList()
         self.dropout = nn.Dropout(dropout)
-        for weight in self.parameters():
+        # The modules stay apart, as each pools and pads in its own way. Only weights are shared.
+        self._first_users: dict[tuple[object, ...], Any] = dict(other._first_users if other else {})
+        new_weights = []
+        for shape in (shapes[name] for name in self.names):
+            key = (shared_table(shape), *shape)
+            if first := self._first_users.get(key):
+                layer = kind(*shape, _weight=first.weight, **options)
+                layer.weight = first.weight  # torch has wrapped it in another Parameter
+            else:
+                layer = kind(*shape, **options)
+                new_weights.append(layer.weight)
+                if shared_table(shape) is not None:
+                    self._first_users[key] = layer
+            self.embedding_layers.append(layer)
+        for weight in new_weights:
             nn.init.normal_(weight, std=_INITIAL_STD)
 
 
@@ -40,7 +59,7 @@ class ConcatenatedEmbeddings(_Tables):
     """
 
     def __init__(self, embedding_table_shapes: Shapes, dropout: float = 0.0) -> None:
-        super().__init__(embedding_table_shapes, dropout, nn.Embedding)
+        super().__init__(embedding_table_shapes, dropout, nn.Embedding, None)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         found = 0 if x is None else x.shape[-1]
@@ -60,15 +79,21 @@ class MultiHotEmbeddings(_Tables):
         embedding_table_shapes: `{column: (rows, width)}`, as from `get_embedding_sizes`.
         dropout: The share of the output to drop in training.
         mode: "sum", "mean" or "max".
+        share_with: The model's ConcatenatedEmbeddings, so that a history uses its column's table.
     """
 
     def __init__(
-        self, embedding_table_shapes: Shapes, dropout: float = 0.0, mode: str = "sum"
+        self,
+        embedding_table_shapes: Shapes,
+        dropout: float = 0.0,
+        mode: str = "sum",
+        *,
+        share_with: ConcatenatedEmbeddings | None = None,
     ) -> None:
         if mode not in ("sum", "mean", "max"):
             raise ArgumentError(f"mode must be 'sum', 'mean' or 'max', but is {mode!r}.")
         options = {"mode": mode, "include_last_offset": True}
-        super().__init__(embedding_table_shapes, dropout, nn.EmbeddingBag, **options)
+        super().__init__(embedding_table_shapes, dropout, nn.EmbeddingBag, share_with, **options)
         if self.names:
             ids = [getattr(embedding_table_shapes[name], "padding_id", 0) for name in self.names]
             if any(padding is not None and padding < 0 for padding in ids):

@@ -51,7 +51,9 @@ class Model(nn.Module):
         shapes = embedding_table_shapes
         single, multi = (shapes, {}) if isinstance(shapes, Mapping) else shapes
         self.single_hot = ConcatenatedEmbeddings(single, emb_dropout)
-        self.multi_hot = MultiHotEmbeddings(multi, emb_dropout, bag_mode)
+        self.multi_hot = MultiHotEmbeddings(
+            multi, emb_dropout, bag_mode, share_with=self.single_hot
+        )
         self.continuous = _BatchNorm(num_continuous) if num_continuous else None
         self.num_continuous, self.max_output = num_continuous, max_output
         width = self.single_hot.output_width + self.multi_hot.output_width + num_continuous

@@ -1,6 +1,6 @@
 """Layers that take a loader's dict of features."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -95,6 +95,8 @@ def _is_ragged(spec: Spec, inputs: Any) -> bool:
 class DenseFeatures(_Features):
     """Embeds ids, averages a list's embeddings without its padding, and passes numbers on.
 
+    A column and its history share one table.
+
     Args:
         feature_columns: A Schema, or a list of `tf.feature_column`s. A schema's targets are left
             out, and its untagged numbers are used only if the batches hold them.
@@ -125,22 +127,24 @@ class DenseFeatures(_Features):
         widths = {spec.name: spec.width for spec in self._specs}
         if self.aggregation == "stack" and len({spec.width for spec in self._specs}) > 1:
             raise ColumnError(f"Stacking needs one width, but has {widths}. Pass embedding_dim=.")
+        users = dict(zip(_table_numbers(self._specs), self._specs, strict=True))
         self.tables = [
             self.add_weight(
                 shape=(spec.cardinality, spec.width),
                 initializer=keras.initializers.RandomNormal(stddev=0.01),
                 name=f"table_{number}",
             )
-            for number, spec in enumerate(filter(_is_embedded, self._specs))
+            for number, spec in users.items()
+            if number is not None
         ]
 
     def call(self, inputs: Any) -> Any:
-        tables = iter(self.tables)
+        numbers = _table_numbers(self._specs)
         parts = [
-            self._pooled(spec, inputs, next(tables) if _is_embedded(spec) else None, spec.combiner)
+            self._pooled(spec, inputs, None if n is None else self.tables[n], spec.combiner)
             if spec.cardinality
             else self._numbers(spec, inputs)
-            for spec in self._specs
+            for spec, n in zip(self._specs, numbers, strict=True)
         ]
         return (ops.stack if self.aggregation == "stack" else ops.concatenate)(parts, axis=1)
 
@@ -155,6 +159,18 @@ class DenseFeatures(_Features):
 
 def _is_embedded(spec: Spec) -> bool:
     return bool(spec.cardinality) and not spec.is_indicator
+
+
+def _table_numbers(specs: Sequence[Spec]) -> list[int | None]:
+    """Return the number of each column's table, or None if it is not embedded."""
+    known: dict[object, int] = {}
+    keys = (
+        i if s.table is None else (s.table, s.cardinality, s.width) for i, s in enumerate(specs)
+    )
+    return [
+        known.setdefault(key, len(known)) if _is_embedded(spec) else None
+        for spec, key in zip(specs, keys, strict=True)
+    ]
 
 
 @keras.saving.register_keras_serializable("nvtab")

@@ -6,7 +6,7 @@ from typing import Any
 
 from nvtab import dtypes
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.ops import get_embedding_sizes
+from nvtab.ops.embedding_sizes import get_embedding_sizes, shared_table
 from nvtab.schema import ColumnSchema, Schema, Tags
 
 
@@ -21,6 +21,7 @@ class Spec:
     is_indicator: bool = False
     is_optional: bool = False  # it is used only if the first batch has it
     padding_id: int | None = None  # left out when a list's embeddings are pooled
+    table: str | None = None  # columns with one table and one shape share their embeddings
 
 
 def specs_of(columns: Any) -> list[Spec]:
@@ -41,7 +42,7 @@ def _of_column(column: ColumnSchema, widths: Any) -> Spec | None:
     if name in widths:
         cardinality, width = widths[name]
         padding = column.properties.get("padding_id", 0) if column.is_list else None
-        return Spec(name, width, cardinality, padding_id=padding)
+        return Spec(name, width, cardinality, padding_id=padding, table=shared_table(widths[name]))
     if Tags.CATEGORICAL in column.tags:
         raise ColumnError(f"{name!r} is categorical, but has no cardinality. Put Categorify on it.")
     is_dense = dtypes.family(column.dtype) == "numbers" and not column.is_ragged
