@@ -24,6 +24,8 @@ _SETTINGS = {
     "seed": "of the weights and the order of rows",
     "log_interval": "steps between lines of the log",
     "backend": "gloo or nccl",
+    "metrics_by": "a column of the validation data; adds AUC, NDCG and recall by its values",
+    "top_k": "the rows of each key that count for NDCG and recall; by default 10",
     "nproc": "processes on this host; by default one for each GPU, or one",
 }
 
@@ -54,7 +56,8 @@ def _flags() -> argparse.ArgumentParser:
 
 
 def run(options: argparse.Namespace) -> None:
-    from nvtab.training import Hyperparameters, sagemaker, train
+    from nvtab.training import sagemaker, train
+    from nvtab.training.hyperparameters import job_settings
 
     with sagemaker.reporting_failure():
         given = {name: value for name, value in vars(options).items() if value is not None}
@@ -63,13 +66,15 @@ def run(options: argparse.Namespace) -> None:
         for name in (name for name in ("train", "model_dir") if name not in paths):
             raise ArgumentError(f"--{name.replace('_', '-')} is needed: {_PATHS[name]}.")
         nproc = str(settings.pop("nproc", ""))
+        hyperparameters, metric_options = job_settings(settings)
         train(
             paths["train"],
             paths.get("valid"),
             paths["model_dir"],
-            Hyperparameters.from_json(settings),
+            hyperparameters,
             workflow=Workflow.load(paths["workflow"]) if "workflow" in paths else None,
             nproc=int(nproc) if nproc.isdigit() else nproc or None,  # type: ignore[arg-type]
             checkpoint_dir=paths.get("checkpoint_dir"),
             resume=not options.no_resume,
+            **metric_options,
         )

@@ -2,10 +2,12 @@
 
 import hashlib
 import os
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from typing import Any
+
+import pyarrow as pa
 
 from nvtab.backend import Backend, Batch, gpu_backend, host_backend
 from nvtab.backend.choice import usable
@@ -55,11 +57,13 @@ class BaseLoader:
         drop_last: bool = False,
         global_rank: int | None = None,
         global_size: int | None = None,
+        _also_read: Sequence[str] = (),
         **old_arguments: Any,
     ) -> None:
         accept_only_old_arguments(type(self).__name__, old_arguments)
         self.schema = dataset.schema.select_by_name(form.names)
         self._form, self._backend = form, local_backend(dataset)
+        self._names = list(dict.fromkeys([*form.names, *_also_read]))
         self._ranks = _given_ranks(global_rank, global_size)
         self._unranked = Plan(
             (),
@@ -76,7 +80,7 @@ class BaseLoader:
 
     def _cut(self, dataset: Dataset, ignores_widening: bool) -> None:
         self._partitions = RandomAccess.of(
-            dataset._flow, self._form.names, dataset._workers(), self._backend, ignores_widening
+            dataset._flow, self._names, dataset._workers(), self._backend, ignores_widening
         )
         self._unranked = replace(self._unranked, counts=tuple(self._partitions.rows))
 
@@ -206,6 +210,12 @@ class BaseLoader:
             if chunk.stop - chunk.start < batch.num_rows:
                 batch, order = batch.take(order[chunk.start : chunk.stop]), None
         return self._form.block(batch, order), batch.num_rows
+
+    def _own_values(self, name: str) -> list[pa.Array]:
+        """Return a column of this rank's rows, in pieces, as an unshuffled epoch gives them."""
+        plan = self._plan()
+        spans = (span for chunk in plan.chunks(0, 0, plan.steps) for span in chunk.spans)
+        return [self._backend.to_arrow(self._span(*span)[name]) for span in spans]
 
     def _span(self, index: int, start: int, stop: int) -> Batch:
         batch, counted = self._partitions.read(index), self._partitions.rows[index]

@@ -71,7 +71,7 @@ def _shared_tables(columns: Sequence[ColumnSchema]) -> dict[str, str]:
 
     Some column must ask for the table: renamed copies of the same ids otherwise keep their own.
     """
-    tables = {}
+    tables: dict[str, str] = {}
     for asking in (column for column in columns if EMBEDDING_TABLE in column.properties):
         table, size = asking._embedding_table, asking.properties["cardinality"]
         sizes = {

@@ -102,9 +102,10 @@ def save_results(
 
 
 def _plot(epochs: Sequence[Mapping[str, Any]]) -> bytes:
+    by_key = {name: name for name in epochs[-1] if "_by_" in name}
     panels = [
         {"train_loss": "training", "loss": "validation"},
-        *[{"auc": "AUC", "accuracy": "accuracy"}] * ("accuracy" in epochs[-1]),
+        *[{"auc": "AUC", "accuracy": "accuracy", **by_key}] * ("accuracy" in epochs[-1]),
     ]
     figure = Figure((5 * len(panels), 3.5), layout="constrained")
     for axes, title, curves in zip(

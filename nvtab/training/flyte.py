@@ -19,8 +19,8 @@ from nvtab import __version__, ops
 from nvtab.dataset import Dataset
 from nvtab.extras import needing
 from nvtab.io import Shuffle
-from nvtab.training import Hyperparameters, train
-from nvtab.training.hyperparameters import INCIDENTAL
+from nvtab.training import train
+from nvtab.training.hyperparameters import INCIDENTAL, METRIC_OPTIONS, job_settings
 from nvtab.workflow import Workflow
 
 with needing("flyte", "nvtab.training.flyte"):
@@ -97,7 +97,8 @@ def train_elastic(
     hyperparameters: str,
 ) -> FlyteFile:
     """The model folder as a `.tar.gz`, which `model_fn` opens. `hyperparameters` is JSON."""
-    folder, settings = f"{_new_folder()}/model", Hyperparameters.from_json(hyperparameters)
+    settings, metric_options = job_settings(hyperparameters)
+    folder = f"{_new_folder()}/model"
     os.mkdir(folder)
     train(
         _downloaded_once(train_data),
@@ -106,6 +107,7 @@ def train_elastic(
         settings,
         workflow=Workflow.load(_downloaded_once(workflow)),
         checkpoint_dir=f"{folder}_checkpoints",
+        **metric_options,
     )
     # Only rank 0 has written anything, and Flyte takes only its result.
     return FlyteFile(shutil.make_archive(folder, "gztar", folder))
@@ -152,7 +154,8 @@ def _digest(value: Any) -> str:
 @flytekit.task
 def as_strings(hyperparameters: str) -> dict[str, str]:
     """Checked before any instance is paid for, and flat, as braces would upset the templates."""
-    values = json.loads(Hyperparameters.from_json(hyperparameters).to_json())
+    settings, metric_options = job_settings(hyperparameters)
+    values = json.loads(settings.to_json()) | metric_options
     return {name: str(value) for name, value in values.items() if value is not None}
 
 
@@ -166,7 +169,8 @@ def checkpoints_for(
     s3_prefix: str,
 ) -> str:
     """An S3 folder that jobs share only if each could resume from the other's checkpoint."""
-    settings = {name: value for name, value in hyperparameters.items() if name not in INCIDENTAL}
+    free = (*INCIDENTAL, *METRIC_OPTIONS)
+    settings = {name: value for name, value in hyperparameters.items() if name not in free}
     run = _digest([channels, settings, image, instance_type, instance_count])
     return f"{s3_prefix.rstrip('/')}/checkpoints/{run}/"
 

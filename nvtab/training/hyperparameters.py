@@ -13,6 +13,8 @@ from nvtab.io.sizes import as_count
 
 # These have no bearing on the weights, so a run that resumes may change them.
 INCIDENTAL = ("backend", "log_interval", "test_batch_size")
+# Arguments of `train` that a job gives among its hyperparameters. They are incidental too.
+METRIC_OPTIONS = ("metrics_by", "top_k")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,17 +66,32 @@ class Hyperparameters:
     @classmethod
     def from_json(cls, given: str | Mapping[str, Any]) -> "Hyperparameters":
         """From JSON text or a dict. Values may be text, as SageMaker makes them."""
-        try:
-            values = dict(json.loads(given) if isinstance(given, str) else given)
-        except (ValueError, TypeError) as error:
-            raise ArgumentError(f"Hyperparameters must be a JSON object: {error}") from None
-        values = {name.replace("-", "_"): _decoded(value) for name, value in values.items()}
+        values = {name: _decoded(value) for name, value in _by_name(given).items()}
         known = [field.name for field in fields(cls)]
         for name in sorted(values.keys() - set(known)):
             raise ArgumentError(
                 f"There is no hyperparameter {name!r}. They are {', '.join(known)}."
             )
         return cls(**values)
+
+
+def job_settings(given: str | Mapping[str, Any]) -> tuple[Hyperparameters, dict[str, Any]]:
+    """Return a job's hyperparameters, and the arguments of `train` that were given among them."""
+    values, options = _by_name(given), dict[str, Any]()
+    if "top_k" in values:
+        options["top_k"] = as_count("top_k", _decoded(values.pop("top_k")))
+    written = values.pop("metrics_by", None)
+    if (key := _decoded(written)) is not None:
+        options["metrics_by"] = key if isinstance(key, str) else written  # a name such as "7"
+    return Hyperparameters.from_json(values), options
+
+
+def _by_name(given: str | Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        values = dict(json.loads(given) if isinstance(given, str) else given)
+    except (ValueError, TypeError) as error:
+        raise ArgumentError(f"Hyperparameters must be a JSON object: {error}") from None
+    return {name.replace("-", "_"): value for name, value in values.items()}
 
 
 def _decoded(value: Any) -> Any:

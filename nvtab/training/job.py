@@ -14,16 +14,18 @@ from nvtab.engine import measure
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph.passes import Measurement
 from nvtab.graph.plan import Plan
+from nvtab.io.sizes import as_count
 from nvtab.io.storage import display, locate
 from nvtab.loader.core import loaded_dataset
 from nvtab.loader.torch import TorchAsyncItr
 from nvtab.ops.embedding_sizes import get_embedding_sizes, shared_table
-from nvtab.schema import Names, Tags
+from nvtab.schema import Names, Tags, as_names
 from nvtab.stats.ranges import IsBinary
 from nvtab.training import artifacts, group, launch, loop, stopping
 from nvtab.training.hyperparameters import Hyperparameters
 from nvtab.training.metrics import Loss
 from nvtab.training.placement import Placement
+from nvtab.training.ranking import ByKey
 from nvtab.workflow import Workflow
 from nvtab.workflow.saved.encoder import Encoder
 
@@ -40,6 +42,8 @@ def train(
     cats: Names | None = None,
     conts: Names | None = None,
     labels: Names | None = None,
+    metrics_by: str | None = None,
+    top_k: int = 10,
     nproc: int | None = None,
     placement: Placement | None = None,
     checkpoint_dir: Any = None,
@@ -63,6 +67,9 @@ def train(
         cats: The categorical columns; by default those tagged so, as for the next two.
         conts: The continuous columns and vectors.
         labels: The targets.
+        metrics_by: A column of the validation data, such as the user. AUC, NDCG and recall are
+            then also taken within each of its values, and averaged. The labels must be 0 and 1.
+        top_k: How many of a key's best-scored rows count for NDCG and recall.
         nproc: Processes on this host; by default one for each GPU, or one.
         placement: By default read from torchrun's or SageMaker's variables, or else this host.
         checkpoint_dir: By default `model_dir`.
@@ -80,6 +87,10 @@ def train(
     if isinstance(factory, torch.nn.Module):
         raise ArgumentError("factory must be a class or function that makes the model.")
     _check_savable(workflow)
+    top_k = as_count("top_k", top_k)
+    by_key = None if metrics_by is None else ByKey(metrics_by, top_k)
+    if by_key is not None and valid_data is None:
+        raise ArgumentError("metrics_by needs validation data. Pass some, or leave it out.")
 
     data = _readable(train_data, place)
     ranks: dict[str, Any] = {"global_rank": 0, "global_size": place.world_size}
@@ -94,8 +105,19 @@ def train(
     validation = None
     if valid_data is not None:
         valid_data = _readable(valid_data, place)
-        validation = TorchAsyncItr(valid_data, *roles, settings.test_batch_size, **ranks)
+        if by_key is not None:
+            by_key.check(valid_data.schema)
+        keys = as_names(metrics_by)
+        validation = TorchAsyncItr(
+            valid_data, *roles, settings.test_batch_size, _also_read=keys, **ranks
+        )
         _check_alike(training, validation)
+    is_binary = _are_binary(data, training.label_names)
+    if by_key is not None and not (is_binary and _are_binary(valid_data, training.label_names)):
+        raise ColumnError(
+            f"metrics_by needs labels of 0 and 1, but there are others in {training.label_names}. "
+            "Make such labels, as with a threshold, or leave it out."
+        )
     config = None if factory else _model_config(training)
     columns = dict(zip(("cats", "conts", "labels"), roles, strict=True))
     task = loop.Task(
@@ -104,7 +126,8 @@ def train(
         validation,
         factory or partial(artifacts.default_model, config or {}),
         loss,
-        _are_binary(data, training.label_names),
+        is_binary,
+        by_key,
         {"model": config, **columns, "hyperparameters": asdict(settings)},
         _fingerprint(data, training, columns),
         workflow,

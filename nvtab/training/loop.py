@@ -9,13 +9,14 @@ from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
+import pyarrow as pa
 import torch
 import torch.distributed as dist
 
 from nvtab.errors import ArgumentError, TrainingError
 from nvtab.framework_utils.torch.layers import PADDING_IDS
 from nvtab.loader.torch import TorchAsyncItr
-from nvtab.training import artifacts, metrics
+from nvtab.training import artifacts, metrics, ranking
 from nvtab.training.hyperparameters import INCIDENTAL, Hyperparameters
 from nvtab.training.placement import Placement
 from nvtab.training.stopping import Sigterm, Stopped, StopVote
@@ -35,6 +36,7 @@ class Task:
     factory: Callable[[], torch.nn.Module]
     loss: metrics.Loss | None
     is_binary: bool
+    by_key: ranking.ByKey | None
     description: Mapping[str, Any]
     fingerprint: str
     workflow: Workflow | None
@@ -74,11 +76,18 @@ class _Rank:
         self.steps_done = 0  # in the epoch that follows those
         self.totals = [0.0, 0.0]  # the loss and the rows of this epoch so far, over all ranks
         self.saved_at = time.monotonic()
+        self.keys: np.ndarray | None = None  # on rank 0, a number for each validation row's key
 
     def run(self) -> dict[str, Any]:
         task, parallel = self.task, self.model
         self._check_hosts_agree()
         self._resume()
+        if task.by_key is not None:
+            self._gather_keys(task.by_key.column)
+            if len(self.epochs) == self.settings.epochs:  # it may have ended without this key
+                record = {name: self.epochs[-1][name] for name in ("epoch", "train_loss")}
+                self.epochs[-1] = record | self._validate()
+                self._log_epoch()
         if not self.is_alone:
             device_ids = [self.device.index] if self.place.gpus else None
             parallel = torch.nn.parallel.DistributedDataParallel(self.model, device_ids)
@@ -88,9 +97,7 @@ class _Rank:
             self.epochs.append(record | self._validate())
             self.steps_done, self.totals = 0, [0.0, 0.0]
             self._checkpoint()
-            self._log(
-                ", ".join(f"{name} {_shown(value)}" for name, value in self.epochs[-1].items())
-            )
+            self._log_epoch()
         results = {**self.epochs[-1], "history": self.epochs[:-1]}
         if self.place.rank == 0:
             if task.workflow is not None:
@@ -169,15 +176,23 @@ class _Rank:
                 kept.append(metrics.kept_for_scoring(*pair, self.task.is_binary))
                 if vote.says_stop():
                     self._stop()
-        shares: Any = [(loss, rows, kept)] * self.place.world_size
-        if not self.is_alone:
-            dist.gather_object(shares[0], shares if self.place.rank == 0 else None)
+        shares = self._to_first((loss, rows, kept))
         if self.place.rank != 0:
             return {}
         loss, rows = (sum(share[part] for share in shares) for part in (0, 1))
         _check_finite(loss, "on the validation data")
-        kept = [batch for share in shares for batch in share[2]]
-        return {"rows": rows, "loss": loss / rows, **metrics.scores(kept, self.task.loss)}
+        hits, outputs, labels = metrics.joined([batch for share in shares for batch in share[2]])
+        found = metrics.scores(hits, outputs, labels, self.task.loss)
+        if self.task.by_key is not None and self.keys is not None and outputs is not None:
+            found |= self.task.by_key.scores(self.keys, outputs, labels)
+        return {"rows": rows, "loss": loss / rows, **found}
+
+    def _gather_keys(self, column: str) -> None:
+        """A key's rows may lie on any ranks. They come in the same order in each epoch."""
+        assert self.task.valid is not None
+        shares = self._to_first(self.task.valid._own_values(column))
+        if self.place.rank == 0:
+            self.keys = ranking.numbered(pa.chunked_array([p for share in shares for p in share]))
 
     def _check_hosts_agree(self) -> None:
         """Ranks with other rows or settings would wait for each other for ever."""
@@ -185,7 +200,7 @@ class _Rank:
             return
         loaders = {"training data": self.task.train, "validation data": self.task.valid}
         # Each host may hold its copy under another path, so the rows stand for the data.
-        ours = self._identity() | asdict(self.settings)
+        ours = self._identity() | asdict(self.settings) | {"metrics by key": self.task.by_key}
         ours |= {k: None if v is None else list(v._partitions.rows) for k, v in loaders.items()}
         every: Any = [None] * self.place.world_size
         dist.all_gather_object(every, ours)
@@ -247,6 +262,16 @@ class _Rank:
         if not self.is_alone:
             dist.broadcast_object_list(held, 0)
         return held[0]
+
+    def _to_first(self, value: Any) -> list[Any]:
+        """Return each rank's value on rank 0. What the others get means nothing."""
+        every = [value] * self.place.world_size
+        if not self.is_alone:
+            dist.gather_object(value, every if self.place.rank == 0 else None)
+        return every
+
+    def _log_epoch(self) -> None:
+        self._log(", ".join(f"{name} {_shown(value)}" for name, value in self.epochs[-1].items()))
 
     def _log(self, line: str) -> None:
         if self.place.rank == 0:

@@ -42,11 +42,13 @@ def kept_for_scoring(output: torch.Tensor, labels: torch.Tensor, is_binary: bool
     return None, None, None
 
 
-def scores(kept: list[Any], loss: Loss | None) -> dict[str, float]:
+def joined(kept: list[Any]) -> list[Any]:
+    """Return the hits, outputs and labels of all the batches. Any of them may be None."""
+    return [None if part[0] is None else np.concatenate(part) for part in zip(*kept, strict=True)]
+
+
+def scores(hits: Any, outputs: Any, labels: Any, loss: Loss | None) -> dict[str, float]:
     """`accuracy` and `auc`, where they apply. Several binary labels give their means."""
-    hits, outputs, labels = (
-        None if part[0] is None else np.concatenate(part) for part in zip(*kept, strict=True)
-    )
     found = {}
     if outputs is not None and labels is not None:
         gives_logits = (
