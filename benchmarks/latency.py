@@ -35,6 +35,17 @@ def serving(source: Path, rows: int, outputs: Path, rounds: int) -> None:
     print(f"A process that serves one row takes {statistics.median(starts):.1f} s.", flush=True)
 
 
+def with_state(source: Path, rounds: int) -> None:
+    runs = [list(map(float, run_script("serve_state.py", source)[0])) for _ in range(rounds)]
+    keys, nbytes, *medians = map(statistics.median, zip(*runs, strict=True))
+    names = ("No ops of the past", "An empty state", f"A state of {keys:,.0f} keys", "An update")
+    print("\nOne record\n\n| | Median, ms |\n|---|---|")
+    for name, median in zip(names, medians, strict=True):
+        print(f"| {name} | {median:.3f} |")
+    print(f"\nThe full state takes {medians[2] / medians[1]:.2f} times as long as the empty one.")
+    print(f"It holds {nbytes:.0f} bytes for each key.", flush=True)
+
+
 def cold_start(source: Path, outputs: Path) -> None:
     print("\nStarting\n\n| Numba's cache | Import, s | First job, s | Second job, s |")
     print(f"{'|---' * 4}|")

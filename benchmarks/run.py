@@ -85,6 +85,20 @@ class Bench:
         ways = {f"Polars, {way}": ["polars_sessions.py", way] for way in ("streaming", "in-memory")}
         self.race("Sessions", self.event_log(), {"nvtab": ["nvtab_sessions.py"], **ways})
 
+    def past(self) -> None:
+        ways = {f"Polars, {way}": ["polars_past.py", way] for way in ("rolling", "over")}
+        self.race("Rolling windows", self.event_log(), {"nvtab": ["nvtab_past.py"], **ways})
+
+    def hot_key(self) -> None:
+        rows = 10 * self.rows
+        source = generated(self.data / f"hot_{rows}", "make_events.py", "--rows", rows, "--hot-key")
+        scaling.hot_key(rows, source, self.outputs)
+
+    def state(self) -> None:
+        rows = self.rows * 5 // 2  # so that nearly all of the million users have come
+        source = generated(self.data / f"events_{rows}", "make_events.py", "--rows", rows)
+        latency.with_state(source, self.rounds)
+
     def csv(self) -> None:
         source = self.click_log("hex", self.rows, "--csv")
         self.race("Click log from CSV, hex ids", source, _CLICK_SCRIPTS)
@@ -130,17 +144,9 @@ class Bench:
 
 
 NAMES = [
-    *(
-        "clicks",
-        "no_dictionaries",
-        "other_data",
-        "encoding",
-        "sessions",
-        "csv",
-        "shuffle",
-        "loaders",
-    ),
-    *("vocabularies", "growth", "workers", "graph", "serving", "start"),
+    *("clicks", "no_dictionaries", "other_data", "encoding", "sessions", "past", "hot_key", "csv"),
+    *("shuffle", "loaders", "vocabularies", "growth", "workers", "graph", "serving", "state"),
+    "start",
 ]
 
 

@@ -22,6 +22,16 @@ def large_vocabulary(title: str, source: Path, outputs: Path) -> None:
     print("\nNo worker restarted, and the ids are the same.")
 
 
+def hot_key(rows: int, source: Path, outputs: Path) -> None:
+    seconds, peak = run_script("nvtab_hot_key.py", source, outputs / "hot_key", "1GB")[0]
+    print(
+        f"\nRolling windows over {rows:,} events, a third of them on one key, take {seconds} s on "
+        f"two workers of 1 GB, with a peak of {peak} GB. No worker restarted, and that key's "
+        "features are right.",
+        flush=True,
+    )
+
+
 # For each axis of `nvtab_growth.py`, its title and its usual size.
 AXES = {
     "columns": ("Columns", 200),

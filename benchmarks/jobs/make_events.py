@@ -1,8 +1,9 @@
 """Write a synthetic log of users' events on items, in time order.
 
-python make_events.py OUT_DIR --rows 8000000
+python make_events.py OUT_DIR --rows 8000000 [--hot-key]
 
-Users and items follow power laws; each item has one to four of 20 genres.
+Users and items follow power laws; each item has one to four of 20 genres. With --hot-key, user 0
+has a third of the rows.
 """
 
 import argparse
@@ -44,6 +45,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--rows", type=int, default=8_000_000)
+    parser.add_argument("--hot-key", action="store_true")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(0)
@@ -52,6 +54,9 @@ def main() -> None:
     )
     for part, start in enumerate(range(0, args.rows, ROWS_PER_FILE)):
         table = make_table(start, min(ROWS_PER_FILE, args.rows - start), genres, rng)
+        if args.hot_key:
+            users = table["user"].to_numpy() * (rng.random(len(table)) > 1 / 3)
+            table = table.set_column(0, "user", [users])
         pq.write_table(table, args.out / f"day_{part:03}.parquet", row_group_size=ROWS_PER_GROUP)
 
 

@@ -7,7 +7,6 @@ Prints the three times, the shards, the largest worker's peak in GB, and a diges
 
 import contextlib
 import hashlib
-import os
 import sys
 import time
 from pathlib import Path
@@ -15,19 +14,15 @@ from pathlib import Path
 import nvtab_libraries  # noqa: F401
 import pyarrow.parquet as pq
 from distributed import Client
+from small_workers import peak_bytes, small_workers
 
 import nvtab as nvt
 from nvtab.engine import memory_budget, resources
 from nvtab.stats.table import tables_in
 
 
-def peak_bytes() -> int:
-    """From Linux, as `getrusage` would count the parent's peak too."""
-    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-
-
 def main(source: Path, out_dir: Path, client: Client | None) -> None:
-    before, times = client and client.run(os.getpid), [time.perf_counter()]
+    times = [time.perf_counter()]
     workflow = nvt.Workflow(["id"] >> nvt.ops.Categorify()).fit(nvt.Dataset(source))
     times.append(time.perf_counter())
     workflow.save(out_dir / "workflow")
@@ -35,8 +30,6 @@ def main(source: Path, out_dir: Path, client: Client | None) -> None:
     times.append(time.perf_counter())
     workflow.transform(nvt.Dataset(source)).to_parquet(out_dir / "ids")
     times.append(time.perf_counter())
-    if client and client.run(os.getpid) != before:
-        raise SystemExit("A worker was restarted.")
 
     peak = max(client.run(peak_bytes).values()) if client else peak_bytes()
     (table,) = (t for stats in workflow._fit.stats.values() for t in tables_in(dict(stats)))
@@ -53,7 +46,5 @@ if __name__ == "__main__":
         if limit == "none":  # so that nothing spills, whatever this machine has
             memory_budget._MOST_TASK_BYTES, resources.machine_memory = 2**50, lambda: 2**50
         else:
-            local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-            sizes = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": limit}
-            client = stack.enter_context(Client(**sizes, **local))
+            client = stack.enter_context(small_workers(limit))
         main(Path(sys.argv[1]), Path(sys.argv[2]), client)

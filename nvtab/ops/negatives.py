@@ -151,9 +151,8 @@ class _Draw(BoundOp):
 
     def _bind(self, step: Step) -> Sequence[bound.Bound]:
         op, tables = self.owner, {name: found["kept"] for name, found in step.stats.items()}
-        fitted = (tables["items"], tables.get("pairs"))
-        how = (op.n, op.power, op.seed)
-        return [bound.DrawItems(op.item, self.regroups_by, _DRAWN, *fitted, *how)]
+        fields = (tables["items"], tables.get("pairs"), op.n, op.power, op.seed)
+        return [bound.DrawItems(op.item, self.regroups_by, _DRAWN, *fields)]
 
 
 def _require_room(names: Sequence[str], pairs: Any, items: int) -> None:

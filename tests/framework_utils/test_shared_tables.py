@@ -47,6 +47,11 @@ CASES = {
         IDS + named(IDS >> ops.Rolling("user", "t", "all", "last"), "last"),
         [{"item", "last"}],
     ),
+    "the last value, filled": (
+        IDS + named(IDS >> ops.Rolling("user", "t", "all", "last") >> ops.FillMissing(), "last"),
+        [{"item", "last"}],
+    ),
+    "a padded history": (IDS + (PAST >> ops.ListSlice(-3, pad=True)), [{"item", HISTORY}]),
     "a renamed history": (IDS + named(PAST, "seen"), [{"item", "seen"}]),
     "a column renamed twice": (named(named(IDS, "a"), "b") + PAST, [{"b", HISTORY}]),
     "renamed first": (

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.logical_types import CATEGORIES
-from nvtab.schema import ColumnSchema
+from nvtab.schema import EMBEDDING_TABLE, ENCODED_AS, ColumnSchema
 
 
 @lru_cache(maxsize=1024, typed=True)
@@ -52,9 +52,10 @@ def schema_with(column: ColumnSchema, dtype: pa.DataType, value: Any) -> ColumnS
         return widened
     least = min(column.properties.get("domain", {}).get("min", 0), int(value))
     most = max(size - 1, int(value))
-    padding = {key: each for key, each in column.properties.items() if key == "padding_id"}
+    lasting = ("padding_id", EMBEDDING_TABLE, ENCODED_AS)  # the other ids mean what they did
+    kept = {key: each for key, each in column.properties.items() if key in lasting}
     domain = {"min": least, "max": most}
-    return widened.with_properties({"cardinality": most + 1, "domain": domain, **padding})
+    return widened.with_properties({"cardinality": most + 1, "domain": domain, **kept})
 
 
 def _number_type_with(dtype: pa.DataType, value: float) -> pa.DataType:
