@@ -39,6 +39,14 @@ def encoded(backend: Backend, column: Column) -> Column:
     return found if found.nbytes < backend.nbytes(column) else column
 
 
+def smaller(backend: Backend, column: Column) -> Column:
+    """Return the column in the form that takes less memory, for rows that must wait."""
+    if not isinstance(column, CodedColumn):
+        return column
+    is_worth_codes = column.nbytes < backend.nbytes(column)
+    return CodedColumn(column.codes, column.entries) if is_worth_codes else plain(backend, column)
+
+
 def counted(backend: Backend, column: CodedColumn) -> CodedColumn:
     """Return the column with its `counts`, and without the entries that no row uses."""
     if column.counts is not None:

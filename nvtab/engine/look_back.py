@@ -16,7 +16,7 @@ from nvtab.engine.partitions import Partitions
 from nvtab.engine.shuffle import places
 from nvtab.engine.shuffle.borders import sample_of
 from nvtab.engine.shuffle.routing import marked, shuffle_marked
-from nvtab.engine.shuffle.time_slices import HASH, TIME, Placement, TimeSlices
+from nvtab.engine.shuffle.time_slices import HASH, TIME, TimeSlices
 from nvtab.engine.tasks import List, TaskRef
 from nvtab.graph.pipeline import ORIGINAL_PLACE, LookBack
 from nvtab.graph.windows import Windows
@@ -87,24 +87,20 @@ def _sample(batch: Batch, windows: Windows, index: int) -> Batch:
     return sample if valid is None else sample.take(batch.backend.xp.flatnonzero(valid))
 
 
-def _of_cut_keys(
-    batch: Batch, windows: Windows, slices: TimeSlices, stays_in: int = 0
-) -> tuple[Array, Array, Placement]:
-    """Return each row's first partition, the rows of keys that are cut, and where those belong.
-
-    A row with a null key or time needs no other, so it `stays_in` the partition that it is in.
-    """
-    backend, (hashes, times, valid) = batch.backend, _position(batch, windows)
-    firsts, rows = slices.locate(hashes, backend)
-    if valid is not None:
-        firsts, rows = backend.xp.where(valid, firsts, stays_in), rows[valid[rows]]
-    return firsts, rows, slices.placement(hashes[rows], times[rows], backend)
+def _of_cut_keys(batch: Batch, windows: Windows, slices: TimeSlices) -> Array:
+    """Return the rows whose keys are cut into slices."""
+    hashes, _, valid = _position(batch, windows)
+    return slices.rows_of_cut_keys(hashes, valid, batch.backend)
 
 
 def _sent(batch: Batch, windows: Windows, slices: TimeSlices, index: int) -> Batch:
     """Return the rows, and copies of those that later slices must see, with their destinations."""
     backend, xp = batch.backend, batch.backend.xp
-    firsts, cut, placement = _of_cut_keys(batch, windows, slices, index)
+    hashes, times, valid = _position(batch, windows)
+    # A row with a null key or time needs no other, so it stays where it is.
+    firsts = backend.fill_array(ArrayColumn(slices.first_partitions(hashes, backend), valid), index)
+    cut = slices.rows_of_cut_keys(hashes, valid, backend)
+    placement = slices.placement(hashes[cut], times[cut], backend)
     firsts[cut] = slices.homes(placement, index, backend)
     rows, destinations, before = [xp.arange(batch.num_rows)], [firsts], placement.last
     for reached in placement.reached:
@@ -130,7 +126,7 @@ def _condensed(
         return None
     (batch,) = batches
     backend, xp = batch.backend, batch.backend.xp
-    _, rows, _ = _of_cut_keys(batch, windows, slices)
+    rows = _of_cut_keys(batch, windows, slices)
     batch = batch.take(rows[places.places_of(batch)[rows] != _A_COPY])
     timeline = windows.timeline(batch)
     ordered, keys = windows.rows(timeline, batch), timeline.index.keys()
@@ -178,10 +174,14 @@ def _to_send(outputs: Mapping[str, Column], origins: Array, backend: Backend) ->
 
 
 def _raw_rows(batch: Batch, timeline: Timeline, windows: Windows, slices: TimeSlices) -> Events:
-    _, rows, placement = _of_cut_keys(batch, windows, slices)
-    is_raw = batch.backend.xp.ones(batch.num_rows, bool)
-    is_raw[rows] = ~placement.is_on_border
-    return windows.rows(timeline, batch).where(is_raw[timeline.order[: len(timeline.times)]])
+    """Return the rows but for those on a border, which are seen only condensed."""
+    rows, backend = windows.rows(timeline, batch), batch.backend
+    hashes = backend.hash_rows(timeline.index.keys()).view("int64")
+    is_raw = backend.xp.ones(len(rows), bool)
+    for key, time in slices.cut_at(hashes, backend):
+        start, stop = int(rows.offsets[key]), int(rows.offsets[key + 1])
+        is_raw[start:stop] &= rows.times[start:stop] != time
+    return rows.where(is_raw)
 
 
 def _seen_condensed(

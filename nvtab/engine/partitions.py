@@ -9,7 +9,7 @@ from operator import getitem
 from typing import TYPE_CHECKING, Any
 
 from nvtab.arithmetic import ceil_div
-from nvtab.backend import Backend, Batch
+from nvtab.backend import Backend, Batch, coded
 from nvtab.engine.stopping import unless_stopped
 from nvtab.engine.tasks import List, Task, TaskRef
 from nvtab.io.scratch import Scratch
@@ -90,7 +90,7 @@ class Partitions:
         if self.is_parked:
             return self
         scratch, backend = job.executor.parking(job, self.nbytes), self.backend
-        made = self if scratch is None else self.map(_park, scratch)
+        made = self.map(_shrunk) if scratch is None else self.map(_park, scratch)
         refs: list[TaskRef] = []
         for run in self.runs(job.workers.threads):
             listed = job.add("park", list, made.stream(run))
@@ -156,6 +156,10 @@ def _flattened(runs: Iterable[Iterable[Any]]) -> list[Any]:
 
 def _spill(batch: Batch, fs: Any, folder: str) -> SpilledPartition:
     return SpilledPartition.of(batch, fs, f"{folder}/{uuid.uuid4().hex}.spill")
+
+
+def _shrunk(batch: Batch) -> Batch:
+    return batch.with_columns({n: coded.smaller(batch.backend, c) for n, c in batch.items()})
 
 
 def _park(batch: Batch, scratch: Scratch) -> SpilledPartition:

@@ -5,12 +5,14 @@ Rows are ordered by the hash of their key, their time and their source, and cut 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, host_backend
+from nvtab.backend.columns import all_valid
 from nvtab.engine.shuffle.borders import SOURCE, borders_in, weights_of
 
 HASH, TIME = "\0hash", "\0time"
@@ -50,14 +52,21 @@ class TimeSlices:
     def has_a_slice(self, partition: int) -> bool:
         return bool(self.cuts[max(partition - 1, 0) : partition + 1].any())
 
-    def locate(self, hashes: Array, backend: Backend) -> tuple[Array, Array]:
-        """Return the first partition of each row's key, and the rows whose keys are cut."""
-        xp, borders = backend.xp, backend.xp.asarray(self.hashes)
-        firsts = backend.search(borders, hashes)[0]
+    def first_partitions(self, hashes: Array, backend: Backend) -> Array:
+        return backend.search(backend.xp.asarray(self.hashes), hashes)[0]
+
+    def rows_of_cut_keys(self, hashes: Array, valid: Array | None, backend: Backend) -> Array:
         if not self.cuts.any():
-            return firsts, xp.zeros(0, "int64")
-        rows = xp.flatnonzero(backend.gather(xp.asarray(np.append(self.cuts, False)), firsts))
-        return firsts, rows[borders[firsts[rows]] == hashes[rows]]
+            return backend.xp.zeros(0, "int64")
+        index = backend.key_index([pa.int64()])
+        index.add([ArrayColumn(backend.xp.asarray(self.hashes[self.cuts]))])
+        return backend.xp.flatnonzero(all_valid(index.find([ArrayColumn(hashes)]) >= 0, valid))
+
+    def cut_at(self, hashes: Array, backend: Backend) -> Iterator[tuple[int, int]]:
+        """Yield the number of each of these keys that is cut, with each time that it is cut at."""
+        for key in self.rows_of_cut_keys(hashes, None, backend).tolist():
+            for time in np.unique(self.times[self.hashes == int(hashes[key])]).tolist():
+                yield key, time
 
     def placement(self, hashes: Array, times: Array, backend: Backend) -> Placement:
         """Return where rows of keys that are cut belong."""

@@ -67,11 +67,11 @@ class Aggregates(Window):
         valid, totals = backend.valid(column), dict[str, Column]()
         known = backend.xp.ones(len(rows), bool) if valid is None else valid
         if "count" in self._totals:
-            totals["count"] = ArrayColumn(known.astype("int64"))
+            totals["count"] = ArrayColumn(known.view("int8"))
         if "whole_sum" in self._totals:
-            totals["whole_sum"] = backend.cast(
-                backend.fill_null(values_of(rows, self.input, self.dtype), 0), pa.int64()
-            )
+            small = backend.numbers(values_of(rows, self.input, self.dtype))
+            filled = backend.fill_array(small, 0)
+            totals["whole_sum"] = ArrayColumn(backend.shift(filled, 0, pa.int32()))
         if "sum" in self._totals or "squares" in self._totals:
             zeros, errors = backend.xp.zeros(len(rows), "float64"), backend.rounding_errors(column)
             floats = ArrayColumn(backend.floats(column).astype("float64", copy=False))
