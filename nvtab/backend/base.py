@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from nvtab import dtypes
@@ -410,7 +411,7 @@ class Backend(ABC):
         return ListColumn(offsets - first, self.slice(column.values, first, last), valid)
 
     def concat(self, columns: Sequence[Any]) -> Column:
-        """Columns of one type, or signed integers of any widths, end to end."""
+        """Columns of one type, or integers of widths that int64 holds, end to end."""
         first, xp = columns[0], self.xp
         if len(columns) == 1:
             return first
@@ -423,7 +424,9 @@ class Backend(ABC):
             masks = [xp.ones(len(c), bool) if c.valid is None else c.valid for c in columns]
             valid = xp.concatenate(masks)
         if isinstance(first, ArrayColumn):
-            values = xp.concatenate([column.values for column in columns])
+            arrays = [column.values for column in columns]
+            values = self.empty(sum(map(len, arrays)), np.result_type(*{a.dtype for a in arrays}))
+            xp.concatenate(arrays, out=values)
             is_wider = values.dtype != first.values.dtype
             return ArrayColumn(values, valid, None if is_wider else first.dtype)
         offsets = self.offsets(xp.concatenate([column.lengths for column in columns]))

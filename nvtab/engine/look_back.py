@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column
-from nvtab.backend.columns import all_valid
+from nvtab.backend import Array, ArrayColumn, Batch, Column
+from nvtab.backend.columns import all_valid, code_type
 from nvtab.engine.job import Job
 from nvtab.engine.partitions import Partitions
 from nvtab.engine.shuffle import places
-from nvtab.engine.shuffle.borders import sample_of
+from nvtab.engine.shuffle.borders import SOURCE, sample_of
 from nvtab.engine.shuffle.routing import marked, shuffle_marked
 from nvtab.engine.shuffle.time_slices import HASH, TIME, TimeSlices
 from nvtab.engine.tasks import List, TaskRef
@@ -46,7 +46,7 @@ def _outputs(job: Job, parked: Partitions, windows: Windows) -> Partitions:
     arrived = shuffle_marked(job, parked.map(_sent, shared, slices, each=numbers)).parked(job)
     condensed = _add_condensed(job, arrived, shared, slices)
     answers = arrived.map(_answered, shared, slices, condensed, each=numbers)
-    return places.sent_back(job, answers).parked(job)
+    return shuffle_marked(job, answers).parked(job)
 
 
 def _add_condensed(job: Job, arrived: Partitions, windows: TaskRef, slices: TaskRef) -> TaskRef:
@@ -111,10 +111,14 @@ def _sent(batch: Batch, windows: Windows, slices: TimeSlices, index: int) -> Bat
     joined = xp.concatenate(destinations)
     order, _ = backend.group_order(joined, slices.count)
     taken = backend.gather(xp.concatenate(rows), order)
-    origins = taken + places.first_place(index)
-    origins[order >= batch.num_rows] = _A_COPY
-    sent = replace(batch.select(windows.inputs), positions=None).take(taken).plain()
-    sent = sent.with_columns({**sent, ORIGINAL_PLACE: ArrayColumn(origins)})
+    keys = {slot: places.narrowed(batch[slot], backend) for slot in windows.keys}
+    sent = Batch({**batch.select(windows.inputs), **keys}, batch.num_rows, backend).take(taken)
+    taken[order >= batch.num_rows] = _A_COPY
+    origins = {
+        ORIGINAL_PLACE: places.narrowed(ArrayColumn(taken), backend),
+        SOURCE: ArrayColumn(xp.full(len(taken), index, code_type(slices.count))),
+    }
+    sent = sent.with_columns({**sent.plain(), **origins})
     return marked(sent, backend.gather(joined, order))
 
 
@@ -155,22 +159,23 @@ def _answered(
 ) -> Batch:
     """Return the outputs of a partition's own rows, with their original places."""
     backend, timeline = batch.backend, windows.timeline(batch)
-    origins = backend.gather(places.places_of(batch), timeline.order)
+    origins = batch.select([ORIGINAL_PLACE, SOURCE]).take(timeline.order)
     if not slices.has_a_slice(index):
-        return _to_send(windows.answers(timeline, batch), origins, backend)
-    own, asking = backend.xp.flatnonzero(origins != _A_COPY), timeline.questions
+        return _to_send(windows.answers(timeline, batch), origins)
+    own, asking = backend.xp.flatnonzero(places.places_of(origins) != _A_COPY), timeline.questions
     questions = Questions(asking.groups[own], backend.numbers(backend.take(asking.times, own)))
     raw, made = _raw_rows(batch, timeline, windows, slices), dict[str, Column]()
     for (member, events), rows in zip(windows.events(raw), condensed, strict=True):
         others = _seen_condensed(rows.on(backend), timeline, windows, slices, index)
         events = Events.merged([events, others.with_columns(others.rows.select(events.columns))])
         made |= member.answers(events, questions)
-    return _to_send(made, origins[own], backend)
+    return _to_send(made, origins.take(own))
 
 
-def _to_send(outputs: Mapping[str, Column], origins: Array, backend: Backend) -> Batch:
-    columns = {slot: places.narrowed(column) for slot, column in outputs.items()}
-    return Batch({**columns, ORIGINAL_PLACE: ArrayColumn(origins)}, len(origins), backend)
+def _to_send(outputs: Mapping[str, Column], origins: Batch) -> Batch:
+    columns = {slot: places.narrowed(each, origins.backend) for slot, each in outputs.items()}
+    answers = origins.with_columns({**columns, ORIGINAL_PLACE: origins[ORIGINAL_PLACE]})
+    return marked(answers, origins.backend.numbers(origins[SOURCE]).values)
 
 
 def _raw_rows(batch: Batch, timeline: Timeline, windows: Windows, slices: TimeSlices) -> Events:

@@ -1,8 +1,10 @@
 """Sending rows back to the partitions and the places that they had before a shuffle."""
 
+import numpy as np
 import pyarrow as pa
 
-from nvtab.backend import Array, ArrayColumn, Batch, Column
+from nvtab import dtypes
+from nvtab.backend import Array, ArrayColumn, Backend, Batch, CodedColumn, Column
 from nvtab.backend.columns import flat_values, shaped_like
 from nvtab.engine.job import Job
 from nvtab.engine.partitions import Partitions
@@ -14,12 +16,8 @@ from nvtab.graph.pipeline import ORIGINAL_PLACE
 _ROW_BITS = 40
 
 
-def first_place(partition: int) -> int:
-    return partition << _ROW_BITS
-
-
 def with_places(batch: Batch, index: int) -> Batch:
-    first = first_place(index)
+    first = index << _ROW_BITS
     places = batch.backend.xp.arange(first, first + batch.num_rows, dtype="int64")
     return batch.with_columns({**batch, ORIGINAL_PLACE: ArrayColumn(places)})
 
@@ -34,20 +32,25 @@ def sent_back(job: Job, partitions: Partitions) -> Partitions:
 
 
 def _homeward(batch: Batch) -> Batch:
-    rows = narrowed(ArrayColumn(places_of(batch) & ((1 << _ROW_BITS) - 1)))
+    rows = narrowed(ArrayColumn(places_of(batch) & ((1 << _ROW_BITS) - 1)), batch.backend)
     homes = places_of(batch) >> _ROW_BITS
     return marked(batch.with_columns({**batch, ORIGINAL_PLACE: rows}), homes)
 
 
-def narrowed(column: Column) -> Column:
+def narrowed(column: Column, backend: Backend) -> Column:
     """Return int64 values in the least width that holds them, in which they are quicker to move."""
+    if isinstance(column, CodedColumn):
+        return column.with_entries(narrowed(column.entries, backend))
     values = flat_values(column)
     if not isinstance(values, ArrayColumn) or values.dtype != pa.int64():
         return column
     array = values.values
-    most = max(int(array.max()), -int(array.min()) - 1) if len(array) else 0
-    bits = next(bits for bits in (8, 16, 32, 64) if most < 1 << (bits - 1))
-    return shaped_like(column, ArrayColumn(array.astype(f"int{bits}", copy=False), values.valid))
+    least, most = (int(array.min()), int(array.max())) if len(array) else (0, 0)
+    for limits in (np.iinfo(name) for name in ("int8", "int16", "int32", "uint32")):
+        if limits.min <= least and most <= limits.max:
+            narrow = backend.shift(array, 0, dtypes.from_numpy(limits.dtype))
+            return shaped_like(column, ArrayColumn(narrow, values.valid))
+    return column
 
 
 def in_original_order(batch: Batch) -> Batch:
