@@ -29,13 +29,13 @@ _A_COPY = -1  # the original place of a row that is only there to be seen
 
 
 def look_back(job: Job, partitions: Partitions, stage: LookBack) -> Partitions:
-    """Return the partitions with the outputs of the stage's steps beside their columns."""
+    """Return the partitions with the outputs of the stage's steps beside those that it carries."""
     timelines = Windows.of(stage.steps)
     if partitions.count == 1:
         return partitions.map(_in_one_partition, job.share("windows", timelines))
-    parked = partitions.parked(job)
+    parked, *inputs = partitions.parked_apart(job, [stage.carried, *(t.inputs for t in timelines)])
     types = {ref.slot: ref.schema.arrow_type for s in stage.steps for ref in s.writes.values()}
-    outputs = [_outputs(job, parked, each) for each in timelines]
+    outputs = [_outputs(job, *each) for each in zip(inputs, timelines, strict=True)]
     return parked.zipped(outputs).map(_with_outputs, job.share("windows", types))
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from operator import getitem
 from typing import TYPE_CHECKING, Any
 
 from nvtab.arithmetic import ceil_div
@@ -87,24 +86,29 @@ class Partitions:
 
     def parked(self, job: Job) -> Partitions:
         """Make each partition once, for several later tasks. Large tables wait in files."""
-        if self.is_parked:
-            return self
-        scratch, backend = job.executor.parking(job, self.nbytes), self.backend
-        made = self.map(_shrunk) if scratch is None else self.map(_park, scratch)
-        refs: list[TaskRef] = []
-        for run in self.runs(job.workers.threads):
-            listed = job.add("park", list, made.stream(run))
-            refs += [job.add("park-pick", getitem, listed, i) for i in range(len(run))]
+        return self if self.is_parked else self.parked_apart(job, [None])[0]
 
-        def stream(indices: Sequence[int]) -> Task:
-            own = List(*(refs[i] for i in indices))
-            return (
-                Task(None, iter, own)
-                if scratch is None
-                else Task(None, _read_spilled, own, backend)
-            )
+    def parked_apart(
+        self, job: Job, selections: Sequence[Sequence[str] | None]
+    ) -> list[Partitions]:
+        """Do as `parked` for each choice of columns, which is freed once its own tasks have run."""
+        scratch = job.executor.parking(job, self.nbytes)
+        made = self.map(_park, selections, scratch)
+        runs = [
+            (job.add("park", list, made.stream(run)), run) for run in self.runs(job.workers.threads)
+        ]
 
-        return Partitions(stream, backend, [False] * self.count, self.nbytes, self.rows, True, True)
+        def table(number: int) -> Partitions:
+            refs = [
+                job.add("park-pick", _pick, ref, i, number)
+                for ref, run in runs
+                for i in range(len(run))
+            ]
+            held = replace(Partitions.of_results(refs, self.nbytes, self.backend), rows=self.rows)
+            read = held if scratch is None else held.map(SpilledPartition.read, self.backend)
+            return replace(read, is_parked=True)
+
+        return list(map(table, range(len(selections))))
 
     def runs(self, spread: int) -> list[range]:
         """Return single partitions, but keep those that follow others in about `spread` runs."""
@@ -158,12 +162,18 @@ def _spill(batch: Batch, fs: Any, folder: str) -> SpilledPartition:
     return SpilledPartition.of(batch, fs, f"{folder}/{uuid.uuid4().hex}.spill")
 
 
-def _shrunk(batch: Batch) -> Batch:
-    return batch.with_columns({n: coded.smaller(batch.backend, c) for n, c in batch.items()})
+def _park(
+    batch: Batch, selections: Sequence[Sequence[str] | None], scratch: Scratch | None
+) -> Sequence[Batch | SpilledPartition]:
+    batch = batch.with_columns({n: coded.smaller(batch.backend, c) for n, c in batch.items()})
+    parts = [batch if names is None else batch.select(names) for names in selections]
+    return (
+        parts if scratch is None else [SpilledPartition.of(p, *scratch.new_file()) for p in parts]
+    )
 
 
-def _park(batch: Batch, scratch: Scratch) -> SpilledPartition:
-    return SpilledPartition.of(batch, *scratch.new_file())
+def _pick(run: Sequence[Sequence[Any]], index: int, number: int) -> Any:
+    return run[index][number]
 
 
 def _read_spilled(files: Sequence[SpilledPartition], backend: Backend) -> Iterator[Batch]:

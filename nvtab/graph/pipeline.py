@@ -76,9 +76,11 @@ class LookBack:
     """Add the outputs of steps that look into a key's past. None reads what another makes.
 
     Only the columns that they read are shuffled, once for all steps with the same keys and time.
+    The columns `carried` wait where they are.
     """
 
     steps: Sequence[NeededStep]
+    carried: Sequence[str] = ()
 
 
 Stage = Map | Regroup | RestoreOrder | LookBack
@@ -157,6 +159,8 @@ def _stages(whole: Map) -> list[Stage]:
             case RestoreOrder():
                 live[ORIGINAL_PLACE] = None
             case LookBack(looking):
+                made = {ref.slot for each in looking for ref in each.writes.values()}
+                shuffle = LookBack(looking, [slot for slot in live if slot not in made])
                 live = _needed_before(looking, live)
         stages.append(shuffle)
         outputs = {slot: slot for slot in live}
