@@ -265,6 +265,12 @@ class Backend(ABC):
     def empty(self, size: int, dtype: Any) -> Array:
         return self.xp.empty(size, dtype)
 
+    def inverse_order(self, order: Array) -> Array:
+        """Where each row stands in a permutation."""
+        places = self.xp.empty(len(order), "int64")
+        places[order] = self.xp.arange(len(order))
+        return places
+
     def one_text(self, value: str) -> Column:
         return self.from_arrow(pa.array([value], pa.large_string()))
 
@@ -318,7 +324,7 @@ class Backend(ABC):
         if isinstance(dtype, pa.BaseExtensionType) and dtype in (uuids.FROM_TEXT, uuids.AS_TEXT):
             return self.from_arrow(uuids.converted(self.to_arrow(column), dtype))
         if isinstance(column, ArrayColumn) and casting.both_plain_numbers(column.dtype, dtype):
-            cast, lost = casting.cast_numbers(self.xp, column, dtype, may_round=True)
+            cast, lost = casting.cast_numbers(self, column, dtype, may_round=True)
             if lost is not None:
                 value = column.values[lost][0].item()
                 raise ColumnError(f"{value!r} does not fit in {dtypes.type_name(dtype)}.")

@@ -15,16 +15,17 @@ def both_plain_numbers(*types: pa.DataType) -> bool:
 
 
 def cast_numbers(
-    xp: Any, column: ArrayColumn, dtype: pa.DataType, *, may_round: bool
+    backend: Any, column: ArrayColumn, dtype: pa.DataType, *, may_round: bool
 ) -> tuple[ArrayColumn, Array | None]:
     """The cast column, and a mask of the values that did not survive (None if all did).
 
     `may_round` lets a float become a narrower float, as long as it stays finite.
     """
-    values, valid = column.values, column.valid
+    xp, values, valid = backend.xp, column.values, column.valid
     source, target = values.dtype, np.dtype(dtypes.storage(dtype))
     with np.errstate(invalid="ignore", over="ignore"):
-        cast = values.astype(target)
+        cast = backend.empty(len(values), target)
+        cast[:] = values
         if _always_exact(source, target):
             return ArrayColumn(cast, valid), None
         if source.kind == "f":
@@ -80,7 +81,7 @@ def _rescaled(column: ArrayColumn, dtype: pa.DataType) -> tuple[ArrayColumn, Arr
     return cast, lost if lost.any() else None
 
 
-def cast_times(xp: Any, column: Column, dtype: pa.DataType) -> Column | None:
+def cast_times(backend: Any, column: Column, dtype: pa.DataType) -> Column | None:
     """A lossless cast from or to times that is plain arithmetic, or else None."""
     if not isinstance(column, ArrayColumn) or dtypes.storage(dtype) is None:
         return None
@@ -92,7 +93,9 @@ def cast_times(xp: Any, column: Column, dtype: pa.DataType) -> Column | None:
     if "numbers" not in (source, target):
         return None
     plain = ArrayColumn(column.values, column.valid)
-    cast, lost = cast_numbers(xp, plain, dtypes.from_numpy(dtypes.storage(dtype)), may_round=False)
+    cast, lost = cast_numbers(
+        backend, plain, dtypes.from_numpy(dtypes.storage(dtype)), may_round=False
+    )
     return ArrayColumn(cast.values, cast.valid, dtype) if lost is None else None
 
 
@@ -101,7 +104,7 @@ def comparable(backend: Any, column: Any, dtype: pa.DataType) -> tuple[Column, A
     if dtypes.family(column.dtype) == "numbers":
         if pa.types.is_decimal(column.dtype):
             column = backend.cast(column, pa.float64() if column.dtype.scale > 0 else pa.int64())
-        return cast_numbers(backend.xp, column, dtype, may_round=False)
+        return cast_numbers(backend, column, dtype, may_round=False)
     if dtypes.unify(column.dtype, dtype) is None:
         raise ColumnError(f"{column.dtype} keys cannot be matched with {dtype} keys.")
     return _rescaled(column, dtype)

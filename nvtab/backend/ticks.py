@@ -32,7 +32,7 @@ def to_ticks(column: Column, ticks: pa.DataType, backend: Backend) -> ArrayColum
     column = coded.plain(backend, column)
     if column.dtype is not ticks and column.dtype != ticks:
         is_time = pat.is_temporal(ticks)
-        rescaled = casting.cast_times(backend.xp, column, ticks) if is_time else None
+        rescaled = casting.cast_times(backend, column, ticks) if is_time else None
         column = backend.cast(column, ticks) if rescaled is None else rescaled
     assert isinstance(column, ArrayColumn)
     return ArrayColumn(column.values, column.valid, _INT64)

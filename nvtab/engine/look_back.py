@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from nvtab.backend import Array, ArrayColumn, Batch, Column
+from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column
 from nvtab.backend.columns import all_valid, code_type
 from nvtab.engine.job import Job
 from nvtab.engine.partitions import Partitions
@@ -111,7 +111,7 @@ def _sent(batch: Batch, windows: Windows, slices: TimeSlices, index: int) -> Bat
     joined = xp.concatenate(destinations)
     order, _ = backend.group_order(joined, slices.count)
     taken = backend.gather(xp.concatenate(rows), order)
-    keys = {slot: places.narrowed(batch[slot], backend) for slot in windows.keys}
+    keys = _narrowed(batch.select(windows.keys), backend)
     sent = Batch({**batch.select(windows.inputs), **keys}, batch.num_rows, backend).take(taken)
     taken[order >= batch.num_rows] = _A_COPY
     origins = {
@@ -159,9 +159,12 @@ def _answered(
 ) -> Batch:
     """Return the outputs of a partition's own rows, with their original places."""
     backend, timeline = batch.backend, windows.timeline(batch)
-    origins = batch.select([ORIGINAL_PLACE, SOURCE]).take(timeline.order)
-    if not slices.has_a_slice(index):
-        return _to_send(windows.answers(timeline, batch), origins)
+    origins = batch.select([ORIGINAL_PLACE, SOURCE])
+    if not slices.has_a_slice(index):  # as the rows came, they are in order of their homes
+        return _to_send(
+            timeline.restored(_narrowed(windows.answers(timeline, batch), backend)), origins
+        )
+    origins = origins.take(timeline.order)
     own, asking = backend.xp.flatnonzero(places.places_of(origins) != _A_COPY), timeline.questions
     questions = Questions(asking.groups[own], backend.numbers(backend.take(asking.times, own)))
     raw, made = _raw_rows(batch, timeline, windows, slices), dict[str, Column]()
@@ -169,12 +172,15 @@ def _answered(
         others = _seen_condensed(rows.on(backend), timeline, windows, slices, index)
         events = Events.merged([events, others.with_columns(others.rows.select(events.columns))])
         made |= member.answers(events, questions)
-    return _to_send(made, origins.take(own))
+    return _to_send(_narrowed(made, backend), origins.take(own))
+
+
+def _narrowed(columns: Mapping[str, Column], backend: Backend) -> dict[str, Column]:
+    return {slot: places.narrowed(column, backend) for slot, column in columns.items()}
 
 
 def _to_send(outputs: Mapping[str, Column], origins: Batch) -> Batch:
-    columns = {slot: places.narrowed(each, origins.backend) for slot, each in outputs.items()}
-    answers = origins.with_columns({**columns, ORIGINAL_PLACE: origins[ORIGINAL_PLACE]})
+    answers = origins.with_columns({**outputs, ORIGINAL_PLACE: origins[ORIGINAL_PLACE]})
     return marked(answers, origins.backend.numbers(origins[SOURCE]).values)
 
 

@@ -171,9 +171,7 @@ class Timeline:
 
     def restored(self, answers: Mapping[str, Column]) -> Mapping[str, Column]:
         """Return the answers to `questions` in the order that the rows came in."""
-        xp, size = self.backend.xp, len(self.order)
-        places = xp.empty(size, "int64")
-        places[self.order] = xp.arange(size)
+        places = self.backend.inverse_order(self.order)
         return {name: self.backend.take(column, places) for name, column in answers.items()}
 
 

@@ -47,6 +47,14 @@ def permutation(size: int, seed: Sequence[int]) -> np.ndarray:
     return out
 
 
+def inverse_order(order: np.ndarray) -> np.ndarray:
+    if len(order) and bits(order).max() >= len(order):
+        raise IndexError(f"A row lies outside a permutation of {len(order)} rows.")
+    out = allocate(len(order), "int32" if len(order) < 2**31 else "int64")
+    row_kernels.invert(order, out)
+    return out
+
+
 def expand_ranges(starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     out = allocate(int(offsets[-1]), "int64")
     row_kernels.expand_ranges(starts.astype("int64", copy=False), offsets, out)

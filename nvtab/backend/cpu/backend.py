@@ -40,6 +40,7 @@ class CpuBackend(Backend):
     sum_rows = staticmethod(arrays.sum_rows)
     empty = staticmethod(allocate)
     gather = staticmethod(arrays.gather)
+    inverse_order = staticmethod(arrays.inverse_order)
     stack = staticmethod(arrays.stack)
     expand_ranges = staticmethod(arrays.expand_ranges)
     take_native = staticmethod(arrow.take)

@@ -253,7 +253,7 @@ class GpuBackend(Backend):
         return NativeColumn(column.data.fillna(value.as_py()), column.dtype)
 
     def cast_native(self, column: Column, dtype: pa.DataType) -> Column:
-        cast = casting.cast_times(self.xp, column, dtype)
+        cast = casting.cast_times(self, column, dtype)
         cast = text.cast(self, column, dtype) if cast is None else cast
         if cast is not None:
             return cast

@@ -55,8 +55,7 @@ def narrowed(column: Column, backend: Backend) -> Column:
 
 def in_original_order(batch: Batch) -> Batch:
     """Put the rows in their places. The partition has all its own again, so no sort is needed."""
-    order = batch.backend.empty(batch.num_rows, "int64")
-    order[places_of(batch)] = batch.backend.xp.arange(batch.num_rows)
+    order = batch.backend.inverse_order(places_of(batch))
     return batch.select(name for name in batch if name != ORIGINAL_PLACE).take(order)
 
 

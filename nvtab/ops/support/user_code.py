@@ -86,7 +86,7 @@ def as_sampled(column: Column, dtype: pa.DataType, batch: Batch) -> Column:
             )
             if (
                 rounds
-                and casting.cast_numbers(backend.xp, values, wanted, may_round=False)[1] is not None
+                and casting.cast_numbers(backend, values, wanted, may_round=False)[1] is not None
             ):
                 raise ColumnError("here that would round a value.")
         return backend.cast(column, dtype)
