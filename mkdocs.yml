@@ -9,6 +9,8 @@ nav:
   - Guide:
       - workflows.md
       - ops.md
+      - past.md
+      - recommenders.md
       - data.md
       - csv.md
       - loaders.md

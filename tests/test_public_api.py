@@ -124,6 +124,7 @@ def public_api():
     found = dict(of_parser("$ nvtab", parse.call_args.args[0]))
     for name in MODULES:
         found.update(of_module(importlib.import_module(name)))
+    found.update(of_class("nvtab.Workflow.state()", State))  # users never construct one
     return dict(sorted(found.items()))
 
 
