@@ -158,7 +158,7 @@ def test_a_uuid_is_one_key_in_every_spelling(tmp_path):
     assert nvt.Workflow(["id"] >> ops.Categorify()).fit(texts).transform_row({"id": key}) == {
         "id": 4
     }
-    with pytest.raises(ColumnError, match="'id' is arrow.uuid, but the table's key is text"):
+    with pytest.raises(ColumnError, match="'id' is arrow.uuid, but the table's 'id' is text"):
         nvt.Workflow(["id"] >> ops.JoinExternal(texts, "id")).fit(data)
     with pytest.raises(ColumnError, match="holds arrow.uuid, but its entry in vocabs holds text"):
         nvt.Workflow(["id"] >> ops.Categorify(vocabs={"id": [str(key)]})).fit(data)

@@ -16,6 +16,7 @@ import pytest
 
 from nvtab import cli
 from nvtab.custom import Op
+from nvtab.workflow.state import State
 
 RECORD = Path(__file__).parent / "fixtures/public_api.json"
 MODULES = [

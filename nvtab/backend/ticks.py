@@ -7,6 +7,7 @@ from nvtab import dtypes
 from nvtab.backend import casting, coded
 from nvtab.backend.base import Backend
 from nvtab.backend.columns import ArrayColumn, Column
+from nvtab.errors import ColumnError
 
 _INT64 = dtypes.interned(pa.int64())
 
@@ -31,17 +32,23 @@ def to_ticks(column: Column, ticks: pa.DataType, backend: Backend) -> ArrayColum
     """Return a time column as plain int64. Any loss is an error."""
     column = coded.plain(backend, column)
     if column.dtype is not ticks and column.dtype != ticks:
-        is_time = pat.is_temporal(ticks)
-        rescaled = casting.cast_times(backend, column, ticks) if is_time else None
-        column = backend.cast(column, ticks) if rescaled is None else rescaled
+        are_times = dtypes.family(column.dtype) == dtypes.family(ticks) == "times"
+        column = _in_unit(column, ticks, backend) if are_times else backend.cast(column, ticks)
     assert isinstance(column, ArrayColumn)
     return ArrayColumn(column.values, column.valid, _INT64)
 
 
 def from_ticks(column: ArrayColumn, dtype: pa.DataType, backend: Backend) -> Column:
-    """Return ticks in the time column's own type, rounded down to its unit."""
+    """Return ticks in the time column's own type. Any loss is an error."""
     if not pat.is_temporal(dtype):
         return backend.cast(column, dtype)
-    size = casting.nanoseconds(dtype) // casting.nanoseconds(tick_type(dtype))
-    values = column.values if size == 1 else (column.values // size).astype(dtypes.storage(dtype))
-    return ArrayColumn(values, column.valid, dtype)
+    return _in_unit(ArrayColumn(column.values, column.valid, tick_type(dtype)), dtype, backend)
+
+
+def _in_unit(times: Column, dtype: pa.DataType, backend: Backend) -> Column:
+    if (cast := casting.cast_times(backend, times, dtype)) is None:
+        raise ColumnError(
+            f"a time is too fine or too far off for {dtypes.type_name(dtype)}. Fit on times of the "
+            "unit that you transform, or round them to the fitted one."
+        )
+    return cast

@@ -9,9 +9,11 @@ from typing import Any
 
 from nvtab.arithmetic import ceil_div
 from nvtab.backend import Batch
-from nvtab.dataset import combining, inspection, output, splits, validation
+from nvtab.dataset import inspection, merging, output, splits, validation
+from nvtab.dataset.keys import key_names
 from nvtab.dataset.reports import Inspection, Validation
 from nvtab.engine import (
+    Concatenated,
     DaskFrameFlow,
     Flow,
     GroupedByKeys,
@@ -32,7 +34,6 @@ from nvtab.errors import ArgumentError
 from nvtab.io import Shuffle
 from nvtab.io.failures import noting
 from nvtab.io.formats.hugectr import Roles
-from nvtab.io.formats.memory import is_table
 from nvtab.io.formats.parquet.source import ParquetSource
 from nvtab.io.opening import open_source
 from nvtab.io.options import ReadOptions
@@ -173,7 +174,7 @@ class Dataset:
 
     def shuffle_by_keys(self, keys: Names, *, npartitions: int | None = None) -> Dataset:
         """Bring each key's rows into one partition. Within a partition, rows keep their order."""
-        names = splits.key_names("shuffle_by_keys", self.schema, dict.fromkeys(as_names(keys)))
+        names = key_names("shuffle_by_keys", self.schema, dict.fromkeys(as_names(keys)))
         count = (
             None
             if npartitions is None
@@ -183,7 +184,7 @@ class Dataset:
 
     def sort_values(self, by: Names, ascending: bool | Sequence[bool] = True) -> Dataset:
         """Return the rows in order of some columns. Ties keep their order, and nulls come last."""
-        keys = splits.key_names("sort_values", self.schema, by)
+        keys = key_names("sort_values", self.schema, by)
         rising = list(ascending) if isinstance(ascending, Iterable) else [ascending] * len(keys)
         if len(rising) != len(keys) or any(each not in (True, False) for each in rising):
             raise ArgumentError(
@@ -192,14 +193,14 @@ class Dataset:
             )
         return self._with(Sorted(self._flow, keys, [not each for each in rising]))
 
-    @staticmethod
-    def concat(datasets: Iterable[Any]) -> Dataset:
+    # Not a static method, which `first.concat([second])` would call without the first.
+    def concat(datasets: Any) -> Dataset:
         """Return the rows of Datasets or frames, one after another. Columns are matched by name."""
-        is_list = isinstance(datasets, Iterable) and not is_table(datasets)
+        is_list = isinstance(datasets, list | tuple | Iterator)
         parts = list(map(_as_dataset, datasets)) if is_list else []
         if not parts:
             raise ArgumentError("concat takes a list of Datasets, as in Dataset.concat([a, b]).")
-        return parts[0]._with(combining.concatenated([each._flow for each in parts]))
+        return parts[0]._with(Concatenated([each._flow for each in parts]))
 
     def merge(
         left: Any,
@@ -220,9 +221,13 @@ class Dataset:
             raise ArgumentError("merge takes either on=, or both left_on= and right_on=.")
         if left_on is None or right_on is None:
             common = [name for name in left.schema.column_names if name in right.schema]
+            if on is None and not common:
+                raise ArgumentError(
+                    "merge: the two have no column in common. Pass left_on= and right_on=."
+                )
             left_on = right_on = common if on is None else as_names(on)
         flows = left._flow, right._flow
-        return left._with(combining.merged(*flows, left_on, right_on, how, suffixes))
+        return left._with(merging.merged(*flows, left_on, right_on, how, suffixes))
 
     def random_split(
         self, fractions: Sequence[float], seed: int = 0, by: Names | None = None

@@ -4,6 +4,7 @@ import datetime
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 from itertools import accumulate, pairwise
 from numbers import Real
@@ -17,27 +18,22 @@ from nvtab.arithmetic import ceil_div
 from nvtab.backend import Array, ArrayColumn, Batch, casting, ticks
 from nvtab.backend.as_uint64 import ordered_words
 from nvtab.backend.columns import all_valid
+from nvtab.backend.keys import compared_type
+from nvtab.dataset.keys import key_names
 from nvtab.deferred import pd
 from nvtab.engine import Flow, LastRows, RandomShare, Subset, Workers
 from nvtab.errors import ArgumentError, ColumnError
+from nvtab.graph.blame import Label, blaming
 from nvtab.graph.passes import Measurement
 from nvtab.graph.plan import Plan
 from nvtab.io.sizes import as_count, as_seed
 from nvtab.pickling import SafeToSend
-from nvtab.schema import ColumnSchema, Names, Schema, as_names
+from nvtab.schema import ColumnSchema, Names, Schema
 from nvtab.stats import Vocabulary
 
-
-def key_names(call: str, schema: Schema, names: Names) -> tuple[str, ...]:
-    """Return the names, once it is clear that there are some and that they can be keys."""
-    keys = as_names(names)
-    if not keys or len(set(keys)) < len(keys):
-        raise ArgumentError(f"{call} needs distinct key columns, but got {names!r}.")
-    for column in map(schema.__getitem__, keys):
-        if not dtypes.is_key(column.arrow_type):
-            held = "lists" if column.is_list else column._type_name
-            raise ColumnError(f"{column.name!r} holds {held}, so it cannot be a key for {call}.")
-    return keys
+_SALT = 0x9E3779B97F4A7C15
+# Times are compared as uint64 words: an int64 plus this. Null's word is the least.
+_INT64_TO_WORD, _NULL_WORD, _END_OF_WORDS = 2**63, 0, 2**64
 
 
 def _time_column(call: str, schema: Schema, name: str) -> ColumnSchema:
@@ -68,9 +64,16 @@ def _edges(fractions: Any) -> list[float]:
 def at_random(flow: Flow, fractions: Any, seed: Any, by: Names | None) -> list[Flow]:
     spans, seed = list(pairwise([0.0, *_edges(fractions), 1.0])), as_seed(seed)
     if by is None:
-        return [RandomShare(flow, low, high, seed) for low, high in spans]
+        counts: dict[int, int] = {}
+        return [RandomShare(flow, low, high, seed, counts) for low, high in spans]
     keys = key_names("random_split", flow.schema, by)
-    return [Subset(flow, keys, partial(_is_drawn, keys, seed, *span)) for span in spans]
+    # Or a split of a share would draw the numbers that chose that share.
+    seed = (seed + sum(isinstance(each, _KeyShare) for each in flow.lineage()) * _SALT) % 2**64
+    return [_KeyShare(flow, keys, partial(_is_drawn, keys, seed, *span)) for span in spans]
+
+
+class _KeyShare(Subset):
+    """The rows of the keys that were drawn."""
 
 
 def _is_drawn(keys: Sequence[str], seed: int, low: float, high: float, batch: Batch) -> Array:
@@ -94,12 +97,16 @@ def by_time(flow: Flow, time: str, at: Any, fractions: Any, workers: Workers) ->
         cuts = [_word_at(column, each) for each in given]
         if not cuts or cuts != sorted(cuts):
             raise ArgumentError(f"at must be one or more times in rising order, but is {at!r}.")
-    spans = pairwise([0, *cuts, 2**64])
+        if not _is_float(column) and all(
+            isinstance(each, float) and 0 < each < 1 for each in given
+        ):
+            raise ArgumentError(f"at is {at!r}, but {time!r} holds integers. Is that fractions=?")
+    spans = pairwise([_NULL_WORD, *cuts, _END_OF_WORDS])
     return [Subset(flow, [time], partial(_is_between, column, *span)) for span in spans]
 
 
 def _is_float(column: ColumnSchema) -> bool:
-    return pa.types.is_floating(column.dtype) or pa.types.is_decimal(column.dtype)
+    return pa.types.is_floating(compared_type(column.dtype))
 
 
 def _words(column: ColumnSchema, batch: Batch) -> Array:
@@ -108,9 +115,10 @@ def _words(column: ColumnSchema, batch: Batch) -> Array:
     if _is_float(column):
         values = backend.floats(times)
     else:
-        values = ticks.to_ticks(times, ticks.tick_type(column.dtype), backend).values
+        with blaming(Label(f"split_by_time on {column.name!r}"), batch.origin):
+            values = ticks.to_ticks(times, ticks.tick_type(column.dtype), backend).values
     return backend.fill_array(
-        ArrayColumn(ordered_words(backend.xp, values), backend.valid(times)), 0
+        ArrayColumn(ordered_words(backend.xp, values), backend.valid(times)), _NULL_WORD
     )
 
 
@@ -128,14 +136,15 @@ def _word_at(column: ColumnSchema, cut: Any) -> int:
     if dtypes.family(column.dtype) == "times":
         tick = casting.nanoseconds(ticks.tick_type(column.dtype))
         whole = ceil_div(_nanoseconds(column, cut), tick)
-    elif not isinstance(cut, Real) or isinstance(cut, bool) or not math.isfinite(cut):
+    elif not isinstance(cut, Real | Decimal) or isinstance(cut, bool) or not math.isfinite(cut):
         raise ArgumentError(f"{column.name!r} holds numbers, so at must too, but it has {cut!r}.")
     elif _is_float(column):
-        held = dtypes.storage(column.dtype) or "float64"
+        # A float32 that was written as 0.1 lies at the cut 0.1.
+        held = (isinstance(cut, float) and dtypes.storage(column.dtype)) or "float64"
         return int(ordered_words(np, np.array([cut], held))[0])
     else:
         whole = math.ceil(np.asarray(cut).item())
-    return min(max(whole + 2**63, 1), 2**64)
+    return min(max(whole + _INT64_TO_WORD, _NULL_WORD + 1), _END_OF_WORDS)
 
 
 def _nanoseconds(column: ColumnSchema, cut: Any) -> int:

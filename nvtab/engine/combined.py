@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby
@@ -16,7 +16,8 @@ from nvtab.engine.shuffle.routing import route_by_keys, shuffle
 from nvtab.engine.tasks import Task
 from nvtab.engine.workers import Workers
 from nvtab.io.partitions import Capacity
-from nvtab.schema import Schema
+from nvtab.io.source import unify_columns
+from nvtab.schema import ColumnSchema, Schema
 
 
 class _Combined(Flow):
@@ -31,6 +32,11 @@ class _Combined(Flow):
     def schema(self) -> Schema:
         return self._schema
 
+    def lineage(self) -> Iterator[Flow]:
+        yield self
+        for each in self._parents:
+            yield from each.lineage()
+
     def needs_survey(self, capacity: Capacity) -> bool:
         return any(each.needs_survey(capacity) for each in self._parents)
 
@@ -42,12 +48,18 @@ class _Combined(Flow):
 class Concatenated(_Combined):
     """The partitions of one flow after another's. A column that one lacks is null there."""
 
-    def __init__(self, parents: Sequence[Flow], schema: Schema) -> None:
-        columnar = all(each.columnar for each in parents)
+    def __init__(self, parents: Sequence[Flow]) -> None:
+        schema, columnar = _united([p.schema for p in parents]), all(p.columnar for p in parents)
         super().__init__(parents, schema, columnar, all(each.has_lengths for each in parents))
 
+    def _expecting(self, names: Collection[str], fitted: Schema) -> Flow:
+        return self._over([each.expecting(names, fitted) for each in self._parents])
+
     def sized_for(self, added: float) -> Flow:
-        return Concatenated([each.sized_for(added) for each in self._parents], self.schema)
+        return self._over([each.sized_for(added) for each in self._parents])
+
+    def _over(self, parents: Sequence[Flow]) -> Flow:
+        return self if list(parents) == list(self._parents) else Concatenated(parents)
 
     def open(self, job: Job, names: Sequence[str]) -> Partitions:
         tables = [each.open(job, [n for n in names if n in each.schema]) for each in self._parents]
@@ -66,6 +78,20 @@ class Concatenated(_Combined):
             lengths if len(lengths) == len(homes) else None,
             any(table.held for table in tables),
         ).map(_filled, self.schema.select_by_name(names))
+
+
+def _united(schemas: Sequence[Schema]) -> Schema:
+    found: dict[str, tuple[ColumnSchema, str]] = {}
+    for number, schema in enumerate(schemas):
+        for column in schema:
+            known, first = found.setdefault(column.name, (column, f"datasets[{number}]"))
+            if known != column:
+                both = unify_columns(known, first, column, f"datasets[{number}]", "Cast one.")
+                found[column.name] = both, first
+    return Schema(
+        column if all(name in schema for schema in schemas) else replace(column, nullable=True)
+        for name, (column, _) in found.items()
+    )
 
 
 def _filled(batch: Batch, schema: Schema) -> Batch:
@@ -102,12 +128,17 @@ class Merged(_Combined):
     def __init__(self, parents: Sequence[Flow], sides: Sequence[Side], schema: Schema) -> None:
         super().__init__(parents, schema, columnar=False, has_lengths=False)
         self._sides = sides
+        self.order_follows_partitions = True
+        self._is_right_small: bool | None = None  # settled once, as the rows' order depends on it
 
     def open(self, job: Job, names: Sequence[str]) -> Partitions:
         sides, schema = [s.giving(names) for s in self._sides], self.schema.select_by_name(names)
         left, right = (f.open(job, s.inputs) for f, s in zip(self._parents, sides, strict=True))
-        if right.count == 1 and not sides[1].keeps_unmatched:  # every partition can have it all
-            whole = job.add("merge-right", next, right.stream([0]))
+        if self._is_right_small is None:
+            self._is_right_small = right.count == 1
+        if self._is_right_small and not sides[1].keeps_unmatched:  # every partition can have it all
+            whole = job.add("merge-right", Batch.concat, right.gathered(job, "merge-read"))
+            whole = job.run_first("Reading", whole)
             joined = left.map(_joined, whole, *sides, schema, same_rows=False)
         else:
             count = max(left.count, right.count)

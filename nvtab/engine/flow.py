@@ -35,6 +35,7 @@ class Flow(ABC):
         self.files = files
         self.columnar = columnar  # whether making fewer columns costs less
         self.has_lengths = has_lengths  # whether `open` tells each partition's length
+        self.order_follows_partitions = False  # as after a shuffle by key
         self._row_counts: _RowCounts = {}
         self._row_counts_by_schema: dict[tuple[ColumnSchema, ...], _RowCounts] = {}
 
@@ -52,6 +53,10 @@ class Flow(ABC):
     @abstractmethod
     def open(self, job: Job, names: Sequence[str]) -> Partitions:
         """Return the same rows in the same partitions, whichever columns are named."""
+
+    def lineage(self) -> Iterator[Flow]:
+        """Yield this flow, and all that it is made from."""
+        yield self
 
     def fingerprint(self) -> str | None:
         """Return a digest of the content, if one can be had without reading it all."""
@@ -129,6 +134,10 @@ class DerivedFlow(Flow):
     @property
     def schema(self) -> Schema:
         return self.parent.schema
+
+    def lineage(self) -> Iterator[Flow]:
+        yield self
+        yield from self.parent.lineage()
 
     def needs_survey(self, capacity: Capacity) -> bool:
         return self.parent.needs_survey(capacity)

@@ -23,6 +23,7 @@ T = TypeVar("T")
 class _EarlierPass:
     label: str
     result: TaskRef
+    value: TaskRef  # under another key, as a cluster may still know the task that made it
     on_done: Callable[[Any], None] | None
 
 
@@ -90,9 +91,10 @@ class Job(contextlib.AbstractContextManager["Job"]):
         """Mark a small result that takes a pass of its own, to be run before all later tasks."""
         if self.is_lazy:
             self.tasks[result.key] = self.executor.lazy_pass(self, result)
-        else:
-            self._earlier.append(_EarlierPass(label, result, on_done))
-        return result
+            return result
+        value = TaskRef(self._new_key("earlier"))
+        self._earlier.append(_EarlierPass(label, result, value, on_done))
+        return value
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """Return what `make` gave when this job was first asked for this key."""
@@ -114,7 +116,7 @@ class Job(contextlib.AbstractContextManager["Job"]):
         while self._earlier:
             each = self._earlier.pop(0)
             (value,) = self.executor.run(self, each.label, [each.result])
-            self._set_value(each.result.key, value)
+            self._set_value(each.value.key, value)
             if each.on_done is not None:
                 each.on_done(value)
 

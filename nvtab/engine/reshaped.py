@@ -15,6 +15,7 @@ from nvtab.engine.shuffle.places import require_same_rows
 from nvtab.engine.shuffle.routing import route_by_keys, shuffle
 from nvtab.engine.tasks import Task
 from nvtab.engine.workers import Workers
+from nvtab.errors import DataError
 from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import Ref, RowSet
 from nvtab.graph.widths import added_row_bytes
@@ -159,6 +160,7 @@ class GroupedByKeys(_Reshaped):
         super().__init__(parent, columnar=False, has_lengths=False)
         self._keys = keys
         self._count = count
+        self.order_follows_partitions = count is None
 
     def _over(self, parent: Flow) -> Flow:
         # A workflow may spell a CSV file's columns otherwise, but they keep their places.
@@ -172,18 +174,41 @@ class GroupedByKeys(_Reshaped):
 
 
 class RandomShare(_Reshaped):
-    """The rows whose draw, a hash of the seed and their position, lies in `[low, high)`."""
+    """The rows whose draw, a hash of the seed and their position, lies in `[low, high)`.
 
-    def __init__(self, parent: Flow, low: float, high: float, seed: int) -> None:
+    The shares of one split have one dict `counts`, for the partitions of their parent's shuffles.
+    """
+
+    def __init__(
+        self, parent: Flow, low: float, high: float, seed: int, counts: dict[int, int]
+    ) -> None:
         super().__init__(parent, parent.columnar, has_lengths=False)
         self._draws = (round(low * 2**32), round(high * 2**32), seed)
+        self._counts = counts
 
     def _over(self, parent: Flow) -> Flow:
         low, high, seed = self._draws
-        return RandomShare(parent, low / 2**32, high / 2**32, seed)
+        return RandomShare(parent, low / 2**32, high / 2**32, seed, self._counts)
+
+    @property
+    def _shuffles(self) -> list[Flow]:
+        return [each for each in self.parent.lineage() if each.order_follows_partitions]
 
     def sized_for(self, added: float) -> Flow:
+        if self._shuffles:  # other partitions for those would give the rows other positions
+            return self._over(SizedForWidening(self.parent, PartitionSize(), added))
         return self._over(self.parent.sized_for(added))
+
+    def survey(self, workers: Workers) -> None:
+        self.parent.survey(workers)
+        for number, flow in enumerate(self._shuffles):
+            count = flow.partition_count(workers)
+            if self._counts.setdefault(number, count) != count:
+                raise DataError(
+                    "The workers have changed since a share of this random_split was read. After a "
+                    "merge, Groupby or shuffle, that changes the rows' order, so the shares would "
+                    "overlap. Write the data before you split it, or split it with by=."
+                )
 
     def fingerprint(self) -> str | None:
         whole = self.parent.fingerprint()

@@ -28,6 +28,8 @@ class TransformedFlow(DerivedFlow):
         shuffles = any(step.row_needs.shuffles for step in plan.used.steps)
         columnar = parent.columnar and has_same_rows and not shuffles
         super().__init__(parent, columnar, parent.has_lengths and has_same_rows)
+        needs = (step.row_needs for step in plan.used.steps)
+        self.order_follows_partitions = any(n.regroups_by and n.changes_rows for n in needs)
         self._plan = plan
         self._schema = schema
 

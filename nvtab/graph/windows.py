@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -65,8 +65,15 @@ class Windows(Bound):
 
     @property
     def label(self) -> Label:
-        """That of the first step, which stands for all where the keys or times are at fault."""
+        """That of the first step, which stands for all."""
         return self.members[0].label
+
+    def _label_of(self, names: Sequence[str]) -> Label:
+        return replace(self.label, text=f"{', '.join(map(repr, names))}, for {self.label}")
+
+    @cached_property
+    def _time_label(self) -> Label:
+        return self._label_of([self.members[0].window.time])
 
     @property
     def tick_type(self) -> pa.DataType:
@@ -76,12 +83,12 @@ class Windows(Bound):
         return [batch[slot] for slot in self.keys]
 
     def times_of(self, batch: Batch) -> ArrayColumn:
-        with blaming(self.label, batch.origin):
+        with blaming(self._time_label, batch.origin):
             return ticks.to_ticks(batch[self.time], self.tick_type, batch.backend)
 
     def timeline(self, batch: Batch, key_types: Sequence[pa.DataType] = ()) -> Timeline:
         times = self.times_of(batch)
-        with blaming(self.label, batch.origin):
+        with blaming(self._label_of(self.members[0].window.keys), batch.origin):
             return Timeline.of(self.keys_of(batch), times, batch.backend, key_types)
 
     def rows(self, timeline: Timeline, batch: Batch) -> Events:

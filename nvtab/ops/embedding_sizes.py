@@ -73,19 +73,23 @@ def _shared_tables(columns: Sequence[ColumnSchema]) -> dict[str, str]:
     """
     tables: dict[str, str] = {}
     for asking in (column for column in columns if EMBEDDING_TABLE in column.properties):
-        table, size = asking._embedding_table, asking.properties["cardinality"]
-        sizes = {
-            c.name: c.properties["cardinality"] for c in columns if c._embedding_table == table
-        }
-        alike = [name for name in sizes if sizes[name] == size]
+        table = asking._embedding_table
+        named = [column for column in columns if column._embedding_table == table]
+        sizes = {column.name: column.properties["cardinality"] for column in named}
+        alike = [column.name for column in named if _encoding(column) == _encoding(asking)]
         if len(alike) > 1:
             tables |= dict.fromkeys(alike, table)
         elif len(sizes) > 1:
             warnings.warn(
-                f"{asking.name!r} cannot share the embedding table {table!r}, as the cardinalities "
-                f"differ: {sizes}. It gets its own. To share, make the columns from one encoding; "
-                "or else Rename the column before you encode it.",
+                f"{asking.name!r} cannot share the embedding table {table!r}, as the encodings "
+                f"or cardinalities differ: {sizes}. It gets its own. To share, make the columns "
+                "from one encoding; or else Rename the column before you encode it.",
                 NvtabWarning,
                 stacklevel=3,
             )
     return tables
+
+
+def _encoding(column: ColumnSchema) -> tuple[int, bool]:
+    """Return the table's size, and whether id 0 is a value, as for a hash but not a vocabulary."""
+    return column.properties["cardinality"], column.properties.get("padding_id", 0) is None

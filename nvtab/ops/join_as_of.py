@@ -11,7 +11,15 @@ from nvtab.graph import Step, bound
 from nvtab.io.side_table import LazyTable, read_side_table
 from nvtab.ops.support import checks, durations, joins
 from nvtab.ops.support.bases import BoundOp
-from nvtab.schema import ColumnSchema, Names, Schema, as_names, schema_from_json, schema_to_json
+from nvtab.schema import (
+    ColumnSchema,
+    Names,
+    Schema,
+    as_names,
+    missing_column,
+    schema_from_json,
+    schema_to_json,
+)
 from nvtab.stats.versions import VersionColumns, stored_name
 
 
@@ -62,10 +70,11 @@ class JoinAsOf(BoundOp):
         if self.exact not in (True, False):
             raise ArgumentError(f"JoinAsOf: exact must be True or False, but is {self.exact!r}.")
         if self.tolerance is not None:
-            self._settle(tolerance=durations.checked(self, "tolerance", self.tolerance))
+            self._settle(tolerance=durations.checked(self.title, "tolerance", self.tolerance))
         wanted = None if self.columns_ext is None else as_names(self.columns_ext)
         self._settle(on=on, on_ext=on_ext, time_ext=self.time_ext or self.time, columns_ext=wanted)
-        if not (isinstance(self.df_ext, dict) and "versions" in self.df_ext):
+        is_loaded = isinstance(self.df_ext, dict) and isinstance(self.df_ext.get("versions"), dict)
+        if not is_loaded:
             self._settle(df_ext=self._read(wanted))
 
     @property
@@ -84,11 +93,13 @@ class JoinAsOf(BoundOp):
             schema = given.schema.select_by_name(names or given.schema.column_names)
         else:
             batch, schema = read_side_table(given, names)
+        if lacking := [name for name in theirs if name not in schema]:
+            raise missing_column(lacking[0], schema.column_names, "JoinAsOf's table")
         *keys, time = map(schema.__getitem__, theirs)
         for key in keys:
             checks.require_key(self, key)
         durations.require_time(self, time)
-        durations.in_ticks(self, "tolerance", self.tolerance or 0, time)
+        durations.in_ticks(self.title, "tolerance", self.tolerance or 0, time)
         joined = joins.joined_columns(schema, self.dependencies, theirs, wanted)
         tick_type = ticks.tick_type(time.dtype)
         columns = VersionColumns(theirs[:-1], time.name, tick_type, joined.column_names)
@@ -126,10 +137,20 @@ class JoinAsOf(BoundOp):
         finer = max(ours, theirs, key=ticks.ticks_per_second)
         scale = ticks.ticks_per_second(finer) // ticks.ticks_per_second(theirs)
         tolerance = self.tolerance and durations.in_ticks(
-            self, "tolerance", self.tolerance, ColumnSchema(time.name, finer)
+            self.title, "tolerance", self.tolerance, ColumnSchema(time.name, finer)
         )
         joined = {
             c.name: stored_name(i) for i, c in enumerate(self._joined) if c.name in step.outputs
         }
-        fields = (finer, scale, tolerance, bool(self.exact), self.df_ext["versions"], joined)
-        return [bound.AsOf(as_names(self.on), self.time, *fields)]
+        return [
+            bound.AsOf(
+                as_names(self.on),
+                self.time,
+                tick_type=finer,
+                scale=scale,
+                tolerance=tolerance,
+                exact=bool(self.exact),
+                table=self.df_ext["versions"],
+                joined=joined,
+            )
+        ]

@@ -157,10 +157,10 @@ class _Draw(BoundOp):
 
 def _require_room(names: Sequence[str], pairs: Any, items: int) -> None:
     """Raise if some key is paired with so many items."""
-    backend, (*keys, item) = host_backend(), pairs.keys
+    backend, keys = host_backend(), pairs.keys[:-1]
     index, counts = backend.key_index([pairs.schema.field(key).type for key in keys]), np.zeros(0)
     for piece in pairs.pieces():
-        rows = Batch.from_arrow(piece.filter(piece[item].is_valid()), backend)
+        rows = Batch.from_arrow(piece.drop_null(), backend)
         groups = index.add([rows[key] for key in keys])
         counts = np.pad(counts, (0, len(index) - len(counts)))
         counts += np.bincount(groups, minlength=len(index))

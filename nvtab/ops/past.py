@@ -16,8 +16,6 @@ from nvtab.ops.support.bases import BoundOp
 from nvtab.schema import EMBEDDING_TABLE, ColumnSchema, Names, Tags, as_names
 from nvtab.stats.totals import aggregate_type
 
-_WindowFields = tuple[tuple[str, ...], str, pa.DataType, int, int | None]
-
 _ALL = "all"
 _MOST_LENGTH = 10_000_000
 _USUAL_MOST_LENGTH = 1000  # few keys have more rows, whatever length is asked for
@@ -61,13 +59,22 @@ class _PastOp(BoundOp):
         durations.require_time(self, self._time(step))
         checks.require_scalar(self, step.column)
 
-    def _window(self, step: Step, delay: Any = 0, window: Any = None) -> _WindowFields:
-        """Return the fields that every record of the past starts with."""
+    def _reach(self, step: Step, delay: Any, window: Any) -> int | None:
+        """Return how many ticks before a row its window starts, or None if it has no start."""
         time = self._time(step)
-        near = durations.in_ticks(self, "delay", delay, time)
+        near = durations.in_ticks(self.title, "delay", delay, time)
         is_open = window in (None, _ALL)
-        far = None if is_open else near + durations.in_ticks(self, "a window", window, time)
-        return as_names(self.by), time.name, time.dtype, near, far
+        return None if is_open else near + durations.in_ticks(self.title, "a window", window, time)
+
+    def _window(self, step: Step, delay: Any = 0, reach: int | None = None) -> dict[str, Any]:
+        """Return the fields that every record of the past has."""
+        time = self._time(step)
+        fields = {"keys": as_names(self.by), "time": time.name, "time_type": time.dtype}
+        return {
+            **fields,
+            "delay": durations.in_ticks(self.title, "delay", delay, time),
+            "reach": reach,
+        }
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,9 @@ class _OnValues(_PastOp):
 
     def _checked_window(self, window: Any) -> durations.Duration:
         is_all = isinstance(window, str) and window == _ALL
-        return _ALL if is_all else durations.checked(self, "a window", window, may_be_zero=False)
+        return (
+            _ALL if is_all else durations.checked(self.title, "a window", window, may_be_zero=False)
+        )
 
 
 @dataclass(frozen=True)
@@ -131,12 +140,14 @@ class Rolling(_OnValues):
             raise ArgumentError("Rolling needs at least one window and one aggregate.")
         for how in aggs:
             checks.one_of(self, "an aggregate", how, [*AGGREGATES, "last"])
-        self._settle(windows=windows, aggs=aggs, delay=durations.checked(self, "delay", self.delay))
+        self._settle(
+            windows=windows, aggs=aggs, delay=durations.checked(self.title, "delay", self.delay)
+        )
 
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
         self._check_columns(step)
         for window in self.windows:
-            self._window(step, self.delay, window)
+            self._reach(step, self.delay, window)
             for how in self.aggs:
                 yield self._aggregate(step, how).with_name(self._name(step, f"{how}_{window}"))
 
@@ -152,18 +163,24 @@ class Rolling(_OnValues):
         return ColumnSchema(column.name, dtype, tags, nullable=how not in ("count", "sum"))
 
     def _bind(self, step: Step) -> Sequence[bound.Bound]:
-        column, records = (step.column.name, step.column.dtype), list[bound.Bound]()
-        windows = [self._window(step, self.delay, window) for window in self.windows]
+        values: dict[str, Any] = {"input": step.column.name, "dtype": step.column.dtype}
+        reaches = tuple(self._reach(step, self.delay, window) for window in self.windows)
+        records = list[bound.Bound]()
         if aggs := tuple(how for how in self.aggs if how != "last"):
-            reaches = tuple(reach for *_, reach in windows)
-            widest = max(windows, key=lambda fields: fields[-1] or math.inf)
-            names = (tuple(self._name(step, f"{how}_{w}") for how in aggs) for w in self.windows)
-            records.append(bound.Aggregates(*widest, *column, reaches, aggs, tuple(names)))
+            widest = self._window(step, self.delay, max(reaches, key=lambda r: r or math.inf))
+            names = tuple(
+                tuple(self._name(step, f"{how}_{w}") for how in aggs) for w in self.windows
+            )
+            records.append(
+                bound.Aggregates(**widest, **values, reaches=reaches, aggs=aggs, names=names)
+            )
         if "last" in self.aggs:
-            records += [
-                bound.LastKnown(*fields, self._name(step, f"last_{window}"), *column)
-                for window, fields in zip(self.windows, windows, strict=True)
-            ]
+            for window, reach in zip(self.windows, reaches, strict=True):
+                fields, output = (
+                    self._window(step, self.delay, reach),
+                    self._name(step, f"last_{window}"),
+                )
+                records.append(bound.LastKnown(**fields, **values, output=output))
         return records
 
 
@@ -201,12 +218,12 @@ class History(_OnValues):
         self._settle(
             length=checks.whole_number(self, "length", self.length, 1, _MOST_LENGTH),
             window=None if self.window is None else self._checked_window(self.window),
-            delay=durations.checked(self, "delay", self.delay),
+            delay=durations.checked(self.title, "delay", self.delay),
         )
 
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
         self._check_columns(step)
-        self._window(step, self.delay, self.window)
+        self._reach(step, self.delay, self.window)
         yield (
             _as_feature(step.column)
             .with_name(self._name(step, "history"))
@@ -220,9 +237,9 @@ class History(_OnValues):
         return 8 * min(self.length, _USUAL_MOST_LENGTH)
 
     def _bind(self, step: Step) -> Sequence[bound.Bound]:
-        fields, column = self._window(step, self.delay, self.window), step.column
-        output = self._name(step, "history")
-        return [bound.LastValues(*fields, output, column.name, column.dtype, self.length)]
+        fields = self._window(step, self.delay, self._reach(step, self.delay, self.window))
+        fields |= {"input": step.column.name, "dtype": step.column.dtype, "length": self.length}
+        return [bound.LastValues(**fields, output=self._name(step, "history"))]
 
 
 @dataclass(frozen=True)
@@ -247,7 +264,7 @@ class TimeSince(_PastOp):
         yield ColumnSchema(self._name(step, "since"), pa.float64(), frozenset({Tags.CONTINUOUS}))
 
     def _bind(self, step: Step) -> Sequence[bound.Bound]:
-        return [bound.Elapsed(*self._window(step), self._name(step, "since"))]
+        return [bound.Elapsed(**self._window(step), output=self._name(step, "since"))]
 
 
 @dataclass(frozen=True)
@@ -269,18 +286,20 @@ class Sessionize(_PastOp):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._settle(gap=durations.checked(self, "gap", self.gap))
+        self._settle(gap=durations.checked(self.title, "gap", self.gap))
 
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
         self._check_columns(step)
         time = step.column
-        durations.in_ticks(self, "gap", self.gap, time)
+        durations.in_ticks(self.title, "gap", self.gap, time)
         tags = frozenset({Tags.SESSION})
         yield ColumnSchema(self._name(step, "session"), time.dtype, tags, nullable=time.nullable)
 
     def _bind(self, step: Step) -> Sequence[bound.Bound]:
-        gap = durations.in_ticks(self, "gap", self.gap, step.column)
-        return [bound.SessionStart(*self._window(step), self._name(step, "session"), gap)]
+        gap = durations.in_ticks(self.title, "gap", self.gap, step.column)
+        return [
+            bound.SessionStart(**self._window(step), output=self._name(step, "session"), gap=gap)
+        ]
 
 
 def _as_feature(column: ColumnSchema) -> ColumnSchema:

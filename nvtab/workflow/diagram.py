@@ -67,7 +67,9 @@ def _boxes(plan: Plan, pass_of: dict[PlannedStep, int]) -> list[_Box]:
         return list(dict.fromkeys(found))
 
     for place, steps in by_node.items():
-        names = list(dict.fromkeys(name for step in steps for name in step.key[1]))
+        names = list(
+            dict.fromkeys(name for step in steps for name in step.step.inputs.column_names)
+        )
         above = sources([ref for step in steps for ref in step.reads.values()])
         numbers = sorted({pass_of[step] for step in steps if step in pass_of})
         tables = [table for step in steps for table in tables_in(dict(step.step.stats))]

@@ -131,10 +131,11 @@ def _by_op(steps: Iterable[PlannedStep]) -> list[str]:
     by_node: dict[int, list[PlannedStep]] = {}
     for step in steps:
         by_node.setdefault(step.key[0], []).append(step)
-    return [
-        f"{alike[0].op.title} on {_listed(dict.fromkeys(n for s in alike for n in s.key[1]))}"
-        for alike in by_node.values()
-    ]
+    lines = []
+    for alike in by_node.values():
+        names = dict.fromkeys(name for each in alike for name in each.step.inputs.column_names)
+        lines.append(f"{alike[0].op.title} on {_listed(names)}")
+    return lines
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from nvtab.backend import Batch
 from nvtab.dataset import Dataset
 from nvtab.engine import TransformedFlow, with_positions
-from nvtab.errors import ArgumentError, NvtabWarning
+from nvtab.errors import ArgumentError, ColumnError, NvtabWarning
 from nvtab.graph.input_types import input_type
 from nvtab.graph.pipeline import Pipeline
 from nvtab.graph.plan import Plan
@@ -22,6 +22,7 @@ from nvtab.workflow import arrays
 from nvtab.workflow.fitted import Fit
 
 _FEATURES = {Tags.CATEGORICAL, Tags.CONTINUOUS}
+_IF_A_LABEL = "If it is a label, tag it with AddTags(Tags.TARGET), and it may be absent."
 
 
 def warn_now(message: str) -> None:
@@ -135,7 +136,8 @@ def _outputs(plan: Plan, given: Schema, keeps_others: bool, subject: str) -> Sch
         is_undeclared = keeps_others and name == lacking and not ref.schema.tags & _FEATURES
         if Tags.TARGET not in ref.schema.tags and not is_undeclared:
             needed = "" if name == lacking else f", but {name!r} is made from it"
-            raise missing_column(lacking, given.column_names, f"{subject}{needed}")
+            error = missing_column(lacking, given.column_names, f"{subject}{needed}")
+            raise error if needed else ColumnError(f"{error} {_IF_A_LABEL}")
     for name in plan.trace(outputs, plan.row_set).inputs:
         if name not in given:
             raise missing_column(name, given.column_names, subject)

@@ -157,8 +157,10 @@ class Workflow:
         recall = None if state is None else State._recall(state, fit)
         return fit.remembered(shape, lambda: RecordTransform(fit, *shape))(record, recall)
 
-    def state(self, events: Any = ()) -> State:
+    def state(self, events: Any = (), *, lateness: Any = 0) -> State:
         """Return what Rolling, History, TimeSince and Sessionize need of these events, to serve.
+
+        `lateness` is a duration by which a row may be older than its key's latest event.
 
         >>> log = pd.DataFrame({"user": [1, 1], "t": [0, 5], "click": [1, 1]})
         >>> workflow = Workflow(["click"] >> ops.Rolling("user", "t", [10], ["sum"])).fit(log)
@@ -167,7 +169,7 @@ class Workflow:
         >>> workflow.transform_row({"user": 1, "t": 12}, state=state)
         {'click_sum_10_by_user': 2}
         """
-        return State(self._fitted("state"), self._dataset)._filled(events)
+        return State(self._fitted("state"), self._dataset)._filled(events, lateness)
 
     def load_state(self, path: Any, *, storage_options: Mapping[str, Any] | None = None) -> State:
         """Open a state that was saved for this workflow."""

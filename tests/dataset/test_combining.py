@@ -72,6 +72,15 @@ def test_concat_matches_columns_by_name_and_widens_types(tmp_path, any_client):
     ]
 
 
+def test_concatenated_csv_takes_a_fits_types(tmp_path):
+    (tmp_path / "a.csv").write_text("user\n7\n")
+    workflow = nvt.Workflow(["user"] >> ops.Categorify()).fit(table(user=["7", "ann"]))
+    assert values(workflow.transform(nvt.Dataset.concat([tmp_path / "a.csv"] * 2)))["user"] == [
+        3,
+        3,
+    ]
+
+
 def test_concat_keeps_a_cardinality_only_if_all_agree():
     small, large = (
         nvt.Workflow(["a"] >> ops.Categorify()).fit_transform(nvt.Dataset(table(a=range(n))))
@@ -110,7 +119,7 @@ def test_merge_gives_the_rows_that_pandas_gives(how, shuffling_client):
             how,
         )
         assert in_any_order(values(merged)) == expected
-    assert merged.num_rows == expected[1].total()
+        assert len(merged.head(3)) == 3 and sum(map(len, merged.to_iter())) == expected[1].total()
 
 
 def test_merge_on_keys_of_other_names():
@@ -129,13 +138,18 @@ def test_merge_on_keys_of_other_names():
         (lambda d: d.sort_values(["a", "b"], [True]), ArgumentError, "ascending must be"),
         (lambda d: d.sort_values("a", "desc"), ArgumentError, "ascending must be"),
         (lambda d: d.sort_values("lists"), ColumnError, "'lists' holds lists"),
-        (lambda d: d.concat(d), ArgumentError, "a list of Datasets"),
-        (lambda d: d.concat([d, table(a=["x"])]), DataError, r"but string in datasets\[1\]"),
+        (lambda d: nvt.Dataset.concat("a.csv"), ArgumentError, "a list of Datasets"),
+        (lambda d: d.concat([d]), TypeError, "takes 1 positional argument"),
+        (
+            lambda d: nvt.Dataset.concat([d, table(a=["x"])]),
+            DataError,
+            r"but string in datasets\[1\]",
+        ),
         (lambda d: d.merge(table(a=["x"])), ColumnError, "numbers on the left, but 'a' is text"),
-        (lambda d: d.merge(table(z=[1])), ArgumentError, "merge needs distinct key columns"),
+        (lambda d: d.merge(table(z=[1])), ArgumentError, "no column in common"),
         (lambda d: d.merge(d, "a", "cross"), ArgumentError, "how must be one of"),
         (lambda d: d.merge(d, left_on="a"), ArgumentError, "both left_on= and right_on="),
-        (lambda d: d.merge(d, "a", suffixes=("", "")), ColumnError, "Two columns are named 'b'"),
+        (lambda d: d.merge(d, "a", suffixes=("", "")), ArgumentError, "suffixes must differ"),
     ],
 )
 def test_bad_arguments_are_refused_at_once(call, error, message):

@@ -10,7 +10,7 @@ import pytest
 
 import nvtab as nvt
 from nvtab import ops
-from nvtab.errors import ArgumentError, ColumnError
+from nvtab.errors import ArgumentError, ColumnError, DataError
 from tests.helpers import fitted_tables, table, values
 from tests.past.logs import log
 
@@ -47,6 +47,12 @@ def test_cuts_may_be_in_another_zone_or_beyond_all_times():
 def test_numbers_are_cut_by_value(dtype):
     data = nvt.Dataset(table(t=np.array([3, 0, 2, 1], dtype), row=range(4)))
     assert rows_in(data.split_by_time("t", at=[-5, 0.5, 2, 1e30])) == [[], [1], [3], [0, 2], []]
+
+
+@pytest.mark.parametrize("dtype", [pa.decimal128(38, 0), pa.float32()])
+def test_a_whole_cut_is_not_rounded(dtype):
+    data = nvt.Dataset(table(t=pa.array([2**60], pa.decimal128(38, 0)).cast(dtype), row=[0]))
+    assert rows_in(data.split_by_time("t", at=[2**60, 2**60 + 512])) == [[], [0], []]
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -86,6 +92,26 @@ def test_random_split_by_key_keeps_keys_whole_in_any_partitions_and_order():
     assert {*train.values(), *valid.values()} == {3} and len(train) + len(valid) == 2000
     assert 340 < len(valid) < 460
     assert users(data.take(np.arange(6000)[::-1]), 7, 0) == [train, valid] != users(data, 1, 1)
+
+
+def test_a_share_of_keys_can_be_split_again_with_the_same_seed():
+    most, _ = nvt.Dataset(table(user=range(2000))).random_split([0.8, 0.2], by="user")
+    assert 260 < most.repartition(2).random_split([0.8, 0.2], by="user")[1].num_rows < 380
+
+
+@pytest.mark.parametrize("shuffle", ["merge", "Groupby"])
+def test_shares_of_shuffled_rows_never_overlap(shuffle, monkeypatch):
+    data = nvt.Dataset(table(user=range(20_000), row=range(20_000)), part_mem_fraction=0.2)
+    grouped = nvt.Workflow(["row"] >> ops.Groupby("user", aggs="first") >> ops.Rename(name="row"))
+    shuffled = data.merge(data, how="outer") if shuffle == "merge" else grouped.fit_transform(data)
+    train, valid = shuffled.random_split([0.5, 0.5])
+    vectors = table(row=[0], vector=[[0.0] * 50_000])
+    widening = nvt.Workflow(["row"] >> ops.JoinExternal(vectors, "row")).transform(valid)
+    widened = pd.concat(widening.to_iter(["row"]))["row"].tolist()
+    assert widening.npartitions > 1 and sorted(rows_in([train])[0] + widened) == list(range(20_000))
+    monkeypatch.setattr("nvtab.engine.resources.machine_memory", lambda: 300_000)
+    with pytest.raises(DataError, match="The workers have changed"):
+        valid.compute()
 
 
 def test_a_workflow_does_not_change_which_keys_a_split_of_csv_has(tmp_path):
@@ -134,6 +160,7 @@ def test_k_core_of_more_keys_than_memory_holds(little_memory):
         (lambda d: d.split_by_time("t"), ArgumentError, "either at= or fractions="),
         (lambda d: d.split_by_time("t", at=[2, 1]), ArgumentError, "rising order"),
         (lambda d: d.split_by_time("t", at=["2025-01-01"]), ArgumentError, "holds numbers"),
+        (lambda d: d.split_by_time("t", [0.2, 0.8]), ArgumentError, "Is that fractions="),
         (lambda d: d.split_by_time("t", fractions=[0.8]), ArgumentError, "add up to 1"),
         (lambda d: days().split_by_time("ts", at=[0.8]), ArgumentError, "it is no time"),
         (lambda d: days().split_by_time("ts", at="03/01/2025"), ArgumentError, "such as '2025"),

@@ -4,6 +4,7 @@ import copy
 import json
 import pickle
 
+import pandas as pd
 import pytest
 import torch
 
@@ -77,6 +78,17 @@ def test_columns_share_a_table_only_if_they_hold_the_same_ids(case, tmp_path):
     assert (
         sharing(model_of(nvt.get_embedding_sizes(nvt.Dataset(tmp_path / "out").schema))) == expected
     )
+
+
+def test_hashes_of_a_column_never_share_the_table_of_its_vocabulary():
+    log = pd.DataFrame({"user": 1, "t": range(3), "item": list("abc")})
+    ids, hashes = ["item"] >> ops.Categorify(), ["item"] >> ops.HashBucket(6)
+    node = ids + (hashes >> ops.Rename(name="hash")) + (ids >> ops.History("user", "t", 2))
+    single, multi = nvt.get_embedding_sizes(nvt.Workflow(node).fit(log))
+    assert single["hash"] == single["item"] == multi["item_history_by_user"]
+    items = ConcatenatedEmbeddings(single)
+    (history,) = MultiHotEmbeddings(multi, share_with=items).embedding_layers
+    assert [each.weight is history.weight for each in items.embedding_layers] == [False, True]
 
 
 def test_columns_of_other_cardinalities_keep_their_own_tables_with_a_warning():

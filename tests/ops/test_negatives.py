@@ -27,7 +27,7 @@ def clicks(seed, rows=300, users=30, items=25):
 
 
 def pairs(columns):
-    return set(zip(columns["user"], columns["item"], strict=True))
+    return {pair for pair in zip(columns["user"], columns["item"], strict=True) if None not in pair}
 
 
 def negatives(made):
@@ -88,6 +88,12 @@ def test_the_one_item_that_a_key_lacks_is_found():
     data = table(user=[0] * 999 + [1], item=range(1000), click=[True] * 1000)
     made = run(data.column_names >> ops.NegativeSample("item", "click", 2, by="user"), data, 3)
     assert set(made.query("user == 0 and not click")["item"]) == {999}
+
+
+def test_rows_with_a_null_key_are_not_one_key():
+    data = table(user=[None, None, 1], item=[7, 8, 7], click=[1, 1, 1])
+    made = run(data.column_names >> ops.NegativeSample("item", "click", 1, by="user"), data, 2)
+    assert made["item"].tolist() == [7, 8, 8, 7, 7, 8]
 
 
 def test_without_a_label_nothing_is_added():

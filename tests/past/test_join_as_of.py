@@ -111,7 +111,7 @@ PRICES = pd.DataFrame({"item": [1], "t": [0], "text": ["noon"], "price": [1.0]})
     ("make", "error", "message"),
     [
         (lambda: ops.JoinAsOf(PRICES, "item", "t", "text"), ColumnError, "needs times or integers"),
-        (lambda: ops.JoinAsOf(PRICES, "item", "when"), ColumnError, "no column 'when'"),
+        (lambda: ops.JoinAsOf(PRICES, "item", "when"), ColumnError, "'when' in JoinAsOf's table"),
         (lambda: ops.JoinAsOf(PRICES, "item", "t", tolerance="1h"), ColumnError, "holds numbers"),
         (lambda: ops.JoinAsOf(PRICES, "item", "t", tolerance=-1), ArgumentError, "0 or more"),
         (lambda: ops.JoinAsOf(PRICES, [], "t"), ArgumentError, "must pair up"),

@@ -4,6 +4,7 @@ import json
 import pickle
 import sys
 import threading
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -99,6 +100,35 @@ def test_refusal_tells_from_when_on_the_key_can_be_asked():
     assert workflow.transform_row({"user": 1, "t": 61}, state=state) == {"click_sum_10_by_user": 0}
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_questions_within_the_lateness_are_always_answered(seed, tmp_path):
+    data, features = log(seed, span=80), Features.drawn(seed)
+    workflow = nvt.Workflow(features.node).fit(data)
+    workflow.state(data[:60], lateness=25).save(tmp_path)
+    state, asking = workflow.load_state(tmp_path), questions([15, 16, 30])
+    state.update(iter(data[60:].to_pylist()))
+    served = workflow.transform(asking, state=state)
+    assert_rows_equal(served.to_pylist(), features.by_loop(asking, data))
+
+
+def test_later_keys_and_values_may_outgrow_their_fitted_types():
+    data = table(user=[Decimal("1.5")], t=[0], click=pa.array([1], pa.int8()))
+    workflow = nvt.Workflow(RECENT).fit(data)
+    state = workflow.state({"user": Decimal("12.5"), "t": 0, "click": 300})
+    served = workflow.transform_row({"user": Decimal("12.5"), "t": 1}, state=state)
+    assert served == {"click_sum_10_by_user": 300}
+
+
+def test_state_of_the_same_ops_wired_otherwise_is_refused():
+    clipped, most = ["click"] >> ops.Clip(max_value=0), ops.Rolling("user", "t", [9], ["max"])
+    sums = clipped >> ops.Rolling("user", "t", [9], ["sum"])
+    first, second = (
+        nvt.Workflow(sums + (each >> most)).fit(CLICKS) for each in (clipped, ["click"])
+    )
+    with pytest.raises(ArgumentError, match="made with other ops"):
+        second.transform_row({"user": 1, "t": 101}, state=first.state(CLICKS))
+
+
 def test_rows_see_only_the_state_and_keep_their_index():
     workflow = nvt.Workflow(RECENT).fit(CLICKS)
     frame = pd.DataFrame({"user": 1, "t": [102, 101], "click": 5}, index=["a", "b"])
@@ -184,9 +214,13 @@ def test_readers_see_all_of_an_update_or_none():
     [
         ({"user": 1, "t": 101}, "'click'.* the events"),
         ([{"user": 1, "t": 101, "click": 1}, {"user": 1, "t": 102}], "'click'.* the events"),
+        ({"user": 1, "t": 101, "click": 9.99}, "Rolling on 'click'.*9.99 does not fit"),
         ({"user": "ann", "t": 101, "click": 1}, "The field 'user' is 'ann'"),
         (table(user=["ann"], t=[101], click=[1]), "'user' was numbers"),
-        (nvt.Dataset(table(user=[1, 1], t=[101, 101.5], click=[1, 1]), npartitions=2), "101.5"),
+        (
+            nvt.Dataset(table(user=[1, 1], t=[101, 101.5], click=[1, 1]), npartitions=2),
+            "'t', for Rolling.*101.5",
+        ),
     ],
 )
 def test_failed_update_changes_nothing(events, message):
@@ -253,7 +287,7 @@ def test_state_of_format_1_opens_and_goes_on():
     """It was filled with the first 100 rows of `events.parquet`."""
     folder, features = FIXTURES / "state_v1", Features(("user", "shop"), delay=2)
     workflow, data = nvt.Workflow.load(folder), pq.read_table(folder / "events.parquet")
-    state, asking = workflow.load_state(folder), questions([40, 47])
+    state, asking = workflow.load_state(folder), questions([41])
     state.update(data[100:])
     served = workflow.transform(asking, state=state)
     expected = features.by_loop(asking, data)

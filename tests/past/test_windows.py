@@ -189,6 +189,14 @@ def test_any_unit_of_time_gives_the_same(dtype):
     assert made["t_session_by_user"].combine_chunks() == days.take([0, 0, 2])
 
 
+def test_times_finer_than_the_fitted_ones_are_never_rounded():
+    days = pa.array([datetime.date(2025, 3, 1)])
+    workflow = nvt.Workflow(["t"] >> ops.Sessionize("user", "30m")).fit(table(user=[1], t=days))
+    for text, unit in (("2025-03-01 01:00", "s"), ("2025-03-01 00:00:00.000000001", "ns")):
+        with pytest.raises(ColumnError, match=r"'t'.*a time is too fine"):
+            workflow.transform(table(user=[1], t=pa.array([text]).cast(pa.timestamp(unit))))
+
+
 def test_times_at_the_ends_of_int64_do_not_wrap():
     times = [-(2**63), -(2**63) + 1, 2**63 - 1]
     data = table(t=times, **dict.fromkeys(["user", "click", "cents", "price", "item"], (1, 1, 1)))

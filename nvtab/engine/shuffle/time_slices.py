@@ -26,6 +26,11 @@ class TimeSlices:
     `edges` are the distances by which rows look back. A slice gets a copy of each row that one of
     its own rows' edges may fall next to. All its rows see any other row alike, so that row can
     reach it condensed.
+
+    Say that a key is cut at times 100, 200 and 300, and that its window is 150. The slice from 300
+    on gets copies of the rows from 150 on. Older ones lie before all its windows, and would be in
+    every one that has no lower edge, so their totals are enough. Rows at a border's very time may
+    lie on both sides of it, so they too are seen only condensed.
     """
 
     hashes: np.ndarray

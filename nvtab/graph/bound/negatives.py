@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, ListColumn, host_backend
+from nvtab.backend.columns import all_valid
 from nvtab.errors import ColumnError
 from nvtab.graph.bound.base import Bound
 from nvtab.stats.sharded import ShardedTable
 from nvtab.stats.table import Table
 
 _MOST_TRIES = 32  # after which a key's own items are taken out of the draw
+_STEPS = 2**26
 
 
 def no_negative(keys: Sequence[str], values: Sequence[Column], backend: Backend) -> ColumnError:
@@ -22,7 +24,7 @@ def no_negative(keys: Sequence[str], values: Sequence[Column], backend: Backend)
     key = ", ".join(f"{name}={value!r}" for name, value in zip(keys, shown, strict=True))
     return ColumnError(
         f"the rows with {key} have every fitted item, so no negative exists for them. Filter them "
-        "out, or fit on data with more items."
+        "out; or if that is one id for many keys, put NegativeSample before their encoding."
     )
 
 
@@ -72,6 +74,10 @@ class _Drawing:
         self._names = record.keys or (record.item,)
         self._keys = [batch[name] for name in self._names]
         self._owners = backend.key_index([key.dtype for key in self._keys]).add(self._keys)
+        self._has_key = all_valid(*map(backend.valid, self._keys))
+        if self._has_key is not None:  # a row with a null key shares items with no other
+            alone = batch.num_rows + xp.arange(batch.num_rows)
+            self._owners = xp.where(self._has_key, self._owners, alone)
         self._in_batch = backend.key_index([pa.int64()], batch.num_rows)
         ranks = record.table.find([items], backend)
         self._in_batch.add([self._paired(xp.arange(batch.num_rows), ranks)])
@@ -81,30 +87,40 @@ class _Drawing:
         self._seeds = by_row[self._rows] + xp.arange(len(self._rows)) % record.count
 
     def ranks(self) -> Array:
-        backend, xp = self._backend, self._backend.xp
-        weights, ranks = xp.asarray(self._record.weights), xp.zeros(len(self._rows), "int64")
-        waiting, ends = xp.arange(len(ranks)), xp.cumsum(weights)
+        """Draw again wherever the item is taken, which is seldom."""
+        xp = self._backend.xp
+        ranks, ends = (
+            xp.zeros(len(self._rows), "int64"),
+            xp.cumsum(xp.asarray(self._record.weights)),
+        )
+        waiting = xp.arange(len(ranks))
         for attempt in range(_MOST_TRIES):
             if not len(waiting):
-                break
+                return ranks
             ranks[waiting] = self._drawn(ends, waiting, attempt)
             waiting = waiting[self._are_taken(self._rows[waiting], ranks[waiting])]
         owners = self._owners[self._rows[waiting]]
-        order, offsets = backend.group_order(owners, len(self._owners))
+        order, offsets = self._backend.group_order(owners, 2 * len(self._owners))
         for owner in xp.flatnonzero(offsets[1:] > offsets[:-1]).tolist():
             draws = waiting[order[int(offsets[owner]) : int(offsets[owner + 1])]]
-            rows = xp.full(len(weights), int(self._rows[draws[0]]), "int64")
-            free = xp.flatnonzero(~self._are_taken(rows, xp.arange(len(weights))))
-            if not len(free):
-                raise no_negative(self._names, self._keys_at(rows[:1]), backend)
-            ranks[draws] = free[self._drawn(xp.cumsum(weights[free]), draws, _MOST_TRIES)]
+            ranks[draws] = self._among_the_free(draws)
         return ranks
+
+    def _among_the_free(self, draws: Array) -> Array:
+        """Draw for one key from just the items that it lacks."""
+        xp, weights = self._backend.xp, self._backend.xp.asarray(self._record.weights)
+        rows = xp.full(len(weights), int(self._rows[draws[0]]), "int64")
+        free = xp.flatnonzero(~self._are_taken(rows, xp.arange(len(weights))))
+        if not len(free):
+            raise no_negative(self._names, self._keys_at(rows[:1]), self._backend)
+        return free[self._drawn(xp.cumsum(weights[free]), draws, _MOST_TRIES)]
 
     def _drawn(self, ends: Array, draws: Array, attempt: int) -> Array:
         """Return for each draw the span that a random point falls into."""
-        backend, seeds = self._backend, self._seeds[draws] + (attempt << 32)
-        high, low = (backend.draw(each, self._record.seed, 2**26) for each in (seeds, ~seeds))
-        points = (high + low / 2**26) / 2**26 * ends[-1]
+        backend, seeds = self._backend, self._seeds[draws] + attempt * self._record.count
+        # One draw has too few bits for the rarest of many items.
+        high, low = (backend.draw(each, self._record.seed, _STEPS) for each in (seeds, ~seeds))
+        points = (high + low / _STEPS) / _STEPS * ends[-1]
         return backend.xp.minimum(backend.xp.searchsorted(ends, points, "right"), len(ends) - 1)
 
     def _are_taken(self, rows: Array, ranks: Array) -> Array:
@@ -112,7 +128,8 @@ class _Drawing:
         taken = self._in_batch.find([self._paired(rows, ranks)]) >= 0
         if record.pairs is not None:
             items = backend.take(record.table.column("key_0", backend), ranks)
-            taken |= record.pairs.find([*self._keys_at(rows), items], backend) >= 0
+            is_fitted = record.pairs.find([*self._keys_at(rows), items], backend) >= 0
+            taken |= is_fitted if self._has_key is None else is_fitted & self._has_key[rows]
         return taken
 
     def _paired(self, rows: Array, ranks: Array) -> Column:

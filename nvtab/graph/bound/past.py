@@ -215,6 +215,7 @@ def extreme_rows(
     """Return the row of each range's "min" or "max", or -1 if it holds only nulls."""
     words, valid = ordered_words(backend.xp, column.values), backend.valid(column)
     words = ~words if how == "min" else words
+    # Totals are floats, which hold half a word exactly. Zeros stand for null.
     parts = [(words >> 32) + 1, words & 0xFFFFFFFF, backend.xp.arange(1, len(words) + 1)]
     parts = [(part if valid is None else part * valid).astype("float64") for part in parts]
     return backend.total_ranges("greatest", parts, starts, stops)[2].astype("int64") - 1

@@ -26,7 +26,8 @@ _TOTALS = {
     "max": ("max",),
 }
 _MERGED: dict[Merging, Sequence[str]] = {"sums": _SUMS, "spreads": _SPREADS}
-_SMALL_BITS = 16  # no number of such integers overflows, so prefixes can be subtracted
+# Such integers are read as int32. No sum of those overflows, so prefixes can be subtracted.
+_SMALL_BITS = 16
 AGGREGATES = tuple(_TOTALS)
 
 
@@ -69,17 +70,23 @@ class Aggregates(Window):
         if "count" in self._totals:
             totals["count"] = ArrayColumn(known.view("int8"))
         if "whole_sum" in self._totals:
-            small = backend.numbers(values_of(rows, self.input, self.dtype))
-            filled = backend.fill_array(small, 0)
-            totals["whole_sum"] = ArrayColumn(backend.shift(filled, 0, pa.int32()))
+            totals["whole_sum"] = backend.fill_null(values_of(rows, self.input, pa.int32()), 0)
         if "sum" in self._totals or "squares" in self._totals:
+            if (
+                "sum" in self.aggs
+                and self._has_whole_sums
+                and not pa.types.is_integer(column.dtype)
+            ):
+                column = backend.cast(column, pa.int64())  # refuse a fraction before it is kept
             zeros, errors = backend.xp.zeros(len(rows), "float64"), backend.rounding_errors(column)
             floats = ArrayColumn(backend.floats(column).astype("float64", copy=False))
-            totals["sum"] = totals["first"] = backend.fill_null(floats, 0)
+            totals["sum"] = backend.fill_null(floats, 0)
             totals["sum_error"] = ArrayColumn(zeros if errors is None else errors)
         if "squares" in self._totals:
             totals["weight"] = ArrayColumn(known.astype("float64"))
-            totals |= {"mean_from_first": totals["sum_error"], "squares": ArrayColumn(zeros)}
+            # One value is its own mean, which lies as far from its float as rounding moved it.
+            totals |= {"first": totals["sum"], "mean_from_first": totals["sum_error"]}
+            totals["squares"] = ArrayColumn(zeros)
         if "min" in self.aggs or "max" in self.aggs:
             dtype = aggregate_type("min", self.dtype)
             totals["min"] = totals["max"] = values_of(rows, self.input, dtype)

@@ -35,20 +35,20 @@ _PART = re.compile(rf"([0-9]{{1,24}})({'|'.join(sorted(_SPELLINGS, key=len, reve
 _MOST_TICKS = 2**62 - 1
 
 
-def checked(op: Op, name: str, given: Any, *, may_be_zero: bool = True) -> Duration:
+def checked(title: str, name: str, given: Any, *, may_be_zero: bool = True) -> Duration:
     """Return a duration as text or a whole number, which is how it is saved and shown."""
     if isinstance(given, datetime.timedelta | np.timedelta64):
         given = _as_text(given)
     is_whole = isinstance(given, Integral) and not isinstance(given, bool)
     if not is_whole and not (isinstance(given, str) and given and not _PART.sub("", given)):
         raise ArgumentError(
-            f"{op.title}: {name} must be a duration such as '30m' or '1h30m', in the units "
+            f"{title}: {name} must be a duration such as '30m' or '1h30m', in the units "
             f"{', '.join(_UNITS)}; or a whole number for an integer time. It is {given!r:.80}."
         )
     length = int(given) if is_whole else _nanoseconds(given)
     if length < 0 or (length == 0 and not may_be_zero):
         least = "0 or more" if may_be_zero else "more than 0"
-        raise ArgumentError(f"{op.title}: {name} must be {least}, but is {given!r}.")
+        raise ArgumentError(f"{title}: {name} must be {least}, but is {given!r}.")
     return length if is_whole else given
 
 
@@ -80,7 +80,7 @@ def require_time(op: Op, column: ColumnSchema) -> None:
         raise WrongKindError(fault, checks.ADVICE["times"], column.name, "times")
 
 
-def in_ticks(op: Op, name: str, duration: Duration, time: ColumnSchema) -> int:
+def in_ticks(title: str, name: str, duration: Duration, time: ColumnSchema) -> int:
     """Return a checked duration in the units that the time column is counted in."""
     family, is_text = dtypes.family(time.dtype), isinstance(duration, str)
     length = _nanoseconds(duration) if isinstance(duration, str) else duration
@@ -89,14 +89,14 @@ def in_ticks(op: Op, name: str, duration: Duration, time: ColumnSchema) -> int:
     if is_text != (family == "times"):
         advice = "a whole number in its units" if is_text else "text with a unit, such as '30s'"
         raise ColumnError(
-            f"{op.title}: {name} is {duration!r}, but {time.name!r} holds {family}. Give {advice}."
+            f"{title}: {name} is {duration!r}, but {time.name!r} holds {family}. Give {advice}."
         )
     tick = casting.nanoseconds(ticks.tick_type(time.dtype)) if is_text else 1
     if length % tick:
-        raise ColumnError(f"{op.title}: {name} is {duration!r}, which is finer than {time.name!r}.")
+        raise ColumnError(f"{title}: {name} is {duration!r}, which is finer than {time.name!r}.")
     if length // tick > _MOST_TICKS:
         raise ColumnError(
-            f"{op.title}: {name} is {duration!r}, but the limit is 2**62 - 1 of the units that "
+            f"{title}: {name} is {duration!r}, but the limit is 2**62 - 1 of the units that "
             f"{time.name!r} is counted in."
         )
     return length // tick

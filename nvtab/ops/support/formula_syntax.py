@@ -178,7 +178,7 @@ class _Parser:
                 f"{name} is not one of its functions: {', '.join(sorted(_FUNCTIONS))}."
             )
         wanted = _FUNCTIONS[name]
-        if given != (wanted or max(given, 2)):
+        if (given != wanted) if wanted else (given < 2):
             count = "1 argument" if wanted == 1 else f"{wanted or '2 or more'} arguments"
             raise self._refusal(f"{name} takes {count}, but has {given}.")
         return name

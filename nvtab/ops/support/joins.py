@@ -30,7 +30,7 @@ def require_alike(op: Op, step: Step, names: Sequence[str], theirs: Iterable[Col
         checks.require_key(op, ours)
         if not is_same_kind(ours, other):
             raise ColumnError(
-                f"{op.title}: {name!r} is {described(ours)}, but the table's key is "
+                f"{op.title}: {name!r} is {described(ours)}, but the table's {other.name!r} is "
                 f"{described(other)}. Cast one."
             )
 

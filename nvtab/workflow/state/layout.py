@@ -1,6 +1,7 @@
 """What a fit needs of a state: its timelines, and how their inputs are made from events."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from nvtab.engine import with_positions
 from nvtab.errors import GraphError, SavedWorkflowError
 from nvtab.graph.pipeline import Pipeline
 from nvtab.graph.plan import NeededStep
+from nvtab.graph.resolve import Ref
 from nvtab.graph.windows import Windows
 from nvtab.schema import Schema
 from nvtab.stats.digest import Digest
@@ -75,7 +77,8 @@ class Layout:
     def description(self) -> Any:
         """All that decides what the state keeps of an event, as JSON's values."""
         encoder = _Describer(_content_digest, allow_pickle=False, needs_names=False)
-        return json.loads(json.dumps([_described(each, encoder) for each in self._steps]))
+        numbers = {each.planned: number for number, each in enumerate(self._steps)}
+        return json.loads(json.dumps([_described(each, numbers, encoder) for each in self._steps]))
 
     def agrees_with(self, description: Any) -> bool:
         return _agree(description, self.description)
@@ -89,11 +92,15 @@ class _Describer(Encoder):
             return type(value).__name__
 
 
-def _described(needed: NeededStep, encoder: Encoder) -> dict[str, Any]:
-    reads = (ref.schema for ref in needed.reads.values())
+def _described(needed: NeededStep, numbers: Mapping[Any, int], encoder: Encoder) -> dict[str, Any]:
+    def source(ref: Ref) -> list[Any]:
+        made_as = ref.made_as if ref.maker else ref.slot
+        return [numbers.get(ref.maker), made_as, type_to_json(ref.schema.arrow_type)]
+
     return {
         "op": encoder.encode(needed.planned.op),
-        "reads": [[column.name, type_to_json(column.arrow_type)] for column in reads],
+        "rows": numbers.get(needed.planned.row_set),
+        "reads": [[name, *source(ref)] for name, ref in needed.reads.items()],
         "makes": list(needed.writes),
         "fitted": encoder.encode(needed.planned.step.stats),
     }

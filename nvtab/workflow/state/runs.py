@@ -60,25 +60,34 @@ class Run:
     def size(self) -> int:
         return len(self.index) + max(map(len, self.events))
 
-    def condensed(self, members: Sequence[Member]) -> Run:
-        """Return only what questions from each key's latest time on can need."""
+    def condensed(self, members: Sequence[Member], lateness: int) -> Run:
+        """Return only what questions need, from `lateness` before each key's latest time on."""
+        since = np.maximum(self.latest, _NEVER + lateness) - lateness
         pairs = zip(members, self.events, strict=True)
-        kept = [_condensed(member.window, events, self.latest) for member, events in pairs]
-        earliest = np.max([self.earliest, *(since for _, since in kept)], axis=0)
+        kept = [_condensed(member.window, events, since) for member, events in pairs]
+        earliest = np.max([self.earliest, *(limits for _, limits in kept)], axis=0)
         return replace(self, earliest=earliest, events=[events for events, _ in kept])
 
 
-def _condensed(window: Window, events: Events, latest: np.ndarray) -> tuple[Events, np.ndarray]:
-    """Return fewer events, and each key's earliest time for which they give the same answers."""
-    (starts, stops), edge, reach = events.spans, max(window.edges), window.reach
-    border, first = events.backend.search(events.times, latest, (edge, reach or 0), events.spans)
-    first = starts if reach is None else first
-    old = window.condensed(events.between(first, border))
-    is_shorter = np.diff(old.offsets) < border - first
-    dropped = np.where(first > starts, _time_before(events, starts, first) + (reach or 0), _NEVER)
-    joined = np.where(is_shorter, _time_before(events, first, border) + edge, _NEVER)
-    lost = np.maximum(dropped, joined)
-    return Events.merged([old, events.between(border, stops)]), lost + (lost > _NEVER)
+def _condensed(window: Window, events: Events, since: np.ndarray) -> tuple[Events, np.ndarray]:
+    """Return fewer events, and each key's earliest time for which they give the same answers.
+
+    For questions from `since` on, a key's first events are out of reach, and are dropped. The next
+    ones are beyond every edge, and are condensed. The recent ones stay as they are.
+    """
+    (starts, stops), edge, reach = events.spans, max(window.edges), window.reach or 0
+    recent, in_reach = events.backend.search(events.times, since, (edge, reach), events.spans)
+    in_reach = in_reach if reach else starts
+    old = window.condensed(events.between(in_reach, recent))
+
+    def clear_of(has_lost: np.ndarray, stops: np.ndarray, distance: int) -> np.ndarray:
+        """Return the first time that is more than `distance` after the events before `stops`."""
+        return np.where(has_lost, _time_before(events, starts, stops) + distance + 1, _NEVER)
+
+    after_dropped = clear_of(in_reach > starts, in_reach, reach)
+    after_condensed = clear_of(np.diff(old.offsets) < recent - in_reach, recent, edge)
+    kept = Events.merged([old, events.between(recent, stops)])
+    return kept, np.maximum(after_dropped, after_condensed)
 
 
 def _time_before(events: Events, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
@@ -88,11 +97,15 @@ def _time_before(events: Events, starts: np.ndarray, stops: np.ndarray) -> np.nd
 
 @dataclass(frozen=True)
 class Past:
-    """The runs of the members of `windows`, oldest first. There is always one."""
+    """The runs of the members of `windows`, oldest first. There is always one.
+
+    A question may come `lateness` ticks before its key's latest event.
+    """
 
     windows: Windows
     key_types: Sequence[pa.DataType]
     runs: Sequence[Run]
+    lateness: int = 0
 
     def added(self, batch: Batch) -> Past:
         return replace(self, runs=[*self.runs, Run.of(self.windows, batch, self.key_types)])
@@ -104,11 +117,13 @@ class Past:
             first -= 1
             size += self.runs[first].size
         run = Run.merged(self.runs[first:], self.key_types)
-        run = run.condensed(self.windows.members) if size >= _LEAST_CONDENSED else run
+        run = (
+            run.condensed(self.windows.members, self.lateness) if size >= _LEAST_CONDENSED else run
+        )
         return replace(self, runs=[*self.runs[:first], run])
 
     def as_one_run(self) -> Past:
-        run = Run.merged(self.runs, self.key_types).condensed(self.windows.members)
+        run = Run.merged(self.runs, self.key_types).condensed(self.windows.members, self.lateness)
         return replace(self, runs=[run])
 
     def require_in_order(self, batch: Batch) -> None:
@@ -133,8 +148,8 @@ class Past:
             if passed := self._first_before(run.earliest, asked, questions.times):
                 raise ColumnError(
                     f"A row at {passed[0]} is older than the state can answer: for its key, it has "
-                    f"only what is needed from {passed[1]} on. For older rows, call transform on "
-                    "the log, without state=."
+                    f"only what is needed from {passed[1]} on. Make the state with a lateness=; "
+                    "or for old rows, call transform on the log, without state=."
                 )
         made: dict[str, Column] = {}
         for number, member in members.items():

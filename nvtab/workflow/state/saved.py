@@ -22,13 +22,13 @@ OTHER_FIT = (
 
 
 def save(store: Store, layout: Layout, pasts: Sequence[Past]) -> None:
-    timelines = [_as_tables(past.as_one_run().runs[0]) for past in pasts]
+    timelines = [_as_tables(past) for past in pasts]
     encoded = Encoder(store.add_table, allow_pickle=False).encode(timelines)
     store.commit({"steps": layout.description, "timelines": encoded})
 
 
-def _as_tables(run: Run) -> dict[str, Any]:
-    backend = host_backend()
+def _as_tables(past: Past) -> dict[str, Any]:
+    backend, (run,) = host_backend(), past.as_one_run().runs
     arrays = {"latest": run.latest, "earliest": run.earliest}
     arrays |= {f"stop_{number}": each.offsets[1:] for number, each in enumerate(run.events)}
     by_key = {name: ArrayColumn(array) for name, array in arrays.items()}
@@ -36,6 +36,7 @@ def _as_tables(run: Run) -> dict[str, Any]:
     return {
         "keys": Table.from_columns(run.index.keys(), by_key, backend),
         "events": [Table.from_columns([], columns, backend) for columns in events],
+        "lateness": past.lateness,
     }
 
 
@@ -49,7 +50,7 @@ def load(store: Store, layout: Layout, empty: Sequence[Past]) -> list[Past]:
     return store.read(rebuild)
 
 
-def _from_tables(past: Past, keys: Table, events: Sequence[Table]) -> Past:
+def _from_tables(past: Past, keys: Table, events: Sequence[Table], lateness: int) -> Past:
     backend = host_backend()
     index, members = backend.key_index(past.key_types, len(keys)), []
     index.add([keys.column(name, backend) for name in keys.keys])
@@ -58,4 +59,4 @@ def _from_tables(past: Past, keys: Table, events: Sequence[Table]) -> Past:
         columns = Batch.from_arrow(table.data.drop_columns("time"), backend).columns
         members.append(Events(offsets, table.array("time", backend), columns, backend))
     latest, earliest = (keys.array(name, backend) for name in ("latest", "earliest"))
-    return replace(past, runs=[Run(index, latest, earliest, members)])
+    return replace(past, runs=[Run(index, latest, earliest, members)], lateness=lateness)

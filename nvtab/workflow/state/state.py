@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from nvtab import dtypes, engine
 from nvtab.backend import Batch, Column, host_backend, ticks
+from nvtab.backend.keys import compared_type
 from nvtab.dataset import Dataset
 from nvtab.errors import ArgumentError
 from nvtab.extras import described_type
@@ -21,7 +22,8 @@ from nvtab.graph.input_types import input_type
 from nvtab.graph.program import Recall
 from nvtab.graph.windows import Member, Windows
 from nvtab.io.formats.memory import MemorySource
-from nvtab.schema import Schema, missing_column
+from nvtab.ops.support import durations
+from nvtab.schema import ColumnSchema, Schema, missing_column
 from nvtab.stats.events import Questions
 from nvtab.workflow.fitted import Fit
 from nvtab.workflow.records import field_reader
@@ -47,11 +49,11 @@ class State:
         return f"<State of {', '.join(map(repr, self._layout.inputs.column_names))}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        runs = [past.runs for past in self._pasts]
-        return State, (self._fit, self._as_dataset), runs
+        contents = [{"runs": past.runs, "lateness": past.lateness} for past in self._pasts]
+        return State, (self._fit, self._as_dataset), contents
 
-    def __setstate__(self, runs: Sequence[Sequence[Run]]) -> None:
-        self._pasts = [replace(past, runs=own) for past, own in zip(self._pasts, runs, strict=True)]
+    def __setstate__(self, contents: Sequence[Mapping[str, Any]]) -> None:
+        self._pasts = [replace(p, **own) for p, own in zip(self._pasts, contents, strict=True)]
 
     def update(self, events: Any) -> None:
         """Add a record, a list of them, a frame or a Dataset. Late events are placed by their time.
@@ -70,7 +72,15 @@ class State:
 
     # For the workflow
 
-    def _filled(self, events: Any) -> State:
+    def _filled(self, events: Any, lateness: Any) -> State:
+        lateness = durations.checked("state", "lateness", lateness)
+
+        def allowing(past: Past) -> Past:
+            window = past.windows.members[0].window
+            time = ColumnSchema(window.time, window.time_type)
+            return replace(past, lateness=durations.in_ticks("state", "lateness", lateness, time))
+
+        self._pasts = list(map(allowing, self._pasts))
         self.update(events)
         self._pasts = [past.as_one_run() for past in self._pasts]
         return self
@@ -126,6 +136,7 @@ class State:
 
     def _batches(self, events: Any) -> Iterable[Batch]:
         inputs = self._layout.inputs
+        events = list(events) if isinstance(events, Iterator) else events
         if isinstance(events, list | tuple) and all(isinstance(each, Mapping) for each in events):
             for record in events:
                 _require_all(inputs, record)
@@ -155,7 +166,7 @@ def _are_alike(made_with: Layout, used_with: Layout) -> bool:
 
 def _is_record(events: Mapping[str, Any], inputs: Schema) -> bool:
     values = [events[c.name] for c in inputs if c.name in events and not c.is_list]
-    return all(isinstance(each, str | bytes) or not hasattr(each, "__len__") for each in values)
+    return any(isinstance(each, str | bytes) or not hasattr(each, "__len__") for each in values)
 
 
 def _require_all(inputs: Schema, given: Iterable[str]) -> None:
@@ -176,7 +187,7 @@ def _widest(key: pa.DataType) -> pa.DataType:
     """Return a type that holds the keys which later events may bring."""
     if dtypes.family(key) == "times":
         return ticks.tick_type(key)
-    return pa.int64() if pa.types.is_integer(key) and key.bit_width < 64 else key
+    return pa.int64() if pa.types.is_integer(key) and key.bit_width < 64 else compared_type(key)
 
 
 def _answers(
