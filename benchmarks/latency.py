@@ -42,7 +42,9 @@ def with_state(source: Path, rounds: int) -> None:
     print("\nOne record\n\n| | Median, ms |\n|---|---|")
     for name, median in zip(names, medians, strict=True):
         print(f"| {name} | {median:.3f} |")
-    print(f"\nThe full state takes {medians[2] / medians[1]:.2f} times as long as the empty one.")
+    plain, empty, full, _ = medians
+    print(f"\nThe full state takes {full / empty:.2f} times as long as the empty one,")
+    print(f"and {full / plain:.1f} times as long as the workflow with no ops of the past.")
     print(f"It holds {nbytes:.0f} bytes for each key.", flush=True)
 
 

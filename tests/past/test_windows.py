@@ -149,6 +149,29 @@ def test_one_op_can_look_back_along_anothers_output():
     np.testing.assert_allclose(made.iloc[:, 0], (sums - sums.mean()) / sums.std(), rtol=1e-6)
 
 
+def test_groupby_can_come_before_and_after():
+    data = log(2, 400, span=400).select(["user", "t", "click"]).drop_null()
+    sessions = ["t"] >> ops.Sessionize("user", gap=4) >> ops.Rename(name="start")
+    grouped = sessions + data.column_names >> ops.Groupby(["user", "start"], aggs={"click": "sum"})
+    node = grouped + (grouped["click_sum"] >> ops.History("user", "start", 1))
+    frame = data.to_pandas().sort_values(["user", "t"])
+    opens = ~(frame.groupby("user")["t"].diff() <= 4)
+    sums = frame.groupby(["user", opens.cumsum()])["click"].sum()
+    earlier = [[] if pd.isna(each) else [each] for each in sums.groupby("user").shift()]
+    made = values(run(node, data, 5).sort_values(["user", "start"]))
+    assert made["click_sum"] == sums.tolist() and made["click_sum_history_by_user"] == earlier
+
+
+@pytest.mark.parametrize("through_files", [False, True])
+def test_partitions_whose_integers_need_other_widths_meet(through_files, monkeypatch):
+    if through_files:
+        monkeypatch.setattr("nvtab.engine.shuffle.in_process._IN_MEMORY_SHARE", 2**62)
+    wide = np.repeat([-1, 2**32 - 1, 255, -(2**31), 2**31, 2**40], 10)
+    numbers = np.where(np.arange(60) % 2, wide, 7)
+    data = table(user=numbers, t=range(60), cents=wide, click=[1] * 60, price=wide, item=wide)
+    assert_rows_equal(transformed(Features().node, data, 6), Features().by_loop(data))
+
+
 def test_history_keeps_the_ids_cardinality_and_is_no_target():
     ids = ["item"] >> ops.Categorify() >> ops.AddTags(nvt.Tags.TARGET)
     schema = nvt.Workflow(ids + (ids >> ops.History("user", "t", 5))).fit(log(0)).output_schema
