@@ -102,24 +102,21 @@ def _sent(batch: Batch, windows: Windows, slices: TimeSlices, index: int) -> Bat
     cut = slices.rows_of_cut_keys(hashes, valid, backend)
     placement = slices.placement(hashes[cut], times[cut], backend)
     firsts[cut] = slices.homes(placement, index, backend)
-    rows, destinations, before = [xp.arange(batch.num_rows)], [firsts], placement.last
-    for reached in placement.reached:
-        is_new = (reached > before) & ~placement.is_on_border
-        rows, destinations = [*rows, cut[is_new]], [*destinations, reached[is_new]]
-        before = reached
+    copied, destinations = placement.copies(backend)
     # Put in order here, so that the columns are gathered only once.
-    joined = xp.concatenate(destinations)
-    order, _ = backend.group_order(joined, slices.count)
-    taken = backend.gather(xp.concatenate(rows), order)
+    destinations = xp.concatenate([firsts, destinations], dtype="int32")
+    taken, _ = backend.group_order(destinations, slices.count)
+    destinations, copies = backend.gather(destinations, taken), xp.flatnonzero(taken >= len(firsts))
+    taken[copies] = cut[copied[taken[copies] - len(firsts)]]
     keys = _narrowed(batch.select(windows.keys), backend)
     sent = Batch({**batch.select(windows.inputs), **keys}, batch.num_rows, backend).take(taken)
-    taken[order >= batch.num_rows] = _A_COPY
+    taken[copies] = _A_COPY
     origins = {
         ORIGINAL_PLACE: places.narrowed(ArrayColumn(taken), backend),
         SOURCE: ArrayColumn(xp.full(len(taken), index, code_type(slices.count))),
     }
     sent = sent.with_columns({**sent.plain(), **origins})
-    return marked(sent, backend.gather(joined, order))
+    return marked(sent, destinations)
 
 
 def _condensed(

@@ -9,6 +9,7 @@ from nvtab.backend.cpu.memory import allocate
 from nvtab.backend.range_totals import MERGES, Merging
 
 _NUMBERS = {how: number for number, how in enumerate(MERGES)}
+_FEW = 100  # values, which are quicker to sum than to look through
 
 
 def search(
@@ -27,8 +28,12 @@ def search(
 
 
 def sum_ranges(values: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    before, out = allocate(len(values) + 1, "int64"), allocate(starts.size, "int64")
-    ranges.sum_ranges(values, starts, stops, before, out.reshape(starts.shape))
+    out = allocate(starts.size, "int64")
+    if len(values) > _FEW and values.min() == values.max() == 1:  # a count, with no nulls
+        np.subtract(stops, starts, out=out.reshape(starts.shape))
+    else:
+        before = allocate(len(values) + 1, "int64")
+        ranges.sum_ranges(values, starts, stops, before, out.reshape(starts.shape))
     return out
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pyarrow as pa
 
-from nvtab import dtypes
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, CodedColumn, Column
 from nvtab.backend.columns import flat_values, shaped_like
 from nvtab.engine.job import Job
@@ -48,7 +47,8 @@ def narrowed(column: Column, backend: Backend) -> Column:
     least, most = (int(array.min()), int(array.max())) if len(array) else (0, 0)
     for limits in (np.iinfo(name) for name in ("int8", "int16", "int32", "uint32")):
         if limits.min <= least and most <= limits.max:
-            narrow = backend.shift(array, 0, dtypes.from_numpy(limits.dtype))
+            narrow = backend.empty(len(array), limits.dtype)
+            narrow[:] = array
             return shaped_like(column, ArrayColumn(narrow, values.valid))
     return column
 

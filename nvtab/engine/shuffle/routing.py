@@ -46,7 +46,9 @@ def shuffle(
 
 def marked(batch: Batch, destinations: Array) -> Batch:
     """Return the rows with their destinations, for `shuffle_marked`."""
-    return batch.with_columns({**batch, _DESTINATION: ArrayColumn(destinations.astype("int32"))})
+    return batch.with_columns(
+        {**batch, _DESTINATION: ArrayColumn(destinations.astype("int32", copy=False))}
+    )
 
 
 def shuffle_marked(job: Job, partitions: Partitions, count: int | None = None) -> Partitions:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -101,6 +102,14 @@ class Placement:
     def is_on_border(self) -> Array:
         """Such rows may be too many to copy, but are all of one time, so they are condensed."""
         return self.first < self.last
+
+    def copies(self, backend: Backend) -> tuple[Array, Array]:
+        """Return the row and the slice of each copy."""
+        xp, rows, slices = backend.xp, [], []
+        for before, reached in pairwise([self.last, *self.reached]):
+            rows.append(xp.flatnonzero((reached > before) & ~self.is_on_border))
+            slices.append(reached[rows[-1]])
+        return xp.concatenate(rows), xp.concatenate(slices)
 
     def is_raw_in(self, partition: int) -> Array:
         """Return whether a slice sees each row itself, and not condensed."""
