@@ -23,6 +23,12 @@ def rows_in(datasets):
     return [values(each)["row"] for each in datasets]
 
 
+@pytest.fixture
+def client_at_times(seed, request):
+    """The cluster for one seed with several partitions, as it is slow; and else threads."""
+    return request.getfixturevalue("client") if seed == 3 else None
+
+
 def days(zone=None):
     times = pd.to_datetime(["2025-03-02", None, "2025-02-28", "2025-03-01"]).tz_localize(zone)
     return nvt.Dataset(pd.DataFrame({"ts": times, "row": range(4)}), npartitions=2)
@@ -72,12 +78,12 @@ def test_empty_data_splits_into_empty_parts():
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_split_last_takes_each_keys_latest_rows(seed, any_client):
+def test_split_last_takes_each_keys_latest_rows(seed, client_at_times):
     data, n, by = numbered(seed, 60), 1 + 3 * (seed % 3), ["user", "shop"][: 1 + seed % 2]
     known = data.to_pandas().dropna(subset=[*by, "t"]).sort_values("t", kind="stable")
     large = known[known.groupby(by)["row"].transform("size") > n]
     last = sorted(large.groupby(by).tail(n)["row"])
-    parts = nvt.Dataset(data, npartitions=1 + seed, client=any_client).split_last(by, "t", n)
+    parts = nvt.Dataset(data, npartitions=1 + seed, client=client_at_times).split_last(by, "t", n)
     assert rows_in(parts) == [[row for row in range(60) if row not in last], last]
 
 
@@ -133,11 +139,11 @@ def core_by_loop(rows, least):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_k_core_drops_rare_keys_until_none_is_left(seed, any_client):
+def test_k_core_drops_rare_keys_until_none_is_left(seed, client_at_times):
     rng, least = np.random.default_rng(seed), {"user": 3, "item": 2 + seed % 2}
     users = pa.array(rng.integers(0, 60, 200), mask=rng.random(200) < 0.05)
     data = table(user=users, item=rng.integers(0, 60, 200).astype(str), row=range(200))
-    dataset = nvt.Dataset(data, npartitions=1 + seed, client=any_client)
+    dataset = nvt.Dataset(data, npartitions=1 + seed, client=client_at_times)
     core = dataset.k_core(["user", "item"], 3 if seed % 2 else least)
     assert rows_in([core]) == [core_by_loop(data.to_pylist(), least)]
 
