@@ -187,8 +187,7 @@ class RandomShare(_Reshaped):
         self._counts = counts
 
     def _over(self, parent: Flow) -> Flow:
-        low, high, seed = self._draws
-        return RandomShare(parent, low / 2**32, high / 2**32, seed, self._counts)
+        return self._with_parent(parent)
 
     @property
     def _shuffles(self) -> list[Flow]:

@@ -93,6 +93,12 @@ class Plan:
         """What the outputs need, in the fit or after it."""
         return self.trace(self.outputs.values(), self.row_set, with_statistics=True)
 
+    @cached_property
+    def looking_back(self) -> list[NeededStep]:
+        """The steps that look into a key's past, of those that a transform runs."""
+        needed = self.trace(self.outputs.values(), self.row_set).needed
+        return [each for each in needed if each.planned.row_needs.timeline]
+
     def trace(self, refs: Iterable[Ref], *row_sets: RowSet, with_statistics: bool = False) -> Trace:
         """Return what it takes to make these columns and to arrive at these rows."""
         wanted: dict[PlannedStep, set[str]] = {}

@@ -38,3 +38,8 @@ class RowNeeds:
     @property
     def sees_other_rows(self) -> bool:
         return self.shuffles or self.sees_neighbours
+
+    @property
+    def serves_one_row(self) -> bool:
+        """Whether a row alone is enough, given a state for its key's past."""
+        return bool(self.timeline) or not self.sees_other_rows

@@ -140,7 +140,7 @@ class ShardedTable:
     def find(self, keys: Sequence[Column], backend: Backend) -> Array:
         """Return the rank of each key, or -1, for a table that has ranks."""
         rows, found = self.look_up(keys, backend, [ROW])
-        ranks = backend.gather(backend.numbers(found.column(ROW, backend)).values, rows)
+        ranks = backend.gather(found.array(ROW, backend), rows)
         ranks[rows < 0] = -1
         return ranks
 

@@ -24,11 +24,14 @@ class RecordTransform:
     """Serves records that have these fields. It never changes, so threads can share it."""
 
     def __init__(self, fit: Fit, fields: frozenset[str], has_state: bool) -> None:
-        if not has_state:
-            _require_no_past(fit)
+        plan = fit.plan()
+        if not has_state and plan.looking_back:
+            raise GraphError(
+                f"{plan.looking_back[0].planned.label} looks at a key's earlier rows, which one "
+                "record does not have. Pass state=workflow.state(events)."
+            )
         given = Schema(replace(c, nullable=True) for c in fit.schema if c.name in fields)
         transform = Transform(fit, given, warn_now, False, "the record", has_state=has_state)
-        plan = fit.plan()
         self._keeps_others = fit.keeps_other_columns
         self._known = {
             *fit.schema.column_names,
@@ -42,7 +45,7 @@ class RecordTransform:
         self._program = transform.pipeline(self._schema.column_names).whole.program()
         self._outputs = [(c.name, _plain_type(c), c) for c in self._schema]
         for each in self._program.instructions:
-            if each.row_needs.sees_other_rows and not each.row_needs.timeline:
+            if not each.row_needs.serves_one_row:
                 raise GraphError(
                     f"{each.label} needs other rows, so it cannot serve one alone. Pass transform "
                     "a frame that holds all the rows of the key."
@@ -70,16 +73,6 @@ class RecordTransform:
         if self._keeps_others:
             output.update((name, record[name]) for name in record if name not in self._known)
         return output
-
-
-def _require_no_past(fit: Fit) -> None:
-    plan = fit.plan()
-    for planned in plan.trace(plan.outputs.values(), plan.row_set).steps:
-        if planned.row_needs.timeline:
-            raise GraphError(
-                f"{planned.label} looks at a key's earlier rows, which one record does not have. "
-                "Pass state=workflow.state(events)."
-            )
 
 
 def _plain_type(column: ColumnSchema) -> pa.DataType | None:

@@ -34,13 +34,11 @@ class Layout:
     def __init__(self, fit: Fit) -> None:
         schema = Schema(replace(column, nullable=True) for column in fit.schema)
         plan = replace(fit, schema=schema).plan(warn=warn_now)
-        needed = plan.trace(plan.outputs.values(), plan.row_set).needed
-        looking = [each for each in needed if each.planned.row_needs.timeline]
-        if not looking:
+        if not plan.looking_back:
             raise GraphError(
                 "This workflow needs no state: it has no Rolling, History, TimeSince or Sessionize."
             )
-        outputs = {ref.slot: ref for each in looking for ref in each.writes.values()}
+        outputs = {ref.slot: ref for each in plan.looking_back for ref in each.writes.values()}
         whole = Pipeline.of(plan, outputs, None).whole
         self._steps, self.inputs = whole.steps, schema.select_by_name(whole.inputs)
         self._check()
@@ -61,7 +59,7 @@ class Layout:
 
     def _check(self) -> None:
         for planned in (each.planned for each in self._steps):
-            if planned.row_needs.sees_other_rows and not planned.row_needs.timeline:
+            if not planned.row_needs.serves_one_row:
                 raise GraphError(
                     f"{planned.label} needs other rows, so a state cannot take in its events one "
                     "by one. Put it after the ops that look into the past, or in another workflow."
