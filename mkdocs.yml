@@ -18,6 +18,7 @@ nav:
       - gpu.md
       - training.md
       - serving.md
+      - updating.md
       - custom-ops.md
       - migrating.md
       - troubleshooting.md

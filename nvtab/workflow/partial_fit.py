@@ -17,7 +17,13 @@ from nvtab.workflow.fit import fit_graph, keeps_its_fit
 from nvtab.workflow.fitted import Fit
 
 
-def extended(fit: Fit, flow: Flow, workers: Workers, warn: Callable[[str], None]) -> Fit:
+def frozen_classes(freeze: Sequence[type]) -> tuple[type, ...]:
+    return tuple(freeze)
+
+
+def extended(
+    fit: Fit, flow: Flow, workers: Workers, warn: Callable[[str], None], frozen: tuple[type, ...]
+) -> Fit:
     """Return the fit with the flow's rows added to it."""
     plan, given = fit.plan(), flow.schema
     growing = [step for step in plan.used.steps if not keeps_its_fit(step)]

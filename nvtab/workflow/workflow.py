@@ -31,7 +31,7 @@ from nvtab.workflow.fit import fit_graph, sized_for_fit
 from nvtab.workflow.fitted import Fit
 from nvtab.workflow.inverse import inverse_transform
 from nvtab.workflow.list_api import Recording
-from nvtab.workflow.partial_fit import extended
+from nvtab.workflow.partial_fit import extended, frozen_classes
 from nvtab.workflow.records import RecordTransform
 from nvtab.workflow.saved import document
 from nvtab.workflow.saved.encoder import Encoder
@@ -124,15 +124,17 @@ class Workflow:
         fit = self._fit = self._fitted_on(dataset, warn)
         return transformed(fit, data, dataset, warn, True)
 
-    def partial_fit(self, data: Any) -> Workflow:
+    def partial_fit(self, data: Any, *, freeze: Any = ()) -> Workflow:
         """Add data to the fit. Ids never change, and new values get the next ones.
 
-        Medians and quantiles stay as they are. If this fails, the earlier fit stays.
+        Medians and quantiles stay as they are, and so do ops of the classes in `freeze`. Data
+        that the fit has already counted gets a warning. If this fails, the earlier fit stays.
         """
+        frozen = frozen_classes(freeze)
         if self._fit is None:
             return self.fit(data)
         dataset = self._dataset(data, self._fit.schema)
-        self._fit = extended(self._fit, dataset._flow, dataset._workers(), TaskWarnings())
+        self._fit = extended(self._fit, dataset._flow, dataset._workers(), TaskWarnings(), frozen)
         return self
 
     def transform_row(
@@ -170,6 +172,15 @@ class Workflow:
         {'click_sum_10_by_user': 2}
         """
         return State(self._fitted("state"), self._dataset)._filled(events, lateness)
+
+    def to_onnx(self, path: Any) -> None:
+        """Write the fit as an ONNX file that gives what `transform` gives, without the targets.
+
+        Ops that ONNX cannot give exactly are refused by name, before anything is written.
+        """
+        from nvtab.workflow.onnx_graph import onnx_graph
+
+        onnx_graph(self._fitted("to_onnx")).save(path)
 
     def load_state(self, path: Any, *, storage_options: Mapping[str, Any] | None = None) -> State:
         """Open a state that was saved for this workflow."""

@@ -1,0 +1,7 @@
+"""`nvtab serve`."""
+
+from typing import Any
+
+
+def register(commands: Any) -> None:
+    """Add the command."""

@@ -1,0 +1,1 @@
+"""A fitted workflow as an ONNX graph, written from its bound records."""
