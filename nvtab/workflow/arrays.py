@@ -1,4 +1,4 @@
-"""A dict of arrays as a table, and back, in the forms that the loaders use."""
+"""A dict of arrays as rows, and back, in the forms that the loaders use."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,36 +7,119 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import ArrayColumn, Batch, Column, ListColumn
+from nvtab.backend import ArrayColumn, Batch, Column, ListColumn, host_backend
+from nvtab.backend.cpu import python_values
 from nvtab.backend.cpu.frames import series_to_arrow, to_objects
 from nvtab.errors import ArgumentError, ColumnError
+from nvtab.graph.blame import Label, blaming
+from nvtab.graph.program import Recall
+from nvtab.io.formats.memory import convert_values
 from nvtab.schema import ColumnSchema, Schema
+from nvtab.workflow.fields import Field, typed_field
+from nvtab.workflow.fitted import Fit
+from nvtab.workflow.served import Served
 
 
-def to_table(arrays: Mapping[str, Any]) -> pa.Table:
-    columns = {}
-    for key, values in arrays.items():
-        if not isinstance(key, str):
-            raise ColumnError(f"Column names must be text, but one is {key!r}.")
-        if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
+class Arrays:
+    """A dict of arrays as rows. `arrays` has one for each column, with single values repeated."""
+
+    def __init__(self, given: Mapping[str, Any], fit: Fit | None) -> None:
+        self._fit = fit
+        self.arrays, single = self._sorted_out(given)
+        lengths = {len(array): name for name, array in self.arrays.items() if name not in single}
+        if len(lengths) > 1:
+            found = " and ".join(f"{name!r} has {length}" for length, name in lengths.items())
+            raise ColumnError(f"The arrays must have equally many rows, but {found}.")
+        if single and not lengths:
             raise ArgumentError(
-                f"{key!r} is one value, not an array. For a record, use transform_row."
+                f"{single[0]!r} is one value, and no other is an array. For a record, use "
+                "transform_row."
             )
-        name = key.removesuffix("__values")
-        if key.endswith("__offsets") and f"{key.removesuffix('__offsets')}__values" in arrays:
-            continue
-        try:
+        self.count = next(iter(lengths), 0)
+        for name in single:
+            self.arrays[name] = self._repeated(name, self.arrays[name])
+        self.names = self.shared_names = self.arrays.keys()
+
+    def _sorted_out(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        """Return the columns with their lists put together, and the names of single values."""
+        columns, single = {}, []
+        for key, values in given.items():
+            if not isinstance(key, str):
+                raise ColumnError(f"Column names must be text, but one is {key!r}.")
+            name, _, part = key.rpartition("__")
+            if part == "offsets" and f"{name}__values" in given:
+                continue
+            if part == "values" and f"{name}__offsets" in given:
+                with blaming(Label(f"Column {key!r}")):
+                    offsets = np.asarray(given[f"{name}__offsets"])
+                    columns[name] = _lists(offsets, self._to_arrow(name, values))
+                continue
+            columns[key] = values
+            if is_one_value(values) or self._is_one_list(key, values):
+                single.append(key)
+        return columns, single
+
+    def _is_one_list(self, name: str, values: Any) -> bool:
+        """Where the fit had a list in each row, a flat list can only be one row's."""
+        field = typed_field(self._fit, name)
+        if field is None or not field.fitted.is_list or not dtypes.is_key(field.fitted.dtype):
+            return False
+        if not isinstance(values, list | tuple | np.ndarray) or getattr(values, "ndim", 1) > 1:
+            return False
+        with blaming(Label(f"Column {name!r}")):
             array = series_to_arrow(values)
-            if name != key and f"{name}__offsets" in arrays:
-                columns[name] = _lists(np.asarray(arrays[f"{name}__offsets"]), array)
-            else:
-                columns[key] = array
-        except ColumnError as error:
-            raise ColumnError(f"Column {key!r}: {error}") from None
-    if len(lengths := {len(array): name for name, array in columns.items()}) > 1:
-        found = " and ".join(f"{name!r} has {length}" for length, name in lengths.items())
-        raise ColumnError(f"The arrays must have equally many rows, but {found}.")
-    return pa.table(columns)
+        has_values = array.null_count < len(array)
+        return not dtypes.is_list(array.type) and (has_values or not len(array))
+
+    def _repeated(self, name: str, value: Any) -> Any:
+        """Return an array of one value, which is read as a record's is."""
+        rows, field = np.zeros(self.count, "int32"), typed_field(self._fit, name)
+        if isinstance(value, np.ndarray | np.datetime64) and not value.ndim:
+            return np.asanyarray(value).reshape(1)[rows]
+        if field is None:
+            with blaming(Label(f"Column {name!r}")):
+                return python_values.to_arrow([value]).take(rows)
+        column = field.of_value(value)
+        if field.plain_type is None:
+            return field.restored(column).take(rows)
+        return _array(column, field.fitted)[rows]
+
+    def columns(self, fields: Mapping[str, Field]) -> dict[str, Column]:
+        return {name: field.of_array(self.arrays[name]) for name, field in fields.items()}
+
+    def to_table(self) -> pa.Table:
+        columns = {}
+        for name, values in self.arrays.items():
+            with blaming(Label(f"Column {name!r}")):
+                columns[name] = self._to_arrow(name, values)
+        return pa.table(columns)
+
+    def _to_arrow(self, name: str, values: Any) -> pa.Array:
+        field = typed_field(self._fit, name)
+        return series_to_arrow(values) if field is None else field.to_arrow(values)
+
+
+def is_one_value(value: Any) -> bool:
+    is_sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+    return not is_sized or isinstance(value, str | bytes | Mapping)
+
+
+def transform_arrays(served: Served, rows: Any, recall: Recall | None) -> dict[str, np.ndarray]:
+    """Return the outputs of `Arrays` or `Records`, without the fields that only pass through."""
+    return from_batch(served.run(rows.columns(served.fields), rows.count, recall), served.schema)
+
+
+def with_copies(made: dict[str, np.ndarray], served: Served, rows: Arrays) -> dict[str, np.ndarray]:
+    """Add the columns that only pass through, each in its place."""
+    others = served.others(rows.names)
+    if not served.copied and not others:
+        return made
+    for name in (*served.copied, *others):
+        with blaming(Label(f"Column {name!r}")):
+            column, schema = convert_values(rows.arrays[name], name, host_backend())
+        made |= from_batch(Batch({name: column}, rows.count, host_backend()), Schema([schema]))
+    keys = (f"{n}{end}" for n in (*served.names, *others) for end in ("", "__values", "__offsets"))
+    return {key: made[key] for key in keys if key in made}
 
 
 def _lists(offsets: np.ndarray, values: pa.Array) -> pa.Array:
@@ -53,26 +136,26 @@ def _lists(offsets: np.ndarray, values: pa.Array) -> pa.Array:
 
 def from_batch(batch: Batch, schema: Schema) -> dict[str, np.ndarray]:
     """Return arrays in which null is NaN among floats, masked among integers, and None in text."""
-    arrays, batch = {}, batch.plain()
+    arrays, batch = {}, batch.conform(schema).plain()
     for column in schema:
         name, cells = column.name, batch[column.name]
         if not isinstance(cells, ListColumn):
-            arrays[name] = _array(cells, column, batch)
+            arrays[name] = _array(cells, column)
         elif column.list_length is None:
-            arrays[f"{name}__values"] = _array(cells.values, column, batch)
+            arrays[f"{name}__values"] = _array(cells.values, column)
             arrays[f"{name}__offsets"] = cells.offsets.copy()
         else:
             rows = cells.offsets[:-1, None] + np.arange(column.list_length)
             rows[cells.lengths == 0] = -1
             values = batch.backend.take(cells.values, rows.ravel(), missing=True)
-            arrays[name] = _array(values, column, batch).reshape(rows.shape)
+            arrays[name] = _array(values, column).reshape(rows.shape)
     return arrays
 
 
-def _array(column: Column, schema: ColumnSchema, batch: Batch) -> np.ndarray:
+def _array(column: Column, schema: ColumnSchema) -> np.ndarray:
     are_numbers = dtypes.family(column.dtype) == "numbers" and not schema._extension
     if not isinstance(column, ArrayColumn) or not are_numbers:
-        return to_objects(batch.backend.to_arrow(column), schema)
+        return to_objects(host_backend().to_arrow(column), schema)
     if column.valid is None or column.valid.all():
         return column.values.copy()
     return np.ma.masked_array(column.values, ~column.valid, copy=True)

@@ -1,151 +1,143 @@
-"""One record of Python values through the same program as a partition."""
+"""Records of Python values through the same program as a partition."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.types as pat
 
-from nvtab import dtypes
-from nvtab.backend import ArrayColumn, Batch, Column, ListColumn, casting, host_backend
+from nvtab.backend import ArrayColumn, Batch, Column, ListColumn, host_backend
 from nvtab.backend.cpu import python_values
-from nvtab.errors import ColumnError, GraphError
-from nvtab.graph.input_types import described, input_type
+from nvtab.errors import ArgumentError, ColumnError, GraphError
+from nvtab.extras import described_type
+from nvtab.graph.blame import Label, blaming
 from nvtab.graph.program import Recall
-from nvtab.io.formats.memory import convert_values, holds_only_nulls
 from nvtab.schema import ColumnSchema, Schema
+from nvtab.workflow.fields import Field, typed_field
 from nvtab.workflow.fitted import Fit
-from nvtab.workflow.transform import Transform, warn_now
+from nvtab.workflow.served import Served
+
+Record = Mapping[str, Any]
 
 
-class RecordTransform:
-    """Serves records that have these fields. It never changes, so threads can share it."""
-
-    def __init__(self, fit: Fit, fields: frozenset[str], has_state: bool) -> None:
-        plan = fit.plan()
-        if not has_state and plan.looking_back:
-            raise GraphError(
-                f"{plan.looking_back[0].planned.label} looks at a key's earlier rows, which one "
-                "record does not have. Pass state=workflow.state(events)."
-            )
-        given = Schema(replace(c, nullable=True) for c in fit.schema if c.name in fields)
-        transform = Transform(fit, given, warn_now, False, "the record", has_state=has_state)
-        self._keeps_others = fit.keeps_other_columns
-        self._known = {
-            *fit.schema.column_names,
-            *plan.outputs,
-            *(n for s in plan.steps for n in s.outputs),
-        }
-        # A field that only passes through is handed back as it came, whatever it holds.
-        self._copied = {c.name for c in transform.schema if c.name in fit.loose_inputs}
-        self._names = transform.schema.column_names
-        self._schema = Schema(c for c in transform.schema if c.name not in self._copied)
-        self._program = transform.pipeline(self._schema.column_names).whole.program()
-        self._outputs = [(c.name, _plain_type(c), c) for c in self._schema]
-        for each in self._program.instructions:
-            if not each.row_needs.serves_one_row:
-                raise GraphError(
-                    f"{each.label} needs other rows, so it cannot serve one alone. Pass transform "
-                    "a frame that holds all the rows of the key."
-                )
-        self._readers = {name: field_reader(fit.schema[name]) for name in self._program.inputs}
-
-    def __call__(self, record: Mapping[str, Any], recall: Recall | None) -> dict[str, Any] | None:
-        columns = {name: read(record[name]) for name, read in self._readers.items()}
-        made = self._program.run(Batch(columns, 1, host_backend()), recall=recall)
-        if made.num_rows > 1:
-            raise GraphError(f"The workflow made {made.num_rows} rows of this one. Use transform.")
-        if not made.num_rows:
-            return None
-        output = dict.fromkeys(self._names)
-        for name in self._copied:
-            output[name] = record[name]
-        for name, dtype, wanted in self._outputs:
-            column = made.columns[name]
-            # Most columns are as their schema says, which is quicker to see than to make sure of.
-            if type(column) is ArrayColumn and column.valid is None and column.dtype is dtype:
-                value = column.values.item()
-                output[name] = value if value == value else None
-            else:
-                output[name] = _value(made.conform(Schema([wanted]))[name], wanted)
-        if self._keeps_others:
-            output.update((name, record[name]) for name in record if name not in self._known)
-        return output
+def are_records(data: Any) -> bool:
+    """Return whether this is meant as a list of records, and not as one of paths or frames."""
+    if not isinstance(data, list | tuple):
+        return False
+    return not data or any(isinstance(each, Mapping) for each in data)
 
 
-def _plain_type(column: ColumnSchema) -> pa.DataType | None:
-    """Return the very object that a column of these numbers has as its type."""
-    is_plain = casting.both_plain_numbers(column.arrow_type) and not column._extension
-    return dtypes.interned(column.dtype) if is_plain else None
-
-
-def field_reader(fitted: ColumnSchema) -> Callable[[Any], Column]:
-    """Return a function that makes a column of one row from a field's value."""
-    as_it_is = _wrappers(fitted)
-
-    def read(value: Any) -> Column:
-        try:
-            wrap = as_it_is.get(type(value))
-            column = None if wrap is None else wrap(value)
-            return _converted(value, fitted) if column is None else column
-        except (ColumnError, UnicodeError) as error:
-            raise ColumnError(f"The field {fitted.name!r} is {value!r:.80}, but {error}") from None
-
-    return read
-
-
-def _converted(value: Any, fitted: ColumnSchema) -> Column:
-    """Take the value to a column as `transform` takes a frame's."""
-    backend = host_backend()
-    # A dict or a time of day does not show the exact type that the fit had.
-    is_evident = dtypes.is_key(fitted.dtype) or fitted._extension == "pandas.interval"
-    values = [value] if is_evident else python_values.to_arrow([value], fitted)
-    column, given = convert_values(values, fitted.name, backend)
-    if holds_only_nulls(column, fitted, backend):
-        return backend.cast(column, fitted.arrow_type)
-    try:
-        dtype = input_type(fitted, given)
-    except ColumnError:
-        raise ColumnError(
-            f"it must hold {described(fitted)}, as in the fit, not {described(given)}."
-        ) from None
-    return backend.cast(column, dtype)
-
-
-def _wrappers(fitted: ColumnSchema) -> dict[type, Callable[[Any], Column | None]]:
-    """Return, by Python type, how to wrap a value that the fitted type holds as it is.
-
-    Such a value needs no conversion, which would take several times as long as serving it.
-    """
-    backend, dtype = host_backend(), fitted.arrow_type
-    null, storage = backend.nulls(dtype, 1), dtypes.storage(dtype)
-    found: dict[type, Callable[[Any], Column | None]] = {type(None): lambda _: null}
-
-    def numbers(least: float, most: float, held: Any) -> Callable[[Any], Column | None]:
-        kind = dtypes.from_numpy(held)
-        return lambda x: (
-            ArrayColumn(np.array((x,), held), None, kind) if least <= x <= most else None
+def transform_record(fit: Fit, record: Record, recall: Recall | None) -> dict[str, Any] | None:
+    if recall is None and (steps := fit.remembered("past", lambda: fit.plan().looking_back)):
+        raise GraphError(
+            f"{steps[0].planned.label} looks at a key's earlier rows, which one "
+            "record does not have. Pass state=workflow.state(events)."
         )
+    served = Served.of(fit, record, recall is not None, "the record")
+    if served.needing_rows:
+        raise GraphError(
+            f"{served.needing_rows[0].label} needs other rows, so it cannot serve one alone. Pass "
+            "transform a frame that holds all the rows of the key."
+        )
+    columns = {name: field.of_value(record[name]) for name, field in served.fields.items()}
+    made = served.run(columns, 1, recall)
+    if made.num_rows > 1:
+        raise GraphError(f"The workflow made {made.num_rows} rows of this one. Use transform.")
+    if not made.num_rows:
+        return None
+    output = dict.fromkeys(served.names)
+    for column in served.schema:
+        output[column.name] = _values(made, column)[0]
+    for name in (*served.copied, *served.others(record)):
+        output[name] = record[name]
+    return output
 
-    if fitted._extension:
-        return found
-    if pat.is_string(dtype):
-        found[str] = backend.one_text
-    elif casting.both_plain_numbers(dtype):
-        whole = np.iinfo(storage if pat.is_integer(dtype) else "int64")
-        floats = dtypes.storage(input_type(fitted, ColumnSchema("", pa.float64())))
-        found[int] = numbers(whole.min, whole.max, whole.dtype)
-        within = numbers(-1e38, 1e38, floats)
-        found[float] = lambda x: within(x) if x == x else null
-    return found
+
+class Records:
+    """A list of records as rows. Some have the fields `names`, and all `shared_names`."""
+
+    def __init__(self, records: Sequence[Record], fit: Fit | None) -> None:
+        for number, record in enumerate(records):
+            if not isinstance(record, Mapping):
+                raise ArgumentError(
+                    f"A record is a dict of field to value, but record {number} is "
+                    f"{described_type(record)}."
+                )
+        self.records, self.count, self._fit = records, len(records), fit
+        shapes = dict.fromkeys(map(tuple, records))
+        if not records and fit is not None:
+            shapes = {tuple(fit.input_schema.column_names): None}
+        self.names = list(dict.fromkeys(name for shape in shapes for name in shape))
+        self.shared_names = self.names
+        if len(shapes) > 1:
+            shared = set(self.names).intersection(*shapes)
+            self.shared_names = [name for name in self.names if name in shared]
+
+    def column(self, field: Field) -> Column:
+        name = field.fitted.name
+        if name not in self.shared_names:
+            number = next(i for i, record in enumerate(self.records) if name not in record)
+            raise ColumnError(
+                f"Record {number} has no field {name!r}. Pass None for a value that you lack."
+            )
+        return field.of_values([record[name] for record in self.records])
+
+    def columns(self, fields: Mapping[str, Field]) -> dict[str, Column]:
+        return {name: self.column(field) for name, field in fields.items()}
+
+    def to_table(self) -> pa.Table:
+        """Return all fields. Those that the fit does not read are null where they are lacking."""
+        columns = {}
+        for name in self.names:
+            if field := typed_field(self._fit, name):
+                columns[name] = field.restored(self.column(field))
+            else:
+                with blaming(Label(f"The field {name!r}")):
+                    columns[name] = python_values.to_arrow([r.get(name) for r in self.records])
+        return pa.table(columns)
 
 
-def _value(column: Column, schema: ColumnSchema) -> Any:
+def transform_records(
+    fit: Fit, served: Served, rows: Records, recall: Recall | None
+) -> list[dict[str, Any]]:
+    if served.maps_rows and not served.fields.keys() <= set(rows.shared_names):
+        return _one_by_one(fit, rows.records, recall)  # as when only some have their labels
+    made = served.run(rows.columns(served.fields), rows.count, recall)
+    outputs = from_batch(made, served.schema, served.names)
+    for name in (*served.copied, *served.others(rows.names)):
+        for output, record in zip(outputs, rows.records, strict=True):
+            if name in record:
+                output[name] = record[name]
+            else:
+                output.pop(name, None)
+    return outputs
+
+
+def _one_by_one(fit: Fit, records: Sequence[Record], recall: Recall | None) -> list[Any]:
+    outputs = []
+    for number, record in enumerate(records):
+        with blaming(Label(f"Record {number}")):
+            outputs.append(transform_record(fit, record, recall))
+    return outputs
+
+
+def from_batch(batch: Batch, schema: Schema, names: Sequence[str] = ()) -> list[dict[str, Any]]:
+    """Return the rows as records, with None under the names that the schema lacks."""
+    outputs = [dict.fromkeys(names) for _ in range(batch.num_rows)]
+    for column in schema:
+        name = column.name
+        for output, value in zip(outputs, _values(batch, column), strict=True):
+            output[name] = value
+    return outputs
+
+
+def _values(batch: Batch, schema: ColumnSchema) -> list[Any]:
+    column = batch._conformed(schema)
     if type(column) is ArrayColumn and not pat.is_temporal(column.dtype) and not schema._extension:
-        value = column.values.item()
-        return value if value == value and (column.valid is None or column.valid[0]) else None
+        values = column.values.tolist()
+        if column.valid is None:
+            return [value if value == value else None for value in values]
+        return [v if ok else None for v, ok in zip(values, column.valid.tolist(), strict=True)]
     if isinstance(column, ListColumn) and not len(column.values):
-        return [] if column.valid is None or column.valid[0] else None
-    return python_values.from_arrow(host_backend().to_arrow(column), schema)[0]
+        return [[] if column.valid is None or column.valid[i] else None for i in range(len(column))]
+    return python_values.from_arrow(host_backend().to_arrow(column), schema)

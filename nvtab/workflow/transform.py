@@ -1,7 +1,7 @@
 """Applying a fit to the columns and types of the data at hand."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -18,7 +18,6 @@ from nvtab.graph.plan import Plan
 from nvtab.graph.program import Program, Recall
 from nvtab.io.formats.memory import MemorySource, is_table
 from nvtab.schema import ColumnSchema, Schema, Tags, missing_column
-from nvtab.workflow import arrays
 from nvtab.workflow.fitted import Fit
 
 _FEATURES = {Tags.CATEGORICAL, Tags.CONTINUOUS}
@@ -93,10 +92,14 @@ def transformed(
     warn: Callable[[str], None],
     out_of_fold: bool,
     recall: Recall | None = None,
+    form: Callable[[Batch, Schema], Any] | None = None,
 ) -> Any:
-    """Return the result in the form that `data` has. `dataset` is that data as the fit reads it."""
+    """Return the result in the form that `data` has, or as `form` makes it.
+
+    `dataset` is that data as the fit reads it.
+    """
     flow: Any = dataset._flow
-    if not is_table(data) and not isinstance(data, Mapping):
+    if not is_table(data) and form is None:
         if recall is not None:
             raise ArgumentError(
                 "state= is for frames and records. Pass dataset.compute(); or leave state= out, "
@@ -109,8 +112,8 @@ def transformed(
     make = partial(Transform, fit, flow.schema, warn_now, out_of_fold, has_state=has_state)
     transform = fit.remembered((tuple(flow.schema), out_of_fold, has_state), make)
     batch, has_same_rows = transform.in_memory(flow.source, recall)
-    if isinstance(data, Mapping):
-        return arrays.from_batch(batch, transform.schema)
+    if form is not None:
+        return form(batch, transform.schema)
     if isinstance(data, pa.Table | pa.RecordBatch):
         return batch.to_table(transform.schema)
     frame = batch.to_frame(transform.schema)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from nvtab.backend import Batch
 from nvtab.backend.choice import is_device_frame
 from nvtab.dataset import Dataset
 from nvtab.engine import TaskWarnings, checked_client
@@ -19,7 +20,7 @@ from nvtab.io.formats.memory import is_table
 from nvtab.io.storage import display, locate
 from nvtab.legacy import accept_only_old_arguments
 from nvtab.schema import Names, Schema, as_names, missing_column
-from nvtab.workflow import arrays
+from nvtab.workflow import arrays, records
 from nvtab.workflow.advice import with_advice
 from nvtab.workflow.apply_output import ApplyOutput
 from nvtab.workflow.coverage import coverage
@@ -32,10 +33,10 @@ from nvtab.workflow.fitted import Fit
 from nvtab.workflow.inverse import inverse_transform
 from nvtab.workflow.list_api import Recording
 from nvtab.workflow.partial_fit import extended, frozen_classes
-from nvtab.workflow.records import RecordTransform
 from nvtab.workflow.saved import document
 from nvtab.workflow.saved.encoder import Encoder
 from nvtab.workflow.saved.store import Store
+from nvtab.workflow.served import Served, is_plainly_new
 from nvtab.workflow.state import State
 from nvtab.workflow.summary import summary
 from nvtab.workflow.transform import transformed
@@ -100,29 +101,60 @@ class Workflow:
     def transform(
         self, data: Any, *, out_of_fold: bool | None = None, state: State | None = None
     ) -> Any:
-        """Apply the fit. A Dataset gives a lazy Dataset; a frame or dict of arrays gives its like.
+        """Apply the fit. A Dataset gives a lazy Dataset; other data gives its like.
 
         Args:
-            data: It needs no labels: outputs tagged as targets are left out if theirs are absent.
+            data: A Dataset, a frame, a list of records, or a dict of arrays, in which a single
+                value is repeated. It needs no labels: outputs tagged as targets are left out if
+                theirs are absent.
             out_of_fold: Whether TargetEncoding treats the rows as those it was fitted on. By
                 default it does if the data has the same content. True is refused for other rows,
                 and for the same ones in another order.
             state: The events that a frame's rows look back at, instead of at one another.
         """
-        warn, fit = TaskWarnings(), self._fit
+        fit = self._fit
         recall = None if state is None else State._recall(state, self._fitted("state="))
-        dataset = self._dataset(data, fit.schema if fit else Schema())
+        rows = _as_rows(data, fit)
+        if fit and rows and is_plainly_new(out_of_fold, fit.fingerprints, rows.names, rows.count):
+            served = Served.of(fit, rows.names, recall is not None, "the data")
+            if served.takes(rows.names):
+                if isinstance(rows, records.Records):
+                    return records.transform_records(fit, served, rows, recall)
+                made = arrays.transform_arrays(served, rows, recall)
+                return arrays.with_copies(made, served, rows)
+        if fit is None and isinstance(rows, records.Records) and not rows.count:
+            return []
+        warn, fitted = TaskWarnings(), fit.schema if fit else Schema()
+        dataset = self._dataset(rows.to_table() if rows else data, fitted)
         if fit is None:
             fit = self._fitted_on(dataset, warn, only_types=True)
         known, flow = fit.fingerprints, dataset._flow
         out_of_fold = is_out_of_fold(out_of_fold, known, flow, dataset._workers, warn)
-        return transformed(fit, data, dataset, warn, out_of_fold, recall)
+        return transformed(fit, data, dataset, warn, out_of_fold, recall, _form_of(data))
+
+    def _transform_to_arrays(self, data: Any, state: State | None = None) -> dict[str, Any]:
+        """Serve a list of records or a dict of arrays as a dict of arrays, for a model.
+
+        The rows are never out of fold. Labels that only some records have are left out, and so
+        may be the fields that only pass through.
+        """
+        fit = self._fitted("Serving")
+        recall = None if state is None else State._recall(state, fit)
+        rows = arrays.Arrays(data, fit) if isinstance(data, Mapping) else records.Records(data, fit)
+        try:
+            served = Served.of(fit, rows.shared_names, recall is not None, "the data")
+        except ColumnError:  # reading the field will name the record that lacks it
+            served = Served.of(fit, rows.names, recall is not None, "the data")
+        if served.takes(()):
+            return arrays.transform_arrays(served, rows, recall)
+        dataset = self._dataset(rows.to_table(), fit.schema)
+        return transformed(fit, data, dataset, TaskWarnings(), False, recall, arrays.from_batch)
 
     def fit_transform(self, data: Any) -> Any:
         """Fit on the data, and transform it."""
         warn, dataset = TaskWarnings(), self._dataset(data, Schema())
         fit = self._fit = self._fitted_on(dataset, warn)
-        return transformed(fit, data, dataset, warn, True)
+        return transformed(fit, data, dataset, warn, True, form=_form_of(data))
 
     def partial_fit(self, data: Any, *, freeze: Any = ()) -> Workflow:
         """Add data to the fit. Ids never change, and new values get the next ones.
@@ -154,10 +186,8 @@ class Workflow:
                 f"A record is a dict of field to value, not {described_type(record)}."
             )
         fit = self._fitted("transform_row")
-        fields = fit.remembered("inputs", lambda: frozenset(fit.schema.column_names))
-        shape = fields.intersection(record), state is not None
         recall = None if state is None else State._recall(state, fit)
-        return fit.remembered(shape, lambda: RecordTransform(fit, *shape))(record, recall)
+        return records.transform_record(fit, record, recall)
 
     def state(self, events: Any = (), *, lateness: Any = 0) -> State:
         """Return what Rolling, History, TimeSince and Sessionize need of these events, to serve.
@@ -243,7 +273,8 @@ class Workflow:
         """Return the data with this workflow's client, and read with its names and types."""
         if isinstance(data, str) or hasattr(data, "__fspath__"):
             raise ArgumentError(f"Expected a Dataset or a frame. Pass nvtab.Dataset({data!r}).")
-        data = arrays.to_table(data) if isinstance(data, Mapping) else data
+        if rows := _as_rows(data, self._fit if len(fitted) else None):
+            data = rows.to_table()
         # A bare frame stays where it is, so a function gets one kind of column at fit and after.
         cpu = True if is_table(data) and not is_device_frame(data) else None
         given = data if isinstance(data, Dataset) else Dataset(data, cpu=cpu)
@@ -453,3 +484,16 @@ class Workflow:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "client": None, "_applied": None}
+
+
+def _as_rows(data: Any, fit: Fit | None) -> arrays.Arrays | records.Records | None:
+    if isinstance(data, Mapping):
+        return arrays.Arrays(data, fit)
+    return records.Records(data, fit) if records.are_records(data) else None
+
+
+def _form_of(data: Any) -> Callable[[Batch, Schema], Any] | None:
+    """Return what gives a result the form of these arrays or records."""
+    if isinstance(data, Mapping):
+        return arrays.from_batch
+    return records.from_batch if records.are_records(data) else None

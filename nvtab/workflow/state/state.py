@@ -25,8 +25,10 @@ from nvtab.io.formats.memory import MemorySource
 from nvtab.ops.support import durations
 from nvtab.schema import ColumnSchema, Schema, missing_column
 from nvtab.stats.events import Questions
+from nvtab.workflow.arrays import is_one_value
+from nvtab.workflow.fields import Field
 from nvtab.workflow.fitted import Fit
-from nvtab.workflow.records import field_reader
+from nvtab.workflow.records import Records, are_records
 from nvtab.workflow.saved.store import Store
 from nvtab.workflow.state import saved
 from nvtab.workflow.state.layout import Layout
@@ -41,7 +43,7 @@ class State:
 
     def __init__(self, fit: Fit, as_dataset: Callable[[Any, Schema], Dataset]) -> None:
         self._fit, self._layout, self._as_dataset = fit, Layout.of(fit), as_dataset
-        self._readers = {column.name: field_reader(column) for column in self._layout.inputs}
+        self._fields = {column.name: Field(column) for column in self._layout.inputs}
         self._updating = threading.Lock()
         self._pasts: Sequence[Past] = self._empty()
 
@@ -137,13 +139,14 @@ class State:
     def _batches(self, events: Any) -> Iterable[Batch]:
         inputs = self._layout.inputs
         events = list(events) if isinstance(events, Iterator) else events
-        if isinstance(events, list | tuple) and all(isinstance(each, Mapping) for each in events):
-            for record in events:
-                _require_all(inputs, record)
-            events = {name: [record[name] for record in events] for name in inputs.column_names}
+        if are_records(events):
+            rows = Records(events, self._fit)
+            for number, record in enumerate(events):
+                _require_all(inputs, record, f"record {number} of the events")
+            return [Batch(rows.columns(self._fields), rows.count, host_backend())]
         if isinstance(events, Mapping) and _is_record(events, inputs):
             _require_all(inputs, events)
-            columns = {name: read(events[name]) for name, read in self._readers.items()}
+            columns = {name: field.of_value(events[name]) for name, field in self._fields.items()}
             return [Batch(columns, 1, host_backend())]
         dataset = self._as_dataset(events, self._fit.schema)
         given, flow, names = dataset.schema, dataset._flow, inputs.column_names
@@ -166,13 +169,13 @@ def _are_alike(made_with: Layout, used_with: Layout) -> bool:
 
 def _is_record(events: Mapping[str, Any], inputs: Schema) -> bool:
     values = [events[c.name] for c in inputs if c.name in events and not c.is_list]
-    return any(isinstance(each, str | bytes) or not hasattr(each, "__len__") for each in values)
+    return bool(values) and all(map(is_one_value, values))
 
 
-def _require_all(inputs: Schema, given: Iterable[str]) -> None:
+def _require_all(inputs: Schema, given: Iterable[str], where: str = "the events") -> None:
     for name in inputs.column_names:
         if name not in given:
-            raise missing_column(name, given, "the events")
+            raise missing_column(name, given, where)
 
 
 def _read_as(batch: Batch, types: Mapping[str, pa.DataType]) -> Batch:

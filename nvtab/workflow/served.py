@@ -1,0 +1,91 @@
+"""A fit made ready for rows that come with certain fields, to run with no Dataset."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from nvtab.backend import Batch, Column, host_backend
+from nvtab.engine import with_positions
+from nvtab.graph.program import Recall
+from nvtab.schema import Schema
+from nvtab.workflow.fields import field_of
+from nvtab.workflow.fingerprint import Fingerprint
+from nvtab.workflow.fitted import Fit
+from nvtab.workflow.transform import Transform, warn_now
+
+_MOST_SHAPES = 256
+
+
+class Served:
+    """It never changes, so threads can share it.
+
+    Attributes:
+        names: The outputs in order, with the `copied` ones, which are the given fields as they are.
+        schema: The other outputs.
+        fields: A reader for each input that those need.
+    """
+
+    def __init__(self, fit: Fit, names: frozenset[str], has_state: bool, subject: str) -> None:
+        given = Schema(replace(c, nullable=True) for c in fit.schema if c.name in names)
+        transform = Transform(fit, given, warn_now, False, subject, has_state=has_state)
+        self.names = transform.schema.column_names
+        self.copied = [name for name in self.names if name in fit.loose_inputs]
+        self.schema = Schema(c for c in transform.schema if c.name not in self.copied)
+        pipeline = transform.pipeline(self.schema.column_names)
+        self.program, self._is_numbered = pipeline.whole.program(), pipeline.is_numbered
+        self.changes_rows = pipeline.whole.changes_rows
+        self.needing_rows = [e for e in self.program.instructions if not e.row_needs.serves_one_row]
+        sees_others = self.needing_rows or (not has_state and transform.plan.looking_back)
+        self.maps_rows = not (self.changes_rows or sees_others)
+        self.fields = {name: field_of(fit, name) for name in self.program.inputs}
+        # A column that held only nulls in the fit takes its type from the data at hand.
+        self._has_types = not any(pa.types.is_null(fit.schema[n].dtype) for n in self.fields)
+        self._known = _known_names(fit) if fit.keeps_other_columns else None
+
+    @staticmethod
+    def of(fit: Fit, names: Collection[str], has_state: bool, subject: str) -> "Served":
+        # Names in their order are the quickest to recognise. Other orders and extras share a plan.
+        seen: dict[Any, Served] = fit.remembered("shapes", dict)
+        key = tuple(names), has_state
+        if (found := seen.get(key)) is None:
+            if len(seen) >= _MOST_SHAPES:
+                seen.clear()
+            shape = frozenset(name for name in names if name in fit.schema), has_state
+            found = seen[key] = fit.remembered(shape, lambda: Served(fit, *shape, subject))
+        return found
+
+    def takes(self, names: Collection[str]) -> bool:
+        """Return whether rows with these fields can do without a plan for their own schema."""
+        return self._has_types and not (self.changes_rows and self.others(names))
+
+    def others(self, names: Collection[str]) -> list[str]:
+        """Return the fields that the fit has never met, if the workflow hands such ones on."""
+        return [] if self._known is None else [name for name in names if name not in self._known]
+
+    def run(self, columns: Mapping[str, Column], count: int, recall: Recall | None) -> Batch:
+        batch = Batch(columns, count, host_backend())
+        return self.program.run(
+            with_positions(batch, 0) if self._is_numbered else batch, recall=recall
+        )
+
+
+def _known_names(fit: Fit) -> set[str]:
+    plan = fit.plan()
+    return {*fit.schema.column_names, *plan.outputs, *(n for s in plan.steps for n in s.outputs)}
+
+
+def is_plainly_new(
+    asked: bool | None, known: Sequence[Fingerprint], names: Collection[str], count: int
+) -> bool:
+    """Return whether rows get TargetEncoding's full totals and no warning, whatever they hold.
+
+    If not, only `is_out_of_fold` can tell, which needs them as a Dataset.
+    """
+    if not known or asked is not None:
+        return not asked
+    if not all(each.digests for each in known) or all(name in names for name in known[0].targets):
+        return False
+    counts = [next(iter((each.digests or {}).values()))["rows"] for each in known]
+    return count not in counts and count != sum(counts)
