@@ -3,16 +3,22 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST ?= .venv-oldest
 RAPIDS ?= .venv-rapids
+SERVING ?= .venv-serving
+TRITON ?= .venv-triton
 RAPIDS_TESTS := tests/rapids tests/gpu tests/backend tests/ops tests/workflow tests/dataset \
 	tests/engine/test_sharding.py tests/test_jobs.py tests/test_main_job.py
 
-.PHONY: demo test test-hosts test-oldest test-rapids lint docs bench clean
+.PHONY: demo test test-integrations test-hosts test-oldest test-rapids lint docs bench clean
 
 demo: $(VENV)/.core
 	$(BIN)/nvtab demo
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+# MLServer and Triton each hold back packages, so each has an environment of its own.
+test-integrations: $(SERVING)/.installed $(TRITON)/.installed
+	TRITON_ENV=$(abspath $(TRITON)) $(SERVING)/bin/python -m pytest -q -rs tests/integrations
 
 # Network namespaces stand in for hosts. It needs root and iproute2, and is skipped without.
 test-hosts: $(VENV)/.dev
@@ -38,7 +44,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.run
 
 clean:
-	rm -rf $(VENV) $(OLDEST) $(RAPIDS) build dist site *.egg-info
+	rm -rf $(VENV) $(OLDEST) $(RAPIDS) $(SERVING) $(TRITON) build dist site *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -56,6 +62,16 @@ $(OLDEST)/.installed: pyproject.toml
 	$(PYTHON) tests/oldest.py > $(OLDEST)/constraints.txt
 	$(OLDEST)/bin/python -m pip install --quiet --prefer-binary --no-compile \
 		--constraint $(OLDEST)/constraints.txt --editable ".[dev]"
+	touch $@
+
+$(SERVING)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(SERVING)
+	$(SERVING)/bin/python -m pip install --quiet --editable ".[test-integrations]"
+	touch $@
+
+$(TRITON)/.installed: tests/integrations/triton-requirements.txt
+	$(PYTHON) -m venv $(TRITON)
+	$(TRITON)/bin/python -m pip install --quiet --requirement $<
 	touch $@
 
 # Wheels only: older RAPIDS releases are stubs that download from elsewhere.

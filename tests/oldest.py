@@ -4,8 +4,8 @@ import re
 import tomllib
 from pathlib import Path
 
-# The extras that only contributors install, and RAPIDS, which has a target of its own.
-_LEFT_OUT = ("dev", "test", "docs", "bench", "gpu")
+# The extras that only contributors install, and RAPIDS and MLServer, which have their own targets.
+_LEFT_OUT = ("dev", "test", "test-integrations", "docs", "bench", "gpu", "serve")
 # PyPI's older torch comes only with gigabytes of CUDA libraries.
 _KEPT_NEW = ("torch",)
 
