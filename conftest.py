@@ -1,10 +1,14 @@
 """The imports that the examples in docstrings take for granted."""
 
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import nvtab as nvt
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 from itertools import pairwise
 from typing import Any
 
@@ -16,6 +17,7 @@ from nvtab.backend import Batch, host_backend
 from nvtab.dataset import Dataset
 from nvtab.engine import with_positions
 from nvtab.errors import NvtabWarning
+from nvtab.export.values import NotExportableError
 from nvtab.graph.nodes import Node, as_node, as_op
 from nvtab.graph.pipeline import Pipeline
 from nvtab.io.formats.memory import MemorySource
@@ -41,6 +43,7 @@ def check_op(op: Any, data: pd.DataFrame | pa.Table, columns: Any = None) -> Non
     - Beside another branch, each row keeps its own values, unless the op changes rows.
     - A row alone, as a table or through `transform_row`, gives what it gives in a batch.
     - Saving and loading change nothing.
+    - If it can be exported, and the extra `onnx` is installed, onnxruntime gives the same.
 
     An op that sees other rows, or draws by position, is exempt from the check of a row alone. If
     it has keys, as with `regroups_by`, a key's rows alone must give what they give among the
@@ -98,6 +101,8 @@ def check_op(op: Any, data: pd.DataFrame | pa.Table, columns: Any = None) -> Non
             loaded = _reloaded(workflow)
             assert loaded.output_schema == workflow.output_schema, "the output schemas differ"
             _assert_same(loaded.transform(table), whole, in_order)
+        with _check("onnxruntime gives the same"):
+            _check_exported(workflow, [table, table[:1], table[:0], nulls])
 
 
 @contextmanager
@@ -161,6 +166,24 @@ def _check_records(workflow: Workflow, rows: pa.Table, alone: Sequence[pa.Table]
             _assert_same(found, expected, in_order=True)
 
 
+def _check_exported(workflow: Workflow, tables: Sequence[pa.Table]) -> None:
+    assert workflow._fit is not None and workflow.output_schema is not None
+    # What looks into the past is only an input of the file.
+    if workflow._fit.plan().looking_back or not all(map(find_spec, ("onnx", "onnxruntime"))):
+        return
+    from nvtab.export import runtime
+
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            workflow.to_onnx(path := f"{folder}/op.onnx")
+        except NotExportableError:
+            return
+        session = runtime.open_session(path)
+        for table in (runtime.columns_read(session, each) for each in tables):
+            found = runtime.run(session, table, workflow.output_schema)
+            _assert_same(found, workflow.transform(table, out_of_fold=False), True, tolerance=1e-6)
+
+
 def _gathered(dataset: Dataset) -> pa.Table:
     return dataset._read_whole(None)[0].to_arrow()
 
@@ -182,7 +205,7 @@ def _flattened(array: pa.Array) -> list[pa.Array]:
     return [array.value_lengths(), *_flattened(array.flatten())]
 
 
-def _assert_same(ours: pa.Table, theirs: pa.Table, in_order: bool) -> None:
+def _assert_same(ours: pa.Table, theirs: pa.Table, in_order: bool, tolerance: float = 1e-5) -> None:
     assert ours.column_names == theirs.column_names, f"{ours.column_names} != {theirs.column_names}"
     assert len(ours) == len(theirs), f"{len(ours)} rows against {len(theirs)}"
     if not in_order:
@@ -193,7 +216,7 @@ def _assert_same(ours: pa.Table, theirs: pa.Table, in_order: bool) -> None:
             assert left.type == right.type, f"{name!r} is {left.type} against {right.type}"
             if pa.types.is_floating(left.type):
                 a, b = (side.to_numpy(zero_copy_only=False) for side in (left, right))
-                np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6, err_msg=repr(name))
+                np.testing.assert_allclose(a, b, rtol=tolerance, atol=1e-6, err_msg=repr(name))
             else:
                 assert left.equals(right), (
                     f"{name!r} is {left.tolist()[:9]} against {right.tolist()[:9]}"

@@ -26,7 +26,7 @@ def cast_numbers(
     with np.errstate(invalid="ignore", over="ignore"):
         cast = backend.empty(len(values), target)
         cast[:] = values
-        if _always_exact(source, target):
+        if is_always_exact(source, target):
             return ArrayColumn(cast, valid), None
         if source.kind == "f":
             valid = values == values
@@ -46,7 +46,7 @@ def cast_numbers(
     return ArrayColumn(cast, valid), lost if lost.any() else None
 
 
-def _always_exact(source: np.dtype, target: np.dtype) -> bool:
+def is_always_exact(source: np.dtype, target: np.dtype) -> bool:
     if source.kind in "iu" and target.kind == "f":
         return source.itemsize < target.itemsize
     return bool(np.can_cast(source, target))

@@ -95,6 +95,18 @@ class VersionColumns:
         }
 
 
+def gathered(versions: Versions) -> tuple[Table, Table]:
+    """Return the `keys` and the `rows` in memory, even of a table in shards."""
+    if "firsts" not in versions:
+        return versions["keys"], versions["rows"]
+    backend, table = host_backend(), versions["rows"].gathered()
+    keys = [table.column(name, backend) for name in table.keys]
+    index = backend.key_index([key.dtype for key in keys])
+    order, offsets = backend.group_order(index.add(keys), len(index))
+    spans = {"start": ArrayColumn(offsets[:-1]), "stop": ArrayColumn(offsets[1:])}
+    return Table.from_columns(index.keys(), spans, backend), Table(table.data.take(order), ())
+
+
 def latest(
     versions: Versions, keys: Sequence[Column], times: Array, inclusive: bool, backend: Backend
 ) -> tuple[Array, Table]:

@@ -136,15 +136,17 @@ class Bucket(Elementwise):
 
     def map(self, values: Column, backend: Backend) -> Column:
         xp, numbers = backend.xp, backend.numbers(values)
-        dtype, edges = numbers.values.dtype, list(self.boundaries)
-        if dtype.kind == "f":
-            dtype = np.dtype("float64")
-        else:  # compared as integers, so that large ones do not round
-            least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
-            edges = [math.ceil(max(edge, least)) for edge in edges if edge <= most]
-        ids = xp.searchsorted(xp.asarray(edges, dtype), numbers.values, side="right")
+        edges = xp.asarray(self.edges_for(numbers.values.dtype))
+        ids = xp.searchsorted(edges, numbers.values, side="right")
         column = ArrayColumn(ids.astype("int64", copy=False), backend.valid(numbers))
         return backend.fill_null(column, len(self.boundaries) + 1)
+
+    def edges_for(self, dtype: np.dtype) -> np.ndarray:
+        """Return the boundaries to compare with. Integers stay so, lest large ones round."""
+        if dtype.kind == "f":
+            return np.array(self.boundaries, "float64")
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+        return np.array([math.ceil(max(e, least)) for e in self.boundaries if e <= most], dtype)
 
 
 @dataclass(frozen=True)
