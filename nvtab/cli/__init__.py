@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 from nvtab import __version__
-from nvtab.cli import datasets, demo, doctor, serve, train, workflows
+from nvtab.cli import datasets, demo, doctor, scoring, serve, train, workflows
 from nvtab.cli.wording import with_flags
 from nvtab.errors import NvtabError
 
@@ -20,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     workflows.register(commands)
     doctor.register(commands)
     train.register(commands)
+    scoring.register(commands)
     serve.register(commands)
     arguments = sys.argv[1:] if arguments is None else arguments
     options = parser.parse_args(train.without_sagemakers_argument(arguments))

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nvtab.dataset import Dataset
 from nvtab.errors import ArgumentError, GraphError
 from nvtab.extras import described_type, needing
 from nvtab.io.formats.memory import is_table
 from nvtab.serving import folders
 from nvtab.serving.activation import checked
+from nvtab.serving.scored_flow import ScoredFlow
 from nvtab.serving.scoring_graph import PLACE, SCORE, in_their_places, scoring_fit
 from nvtab.workflow import Workflow, arrays
 from nvtab.workflow.state import State
@@ -20,6 +22,7 @@ from nvtab.workflow.state.layout import Layout
 from nvtab.workflow.transform import transformed, warn_now
 
 if TYPE_CHECKING:
+    from nvtab.export.graph import Graph
     from nvtab.serving.scorer import Scorer
 
 
@@ -118,6 +121,19 @@ class Predictor:
                     f"{step.label} looks at a key's earlier rows. Pass state=, from "
                     "predictor.workflow.state(events); or a frame that holds those rows too."
                 )
+
+    def _scored(self, dataset: Dataset, keep: Sequence[str]) -> Dataset:
+        """Return the columns to keep and `score`, lazily. The rows see one another."""
+        made = self._scoring.transform(dataset, out_of_fold=False)
+        return made._with(ScoredFlow(made._flow, keep, self._scorer.shape))
+
+    def _onnx_graph(self) -> Graph:
+        with needing("onnx", "Export to ONNX"):
+            import onnxscript  # noqa: F401 (torch needs it, but would not name the extra)
+
+            from nvtab.serving.model_graph import model_graph
+
+        return model_graph(self._whole_fit, self._scorer)
 
 
 def open_saved(

@@ -16,7 +16,8 @@ class _BatchNorm(nn.BatchNorm1d):
     """An epoch's last batch may be one row, which has no spread of its own."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if len(x) > 1:
+        # Asking for the length outside training would fix it in an exported model.
+        if not self.training or len(x) > 1:
             return super().forward(x)
         running = (self.running_mean, self.running_var)
         return nn.functional.batch_norm(x, *running, self.weight, self.bias, eps=self.eps)
