@@ -18,7 +18,8 @@ _FIRST_DAY, _SETTLED_DAY = (np.datetime64(day, "D").astype(int) for day in ("180
 
 
 def date_part(column: Flat, part: str) -> Flat:
-    seconds = _local_seconds(column)
+    # Arrow takes the second without the zone, which differs where an offset was not whole minutes.
+    seconds = _seconds(column, None if part == "second" else getattr(column.dtype, "tz", None))
     days = seconds // _DAY
     weekday = (days + 3) % 7
     # An ISO week belongs to the year of its Thursday.
@@ -38,14 +39,14 @@ def date_part(column: Flat, part: str) -> Flat:
     return Flat.of(parts[part].astype("int32"), column.mask)
 
 
-def _local_seconds(column: Flat) -> Value:
+def _seconds(column: Flat, zone: str | None) -> Value:
     values = column.values.astype("int64")
     if pa.types.is_date(column.dtype):
         return values * _DAY
     seconds = values // dtypes.TIME_UNITS[column.dtype.unit]
-    if not column.dtype.tz:
+    if not zone:
         return seconds
-    changes, offsets = _clock_changes(column.dtype.tz)
+    changes, offsets = _clock_changes(zone)
     settled = _SETTLED_DAY * _DAY
     alike = where(seconds > settled, (seconds - settled) % (_ERA * _DAY) + settled, seconds)
     return seconds + constant(offsets)[search(changes, alike)]

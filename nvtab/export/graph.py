@@ -58,16 +58,11 @@ class Graph:
         storage.make_lasting_folder(fs, folder)
         is_ours = re.compile(rf"{re.escape(name)}\.[0-9a-f]{{8}}\.data").fullmatch
         outdated = [p for p in storage.paths_in(fs, folder) if is_ours(posixpath.basename(p))]
-        try:
-            if apart:
-                _write_arrays(fs, f"{folder}/{data_name}", apart)
-            storage.put_file(fs, path, content)
-        except BaseException:
-            outdated = [f"{folder}/{data_name}"] if apart else []
-            raise
-        finally:
-            for each in outdated:
-                storage.remove_file(fs, each)
+        if apart:
+            _write_arrays(fs, f"{folder}/{data_name}", apart)
+        storage.put_file(fs, path, content)
+        for each in outdated:
+            storage.remove_file(fs, each)
 
     def _serialized(self, data_name: str) -> tuple[bytes, dict[int, np.ndarray]]:
         """Return the file's bytes, and by offset the arrays that it leaves to `data_name`."""
@@ -118,8 +113,12 @@ def _reference(name: str, array: np.ndarray, file: str, offset: int) -> onnx.Ten
 
 
 def _write_arrays(fs: Any, path: str, arrays: Mapping[int, np.ndarray]) -> None:
-    with storage.create(fs, path) as file:
-        for offset, array in arrays.items():
-            file.write(bytes(offset - file.tell()))
-            file.write(np.ascontiguousarray(array).reshape(-1).view("uint8").data)
-    storage.sync(fs, [path])
+    try:
+        with storage.create(fs, path) as file:
+            for offset, array in arrays.items():
+                file.write(bytes(offset - file.tell()))
+                file.write(np.ascontiguousarray(array).reshape(-1).view("uint8").data)
+        storage.sync(fs, [path])
+    except BaseException:
+        storage.remove_file(fs, path)
+        raise
