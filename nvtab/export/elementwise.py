@@ -40,7 +40,7 @@ def mapped(record: bound.Elementwise, subject: str, column: Flat) -> Flat:
             column = casts.cast(column, dtype, subject)
             return Flat(clip(column.values, low, high), column.mask, dtype)
         case bound.Log1p():
-            return Flat.of(_log1p(casts.floats(column)).astype("float32"))
+            return Flat.of(_log1p(column).astype("float32"))
         case bound.Affine():
             return Flat.of(_scaled(record, column).astype(dtypes.storage(record.dtype)))
         case bound.Midpoint(dtype=dtype):
@@ -66,9 +66,12 @@ def _filled(column: Flat, value: object, subject: str) -> Flat:
     return Flat(where(column.nulls, fill, column.values), None, column.dtype)
 
 
-def _log1p(x: Value) -> Value:
+def _log1p(column: Flat) -> Value:
     """Round as the kernel does, so that a value on a later boundary falls in the same bucket."""
-    logs = where(x.call("Abs") < _TINY, x - 0.5 * x * x, (x + 1).call("Log"))
+    x = casts.floats(column)
+    logs = (x + 1).call("Log")
+    if pat.is_floating(column.dtype):
+        logs = where(x.call("Abs") < _TINY, x - 0.5 * x * x, logs)
     return where(x > -1, logs, np.nan)
 
 

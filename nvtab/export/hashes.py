@@ -9,11 +9,11 @@ import pyarrow as pa
 from nvtab import dtypes
 from nvtab.backend import casting
 from nvtab.backend.as_uint64 import NULL_HASH
-from nvtab.export import protos
 from nvtab.export.columns import UUID_TEXT, Flat, Lists
 from nvtab.export.text_bytes import text_bytes
 from nvtab.export.values import (
     NotExportableError,
+    Subgraph,
     Value,
     arange,
     clip,
@@ -134,11 +134,10 @@ def _lane(lanes: Value, number: int) -> Value:
     return node("Gather", lanes, constant(number), axis=1)
 
 
-def _stripe_step() -> object:
+def _stripe_step() -> Subgraph:
     kinds = {"lanes": _UINT64, "stripe": _UINT64, "is_there": np.dtype(bool)}
     lanes, stripe, is_there = inputs = [
         Value("Input", (), dtype, (None, None), {"name": f"nvtab/stripes/{name}"})
         for name, dtype in kinds.items()
     ]
-    after = where(is_there, _round(lanes + stripe * _P2), lanes)
-    return protos.subgraph(inputs, {"nvtab/stripes/after": after}, "nvtab/stripes/")
+    return Subgraph(inputs, [where(is_there, _round(lanes + stripe * _P2), lanes)])

@@ -63,7 +63,8 @@ def _numbers_by_place(table: Table, name: str) -> np.ndarray:
 
 
 def ids(record: bound.Lookup, tables: Tables, keys: Sequence[Flat]) -> Flat:
-    places = tables.find(record.table, keys)
+    # A null key gets its id last, so a single column's mask need not be read twice.
+    places = tables.find(record.table, keys if len(keys) > 1 else [replace(keys[0], mask=None)])
     # Place 0 lands on the last unseen id, which is right when there is only one.
     found = places + (record.first_known_id - 1)
     if record.buckets > 1:

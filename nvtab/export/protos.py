@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from nvtab.export.values import TEXT, Value, in_order
+from nvtab.export.values import TEXT, Subgraph, Value, in_order
 
 # What torch 2.13 writes. onnxruntime refuses the newer ones that onnx takes by default.
 IR_VERSION = 10
@@ -23,15 +23,20 @@ _DOMAINS = {
 class Nodes:
     """The nodes that make some named outputs. `arrays` are their constants, still in NumPy."""
 
-    def __init__(self, outputs: Mapping[str, Value], prefix: str = "nvtab/") -> None:
+    def __init__(
+        self,
+        outputs: Mapping[str, Value],
+        prefix: str = "nvtab/",
+        outer: Mapping[Value, list[str]] | None = None,
+    ) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.arrays: dict[str, np.ndarray] = {}
         self._outputs, self._prefix = outputs, prefix
-        self._names: dict[Value, list[str]] = {}
+        self._names = dict(outer or {})
         self._by_content: dict[tuple[Any, ...], str] = {}
-        self._values = in_order(outputs.values(), lambda value: value.inputs)
-        for value in self._values:
-            self._names[value] = self._add(value, f"{prefix}{len(self._names)}")
+        for value in in_order(outputs.values(), lambda v: () if v in self._names else v.inputs):
+            if value not in self._names:
+                self._names[value] = self._add(value, f"{prefix}{len(self._names)}")
         for name, value in outputs.items():
             self.nodes.append(helper.make_node("Identity", self._names[value], [name]))
 
@@ -64,12 +69,25 @@ class Nodes:
                 return self._model(attributes["graph"], inputs)
         outputs = [f"{name}.{index}" for index in range(attributes.pop("outputs", 1))]
         title = f"{attributes.pop('name')} ({name})" if "name" in attributes else None
-        attributes = {key: _attribute(each) for key, each in attributes.items()}
+        attributes = {
+            key: self._attribute(each, f"{name}/{key}/") for key, each in attributes.items()
+        }
+        inputs = inputs[:1] if value.op == "If" else inputs  # its branches read the others
         domain = _DOMAINS.get(value.op)
         self.nodes.append(
             helper.make_node(value.op, inputs, outputs, title, domain=domain, **attributes)
         )
         return outputs
+
+    def _attribute(self, value: Any, prefix: str) -> Any:
+        if isinstance(value, Subgraph):
+            outputs = {f"{prefix}output{i}": each for i, each in enumerate(value.outputs)}
+            inner = Nodes(outputs, prefix, self._names)
+            tensors = [numpy_helper.from_array(a, name) for name, a in inner.arrays.items()]
+            return inner.graph(value.inputs, tensors)
+        if isinstance(value, np.dtype):
+            return tensor_type(value)
+        return numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
 
     def _constant(self, array: np.ndarray, name: str) -> str:
         if array.dtype != TEXT:
@@ -88,18 +106,6 @@ class Nodes:
 
 def tensor_type(dtype: np.dtype) -> int:
     return helper.np_dtype_to_tensor_dtype(dtype)
-
-
-def subgraph(inputs: Sequence[Value], outputs: Mapping[str, Value], prefix: str) -> onnx.GraphProto:
-    """Return the body of a loop."""
-    nodes = Nodes(outputs, prefix)
-    return nodes.graph(inputs, [numpy_helper.from_array(a, n) for n, a in nodes.arrays.items()])
-
-
-def _attribute(value: Any) -> Any:
-    if isinstance(value, np.dtype):
-        return tensor_type(value)
-    return numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
 
 
 def _described(name: str, value: Value) -> onnx.ValueInfoProto:

@@ -5,10 +5,11 @@ For a few rows, a graph's time follows the number of its nodes, not the work in 
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from nvtab.export.values import PER_ROW, Value, concat, constant, in_order, node
+from nvtab.export.values import PER_ROW, Subgraph, Value, concat, constant, in_order, node
 
 _LEAST_COLUMNS = 3
 # Stacking copies the tables into one, which is not worth it for large ones.
@@ -23,9 +24,11 @@ def stacked(outputs: Mapping[str, Value]) -> dict[str, Value]:
     for value in dict.fromkeys(filter(_is_opened, outputs.values())):
         alike.setdefault(forms[value], []).append(value)
     groups = [tuple(each) for each in alike.values() if len(each) >= _LEAST_COLUMNS]
-    matrices: dict[Alike, Value] = {}
-    for values in in_order(groups, _operands):
-        matrices[values] = _matrix(values, [matrices[each] for each in _operands(values)])
+    needed = in_order(groups, _operands)
+    matrices = _joined([v for v in needed if v[0].shape == PER_ROW and not _is_opened(v[0])])
+    for values in needed:
+        if values not in matrices:
+            matrices[values] = _matrix(values, [matrices[each] for each in _operands(values)])
     rows: dict[Value, Value] = {}
     for values in groups:
         count = len(values)
@@ -68,8 +71,6 @@ def _matrix(values: Alike, operands: Sequence[Value]) -> Value:
         return _gathered([each.inputs[0] for each in values], operands[0])
     if _is_opened(first):
         return replace(first, inputs=tuple(operands), shape=None)
-    if first.shape == PER_ROW:
-        return concat(*map(_as_row, values))  # which also checks that their lengths agree
     if first.op != "Constant":
         return first
     numbers = [each.attributes["value"] for each in values]
@@ -77,10 +78,36 @@ def _matrix(values: Alike, operands: Sequence[Value]) -> Value:
     return first if is_shared else constant(np.stack(numbers)[:, None])
 
 
-def _as_row(column: Value) -> Value:
-    if column.op == "Expand":
-        return column.inputs[0].expand(concat(constant([1]), column.inputs[1]), None)
-    return node("Unsqueeze", column, constant([0]))
+def _joined(groups: Sequence[Alike]) -> dict[Alike, Value]:
+    """Return each group of columns as a matrix.
+
+    That takes a node for each column, which checks its length or repeats a mask that was left out.
+    A single row needs neither, and has a branch of its own.
+    """
+    if not groups:
+        return {}
+    given = {column: _as_given(column) for columns in groups for column in columns}
+    first = groups[0][0]
+    rows = first.measure() if given[first] is first else first.inputs[1]
+
+    def as_row(column: Value) -> Value:
+        if given[column] is column:
+            return node("Unsqueeze", column, constant([0]))
+        return given[column].expand(concat(constant([1]), rows), None)
+
+    one = [concat(*map(given.__getitem__, each)).reshape(len(each), 1) for each in groups]
+    many = [concat(*map(as_row, each)) for each in groups]
+    branches: dict[str, Any] = {
+        name: Subgraph((), [replace(each, shape=(None, None)) for each in outputs])
+        for name, outputs in (("then_branch", one), ("else_branch", many))
+    }
+    chosen = node("If", rows.equals(1), rows, *given.values(), outputs=len(groups), **branches)
+    return {each: chosen.pick(index, each[0].dtype) for index, each in enumerate(groups)}
+
+
+def _as_given(column: Value) -> Value:
+    is_mask = column.op == "Expand" and column.inputs[0].op == "Input"
+    return column.inputs[0] if is_mask else column
 
 
 def _gathered(tables: Sequence[Value], places: Value) -> Value:

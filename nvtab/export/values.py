@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -103,6 +103,14 @@ class Value:
     def pick(self, index: int, dtype: Any = None, shape: Shape | None = None) -> Value:
         """Return one output of a node that has several."""
         return node("Pick", self, dtype=dtype, shape=shape, index=index)
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """The body of a loop or a branch. It may also read the values that its node has as inputs."""
+
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
 
 
 def constant(values: Any, dtype: Any = None) -> Value:

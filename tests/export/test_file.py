@@ -82,8 +82,9 @@ def test_tensors_are_named_and_typed_as_the_manual_says():
 def test_columns_of_unequal_lengths_are_never_mixed_up():
     data = pa.table({name: [1.0, 2.0] for name in "abc"})
     session = session_of(fitted(data, list("abc") >> ops.Normalize()))
-    with pytest.raises(Exception, match="Concat"):
-        served(session, a=np.ones(2), b=np.ones(1), c=np.ones(3))
+    for lengths in ((2, 1, 3), (1, 2, 2)):
+        with pytest.raises(Exception, match="Concat|Reshape"):
+            served(session, **dict(zip("abc", map(np.ones, lengths), strict=True)))
 
 
 def test_file_needs_only_standard_operators_unless_text_is_hashed(tmp_path):
