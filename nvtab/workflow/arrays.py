@@ -8,24 +8,33 @@ import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend import ArrayColumn, Batch, Column, ListColumn, host_backend
-from nvtab.backend.cpu import python_values
+from nvtab.backend.cpu import plain_values, python_values
 from nvtab.backend.cpu.frames import series_to_arrow, to_objects
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph.blame import Label, blaming
 from nvtab.graph.program import Recall
 from nvtab.io.formats.memory import convert_values
 from nvtab.schema import ColumnSchema, Schema
-from nvtab.workflow.fields import Field, typed_field
+from nvtab.workflow.fields import Field, Fields
 from nvtab.workflow.fitted import Fit
+from nvtab.workflow.route import Pick, Rows
 from nvtab.workflow.served import Served
+
+_NUMPYS = (np.ndarray, np.datetime64)
 
 
 class Arrays:
     """A dict of arrays as rows. `arrays` has one for each column, with single values repeated."""
 
     def __init__(self, given: Mapping[str, Any], fit: Fit | None) -> None:
-        self._fit = fit
-        self.arrays, single = self._sorted_out(given)
+        self._fields = Fields.of(fit)
+        self.arrays: dict[str, Any] = dict(given)
+        self.count = self._usual_count() or self._put_in_order()
+        self.names = self.shared_names = self.arrays.keys()
+
+    def _put_in_order(self) -> int:
+        """Make an array of each column, and return the number of rows."""
+        self.arrays, single = self._sorted_out(self.arrays)
         lengths = {len(array): name for name, array in self.arrays.items() if name not in single}
         if len(lengths) > 1:
             found = " and ".join(f"{name!r} has {length}" for length, name in lengths.items())
@@ -35,10 +44,21 @@ class Arrays:
                 f"{single[0]!r} is one value, and no other is an array. For a record, use "
                 "transform_row."
             )
-        self.count = next(iter(lengths), 0)
+        count = next(iter(lengths), 0)
         for name in single:
-            self.arrays[name] = self._repeated(name, self.arrays[name])
-        self.names = self.shared_names = self.arrays.keys()
+            self.arrays[name] = self._repeated(name, self.arrays[name], count)
+        return count
+
+    def _usual_count(self) -> int:
+        """Return the rows if all are flat arrays of one length for the fit's flat columns, or 0."""
+        arrays = self.arrays.values()
+        if (
+            not self.arrays.keys() <= self._fields.flat
+            or not {*map(type, arrays)} <= plain_values.ARRAYS
+        ):
+            return 0
+        shapes = list(set(map(plain_values.shape_of, arrays)))
+        return shapes[0][0] if len(shapes) == 1 and len(shapes[0]) == 1 else 0
 
     def _sorted_out(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """Return the columns with their lists put together, and the names of single values."""
@@ -55,37 +75,32 @@ class Arrays:
                     columns[name] = _lists(offsets, self._to_arrow(name, values))
                 continue
             columns[key] = values
-            if is_one_value(values) or self._is_one_list(key, values):
+            if is_one_value(values) or (key in self._fields.lists and _is_one_list(key, values)):
                 single.append(key)
         return columns, single
 
-    def _is_one_list(self, name: str, values: Any) -> bool:
-        """Where the fit had a list in each row, a flat list can only be one row's."""
-        field = typed_field(self._fit, name)
-        if field is None or not field.fitted.is_list or not dtypes.is_key(field.fitted.dtype):
-            return False
-        if not isinstance(values, list | tuple | np.ndarray) or getattr(values, "ndim", 1) > 1:
-            return False
-        with blaming(Label(f"Column {name!r}")):
-            array = series_to_arrow(values)
-        has_values = array.null_count < len(array)
-        return not dtypes.is_list(array.type) and (has_values or not len(array))
-
-    def _repeated(self, name: str, value: Any) -> Any:
+    def _repeated(self, name: str, value: Any, count: int) -> Any:
         """Return an array of one value, which is read as a record's is."""
-        rows, field = np.zeros(self.count, "int32"), typed_field(self._fit, name)
-        if isinstance(value, np.ndarray | np.datetime64) and not value.ndim:
-            return np.asanyarray(value).reshape(1)[rows]
+        field = self._fields.typed.get(name)
+        if isinstance(value, _NUMPYS) and not value.ndim:
+            return np.asanyarray(value).repeat(count)
         if field is None:
             with blaming(Label(f"Column {name!r}")):
-                return python_values.to_arrow([value]).take(rows)
+                return python_values.to_arrow([value]).take(np.zeros(count, "int32"))
+        if field.plain_type is plain_values.TEXT and type(value) is str:
+            return np.array([value], object).repeat(count)
         column = field.of_value(value)
         if field.plain_type is None:
-            return field.restored(column).take(rows)
-        return _array(column, field.fitted)[rows]
+            return field.restored(column).take(np.zeros(count, "int32"))
+        if type(column) is ArrayColumn and column.valid is None:
+            return column.values.repeat(count)
+        return _array(column, field.fitted).repeat(count)
 
     def columns(self, fields: Mapping[str, Field]) -> dict[str, Column]:
         return {name: field.of_array(self.arrays[name]) for name, field in fields.items()}
+
+    def stacked(self, pick: Pick, dtype: pa.DataType) -> Column | None:
+        return plain_values.of_arrays(pick(self.arrays), dtype)
 
     def to_table(self) -> pa.Table:
         columns = {}
@@ -95,18 +110,35 @@ class Arrays:
         return pa.table(columns)
 
     def _to_arrow(self, name: str, values: Any) -> pa.Array:
-        field = typed_field(self._fit, name)
+        field = self._fields.typed.get(name)
         return series_to_arrow(values) if field is None else field.to_arrow(values)
 
 
+def _is_one_list(name: str, values: Any) -> bool:
+    """Where the fit had a list in each row, a flat list can only be one row's."""
+    if not isinstance(values, list | tuple | np.ndarray) or getattr(values, "ndim", 1) > 1:
+        return False
+    with blaming(Label(f"Column {name!r}")):
+        array = series_to_arrow(values)
+    has_values = array.null_count < len(array)
+    return not dtypes.is_list(array.type) and (has_values or not len(array))
+
+
 def is_one_value(value: Any) -> bool:
-    is_sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
-    return not is_sized or isinstance(value, str | bytes | Mapping)
+    if isinstance(value, np.ndarray):
+        return not value.ndim
+    return not hasattr(value, "__len__") or isinstance(value, (str, bytes, Mapping))
 
 
-def transform_arrays(served: Served, rows: Any, recall: Recall | None) -> dict[str, np.ndarray]:
-    """Return the outputs of `Arrays` or `Records`, without the fields that only pass through."""
-    return from_batch(served.run(rows.columns(served.fields), rows.count, recall), served.schema)
+def transform_arrays(served: Served, rows: Rows, recall: Recall | None) -> dict[str, np.ndarray]:
+    """Return the outputs, without the fields that only pass through."""
+    matrices, made, schema = served.run(rows, recall)
+    output = served.blank_arrays.copy()
+    for names, matrix in matrices:
+        output.update(zip(names, matrix, strict=False))
+    if len(schema):
+        output.update(from_batch(made, schema))
+    return output
 
 
 def with_copies(made: dict[str, np.ndarray], served: Served, rows: Arrays) -> dict[str, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import reduce
 from typing import Any
 
@@ -18,7 +18,7 @@ from nvtab.errors import ColumnError
 from nvtab.graph.blame import Label, blaming
 from nvtab.graph.input_types import described, input_type
 from nvtab.io.formats.memory import convert_values, holds_only_nulls
-from nvtab.schema import ColumnSchema
+from nvtab.schema import ColumnSchema, Schema
 from nvtab.workflow.fitted import Fit
 
 INT64, FLOAT64 = dtypes.interned(pa.int64()), dtypes.interned(pa.float64())
@@ -192,13 +192,23 @@ def _with_zone(times: pa.Array, zone: str) -> pa.Array:
     return times.cast(pa.list_(pa.timestamp(unit, zone)) if is_list else pa.timestamp(unit, zone))
 
 
-def field_of(fit: Fit, name: str) -> Field:
-    fields: dict[str, Field] = fit.remembered("fields", dict)
-    return fields.get(name) or fields.setdefault(name, Field(fit.schema[name]))
+class Fields:
+    """The readers of a fit's inputs.
 
+    Attributes:
+        typed: Those whose type the fit settles, unlike one that it found empty or only hands on.
+        flat, lists: The names of those that hold one value in each row, and one flat list.
+    """
 
-def typed_field(fit: Fit | None, name: str) -> Field | None:
-    """Return the reader of a field, unless the fit leaves its type open."""
-    if fit is None or name not in fit.input_schema or name in fit.loose_inputs:
-        return None
-    return None if pat.is_null(fit.schema[name].dtype) else field_of(fit, name)
+    def __init__(self, inputs: Schema, loose: Collection[str] = ()) -> None:
+        self.all = {column.name: Field(column) for column in inputs}
+        typed = [c for c in inputs if c.name not in loose and not pat.is_null(c.dtype)]
+        self.typed = {column.name: self.all[column.name] for column in typed}
+        self.flat = {column.name for column in typed if not column.is_list}
+        self.lists = {c.name for c in typed if c.is_list and dtypes.is_key(c.dtype)}
+
+    @staticmethod
+    def of(fit: Fit | None) -> "Fields":
+        if fit is None:
+            return Fields(Schema())
+        return fit.remembered("fields", lambda: Fields(fit.input_schema, fit.loose_inputs))

@@ -1,21 +1,21 @@
 """A fit made ready for rows that come with certain fields, to run with no Dataset."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
-import pyarrow as pa
-
-from nvtab.backend import Batch, Column, host_backend
-from nvtab.engine import with_positions
 from nvtab.graph.program import Recall
 from nvtab.schema import Schema
-from nvtab.workflow.fields import field_of
+from nvtab.workflow.fields import Fields
 from nvtab.workflow.fingerprint import Fingerprint
 from nvtab.workflow.fitted import Fit
+from nvtab.workflow.route import Made, Route, Rows
 from nvtab.workflow.transform import Transform, warn_now
 
 _MOST_SHAPES = 256
+# Beyond this, joining the columns costs more than the calls that it spares.
+_MOST_STACKED_ROWS = 2048
 
 
 class Served:
@@ -34,14 +34,18 @@ class Served:
         self.copied = [name for name in self.names if name in fit.loose_inputs]
         self.schema = Schema(c for c in transform.schema if c.name not in self.copied)
         pipeline = transform.pipeline(self.schema.column_names)
-        self.program, self._is_numbered = pipeline.whole.program(), pipeline.is_numbered
+        program, is_numbered = pipeline.whole.program(), pipeline.is_numbered
         self.changes_rows = pipeline.whole.changes_rows
-        self.needing_rows = [e for e in self.program.instructions if not e.row_needs.serves_one_row]
+        self.needing_rows = [e for e in program.instructions if not e.row_needs.serves_one_row]
         sees_others = self.needing_rows or (not has_state and transform.plan.looking_back)
         self.maps_rows = not (self.changes_rows or sees_others)
-        self.fields = {name: field_of(fit, name) for name in self.program.inputs}
+        fields = Fields.of(fit)
+        self.fields = {name: fields.all[name] for name in program.inputs}
+        self._route = partial(Route, program, self.schema, self.fields, is_numbered)
+        self._plain = self._route(stacks=False)
+        self.blank = dict.fromkeys(self.names)
         # A column that held only nulls in the fit takes its type from the data at hand.
-        self._has_types = not any(pa.types.is_null(fit.schema[n].dtype) for n in self.fields)
+        self._has_types = self.fields.keys() <= fields.typed.keys()
         self._known = _known_names(fit) if fit.keeps_other_columns else None
 
     @staticmethod
@@ -64,11 +68,24 @@ class Served:
         """Return the fields that the fit has never met, if the workflow hands such ones on."""
         return [] if self._known is None else [name for name in names if name not in self._known]
 
-    def run(self, columns: Mapping[str, Column], count: int, recall: Recall | None) -> Batch:
-        batch = Batch(columns, count, host_backend())
-        return self.program.run(
-            with_positions(batch, 0) if self._is_numbered else batch, recall=recall
-        )
+    @cached_property
+    def _stacked(self) -> Route:
+        return self._route(stacks=True)
+
+    def run(self, rows: Rows, recall: Recall | None) -> Made:
+        """Run alike columns together; or each by itself, if any value is out of the ordinary."""
+        is_few = 0 < rows.count <= _MOST_STACKED_ROWS
+        made = self._stacked.run(rows, recall) if is_few else None
+        made = made or self._plain.run(rows, recall)
+        assert made is not None
+        return made
+
+    @cached_property
+    def blank_arrays(self) -> dict[str, Any]:
+        """The names of the schema's arrays, in order."""
+        has_offsets = {c.name: c.is_list and c.list_length is None for c in self.schema}
+        ends = {True: ("__values", "__offsets"), False: ("",)}
+        return {name + end: None for name, kind in has_offsets.items() for end in ends[kind]}
 
 
 def _known_names(fit: Fit) -> set[str]:

@@ -62,9 +62,41 @@ def expand_ranges(starts: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 
 def rescale(column: ArrayColumn, how: Rescaling) -> tuple[np.ndarray, int]:
-    out, valid = allocate(len(column.values), dtypes.storage(how.dtype)), mask_or_none(column.valid)
-    steps = (how.fill, how.low, how.high, how.takes_log, how.centre, how.spread)
-    return out, numeric.rescale(column.values, valid, *steps, _SMALL_LOGS, out)
+    out = allocate(len(column.values), dtypes.storage(how.dtype))
+    return out, rescale_into(out, column, rescaling_steps([how]))
+
+
+def rescaling_steps(hows: Sequence[Rescaling]) -> np.ndarray:
+    return np.array([how[:6] for how in hows], "float64")
+
+
+def rescale_into(out: np.ndarray, column: ArrayColumn, steps: np.ndarray) -> int:
+    """Give each row of `steps` an equal share of the values. Returns how many have no logarithm."""
+    return numeric.rescale(column.values, mask_or_none(column.valid), steps, _SMALL_LOGS, out)
+
+
+def buckets(values: np.ndarray, edges: np.ndarray, offsets: np.ndarray, count: int) -> np.ndarray:
+    """The bucket of each value, with `count` values in turn for each list of edges."""
+    out = np.empty((len(offsets) - 1, count), "int64")
+    if out.size != len(values):
+        raise IndexError(f"There are {len(values)} values for {out.size} cells.")
+    numeric.buckets(values, edges, offsets, out)
+    return out
+
+
+class ArrayStack:
+    """Arrays of one type to gather from in one call, each with a value for row -1."""
+
+    def __init__(self, arrays: Sequence[np.ndarray], absent: Sequence[Any]) -> None:
+        self._held = [np.ascontiguousarray(each) for each in arrays]
+        self._addresses = np.array([each.ctypes.data for each in self._held], "uint64")
+        self._absent = np.array(absent, arrays[0].dtype)
+
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        """`rows` has a row for each array. The caller knows that they lie within it."""
+        out = np.empty(rows.shape, self._absent.dtype)
+        numeric.gather_lanes(self._addresses, self._absent, rows, out)
+        return out
 
 
 def moments(

@@ -169,3 +169,37 @@ class _TextIndex(_HashIndex):
         ends = self._ends[: self._size + 1]
         heap = self._heap[: ends[-1]]
         return [arrow.text_column(ends, heap, self._key_validity(), self._dtype)]
+
+
+class IndexStack:
+    """Finished indexes of one type, searched in one call. It reads their own memory.
+
+    Each adds its `shift` to a key's number or to -1, and gives its entry in `nulls` for null.
+    """
+
+    def __init__(
+        self, indexes: Sequence[Any], shifts: Sequence[int] = (), nulls: Sequence[int] = ()
+    ) -> None:
+        self._indexes, self._first = indexes, indexes[0]
+        self._is_text = isinstance(self._first, _TextIndex)
+        lanes = []
+        for i, index in enumerate(indexes):
+            lanes.append([shifts[i] if shifts else 0, nulls[i] if nulls else index._null_code])
+            held = (index._slots, index._ends, index._heap) if self._is_text else (index._slots,)
+            for array in held:
+                lanes[-1] += array.ctypes.data, len(array)
+        self._lanes = np.array(lanes, "int64")
+
+    def find(self, column: Any, count: int, dtype: Any) -> np.ndarray:
+        """A row for each index, from a column of its type that has `count` keys for each."""
+        out, first = np.empty((len(self._lanes), count), dtype), self._first
+        if len(column) != out.size:
+            raise IndexError(f"There are {len(column)} keys for {out.size} cells.")
+        if self._is_text:
+            valid, words = mask_or_none(arrow.validity(column.data)), np.empty(out.size, "uint64")
+            offsets, data = arrow.text_buffers(column.data)
+            tables.find_texts_in_each(self._lanes, offsets, data, valid, words, out)
+        else:
+            valid = column.values == column.values if first._is_float else column.valid
+            tables.find_words_in_each(self._lanes, first._words(column), mask_or_none(valid), out)
+        return out

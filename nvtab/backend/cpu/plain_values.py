@@ -18,11 +18,13 @@ _INTEGERS = frozenset({int, np.int64, np.int32})
 _INTEGERS_OR_NULL = _INTEGERS | {_NULL}
 _NUMBERS_OR_NULL = _INTEGERS_OR_NULL | {float, np.float64, np.float32}
 _TEXT_OR_NULL = frozenset({str, np.str_, _NULL})
-_ARRAYS = frozenset({np.ndarray, np.ma.MaskedArray})
+ARRAYS = frozenset({np.ndarray, np.ma.MaskedArray})
 # By a float's size in bytes: the integers that it holds exactly, and the floats that stay finite.
 _LIMITS = {4: (2**24, 1e38), 8: (2**53, math.inf)}
 TEXT, _HELD_TEXT = pa.string(), pa.large_string()
-_dtype_of, _dimensions_of = attrgetter("dtype"), attrgetter("ndim")
+_dimensions_of = attrgetter("ndim")
+# A masked array's own properties are written in Python, and take several times as long.
+_dtype_of, shape_of = (vars(np.ndarray)[name].__get__ for name in ("dtype", "shape"))
 
 
 def of_values(values: Sequence[Any], dtype: pa.DataType) -> Column | None:
@@ -60,9 +62,11 @@ def _floats_hold(values: Sequence[Any], storage: np.dtype) -> bool:
 
 
 def of_arrays(arrays: Sequence[Any], dtype: pa.DataType) -> Column | None:
-    """NumPy's flat arrays end to end, with null where they are masked."""
+    """Lists, or NumPy's flat arrays with null where masked, end to end. All have one length."""
     kinds = set(map(type, arrays))
-    if not kinds <= _ARRAYS or set(map(_dimensions_of, arrays)) != {1}:
+    if kinds == {list}:
+        return of_values(list(chain.from_iterable(arrays)), dtype)
+    if not kinds <= ARRAYS or set(map(_dimensions_of, arrays)) != {1}:
         return None
     given = set(map(_dtype_of, arrays))
     if dtype is TEXT:
@@ -70,19 +74,35 @@ def of_arrays(arrays: Sequence[Any], dtype: pa.DataType) -> Column | None:
             return None
         return of_values(list(chain.from_iterable([array.tolist() for array in arrays])), dtype)
     storage: Any = dtypes.storage(dtype)
-    if not all(each == storage or _widens(each, storage) for each in given):
+    # Floats of another width are left alone: the constants of an op round to the given type.
+    others = given - {storage}
+    if others and (storage.kind == "b" or not all(each.kind == "i" for each in others)):
         return None
-    valid = None
-    if np.ma.MaskedArray in kinds:
-        valid = ~np.concatenate(list(map(np.ma.getmaskarray, arrays)))
-    joined = np.ascontiguousarray(arrays[0] if len(arrays) == 1 else arrays, storage).ravel()
-    if storage.kind == "f" and given != {storage} and (np.abs(joined) >= 2**53).any():
-        return None
-    return ArrayColumn(joined, valid, dtype)
+    valid = _unmasked(arrays) if np.ma.MaskedArray in kinds else None
+    joined = np.ascontiguousarray(arrays[0] if len(arrays) == 1 else arrays).ravel()
+    if not others:
+        return ArrayColumn(joined, valid, dtype)
+    return (
+        ArrayColumn(joined.astype(storage), valid, dtype)
+        if _hold(joined, others, storage)
+        else None
+    )
 
 
-def _widens(given: np.dtype, storage: np.dtype) -> bool:
-    """Float32 is left alone, as the constants of an op round to the type that it is given."""
+def _unmasked(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    masks = np.zeros((len(arrays), len(arrays[0])), bool)
+    for row, array in enumerate(arrays):
+        if type(array) is not np.ndarray:
+            masks[row] = np.ma.getmask(array)
+    return ~masks.ravel()
+
+
+def _hold(values: np.ndarray, integers: set[np.dtype], storage: np.dtype) -> bool:
+    """Whether the type holds values that were given partly in these types of signed integers."""
+    if storage.kind != "u" and all(each.itemsize < storage.itemsize for each in integers):
+        return True
     if storage.kind == "f":
-        return given.kind in "iu" and storage.itemsize == 8
-    return given.kind in "iu" and storage.kind != "b" and np.can_cast(given, storage)
+        return not (np.abs(values, dtype="float64") >= _LIMITS[storage.itemsize][0]).any()
+    limits = np.iinfo(storage)
+    are_whole = values.dtype.kind != "f"  # as uint64 beside a signed type is not
+    return are_whole and limits.min <= values.min(initial=0) <= values.max(initial=0) <= limits.max

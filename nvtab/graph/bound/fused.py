@@ -44,11 +44,11 @@ class Fused(Elementwise):
             return None
         storage = values.values.dtype
         if storage not in self._by_type:
-            self._by_type[storage] = _as_rescaling(self.parts, storage)
+            self._by_type[storage] = as_rescaling(self.parts, storage)
         return self._by_type[storage]
 
 
-def _as_rescaling(parts: tuple[Elementwise, ...], storage: np.dtype) -> Rescaling | None:
+def as_rescaling(parts: tuple[Elementwise, ...], storage: np.dtype) -> Rescaling | None:
     """Return the parts' constants as they round in each part's type; None if float64 won't do."""
     dtype, found = dtypes.from_numpy(storage), Rescaling()
     for part in parts:

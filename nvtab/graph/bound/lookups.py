@@ -172,12 +172,15 @@ class TargetMeans(Keyed):
         if folds is not None:
             cells *= self.folds
             cells += folds
-        recipe = (backend.name, self.targets, self.smoothing, folds is None, self.dtype)
-        means = table.derived(repr(recipe), lambda: self._all_means(table, backend))
+        means = self.means_by_key(table, backend)
         return {name: backend.take(column, cells) for name, column in means.items()}
 
-    def _all_means(self, table: Table, backend: Backend) -> Mapping[str, Column]:
+    def means_by_key(self, table: Table, backend: Backend) -> Mapping[str, ArrayColumn]:
         """Return the means for an unseen key and then for each of the table's, fold by fold."""
+        recipe = (backend.name, self.targets, self.smoothing, self.fold_seed is None, self.dtype)
+        return table.derived(repr(recipe), lambda: self._all_means(table, backend))
+
+    def _all_means(self, table: Table, backend: Backend) -> Mapping[str, Column]:
         xp, rows = backend.xp, backend.xp.arange(-1, len(table), dtype="int32")
         if self.fold_seed is None:
             return self._means(table, rows, None, backend)

@@ -166,3 +166,16 @@ def load_like(_typing: Any, array: Any, address: Any, index: Any) -> Any:
         return builder.load(builder.gep(start, [arguments[2]]))
 
     return array.dtype(array, address, index), generate
+
+
+@intrinsic
+def array_at(_typing: Any, like: Any, address: Any, size: Any) -> Any:
+    """The values at an address as an array of the type of `like`. `numba.carray` must allocate."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(like)(context, builder, arguments[0])
+        array.data = builder.inttoptr(arguments[1], array.data.type)
+        array.shape, array.nitems = cgutils.pack_array(builder, [arguments[2]]), arguments[2]
+        return array._getvalue()
+
+    return like(like, types.int64, types.int64), generate

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy import uint64
 
-from nvtab.backend.cpu.kernels.jit import helper, kernel, prefetch, scratch
+from nvtab.backend.cpu.kernels.jit import helper, kernel, load_like, prefetch, scratch
 
 _AHEAD = 32
 _BLOCK = 512
@@ -24,20 +24,19 @@ def fill_masked(values: np.ndarray, valid: np.ndarray, fill: np.ndarray, out: np
 def rescale(
     values: np.ndarray,
     valid: np.ndarray,
-    fill: float,
-    low: float,
-    high: float,
-    takes_log: bool,
-    centre: float,
-    spread: float,
+    steps: np.ndarray,
     small_logs: np.ndarray,
     out: np.ndarray,
 ) -> int:
-    """Apply a Rescaling. Returns how many values have no logarithm."""
-    undefined, block = 0, scratch(_BLOCK, np.float64)
+    """Apply each Rescaling to its equal share. Returns how many values have no logarithm."""
+    undefined, block, size = 0, scratch(_BLOCK, np.float64), len(values) // len(steps)
+    blocks = (size + _BLOCK - 1) // _BLOCK
     # A loop for each step over a small block, as the compiler vectorises only simple loops.
-    for start in range(0, len(values), _BLOCK):
-        count = _BLOCK if start + _BLOCK < len(values) else len(values) - start
+    for number in range(len(steps) * blocks):
+        lane, done = number // blocks, number % blocks * _BLOCK
+        start, count = lane * size + done, _BLOCK if done + _BLOCK < size else size - done
+        fill, low, high = steps[lane, 0], steps[lane, 1], steps[lane, 2]
+        takes_log, centre, spread = steps[lane, 3] != 0, steps[lane, 4], steps[lane, 5]
         for i in range(count):
             block[i] = values[uint64(start + i)]
         for i in range(count if len(valid) else 0):
@@ -59,6 +58,32 @@ def rescale(
         for i in range(count):
             out[uint64(start + i)] = (block[i] - centre) / spread
     return undefined
+
+
+@kernel("out")
+def buckets(values: np.ndarray, edges: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
+    """Count the lane's edges that are at most each value. NaN gets one more than there are."""
+    for lane in range(out.shape[0]):
+        first, stop = offsets[lane], offsets[lane + 1]
+        for i in range(out.shape[1]):
+            x, low, high = values[uint64(lane * out.shape[1] + i)], first, stop
+            while low < high:
+                middle = (low + high) >> 1
+                if edges[uint64(middle)] <= x:
+                    low = middle + 1
+                else:
+                    high = middle
+            out[lane, i] = (low if x == x else stop + 1) - first
+
+
+@kernel("out")
+def gather_lanes(
+    addresses: np.ndarray, absent: np.ndarray, rows: np.ndarray, out: np.ndarray
+) -> None:
+    for lane in range(out.shape[0]):
+        for i in range(out.shape[1]):
+            row = rows[lane, i]
+            out[lane, i] = load_like(out, addresses[lane], row) if row >= 0 else absent[lane]
 
 
 @kernel(reorder_sums=True)

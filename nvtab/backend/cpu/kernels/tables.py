@@ -10,7 +10,15 @@ Indexes are unsigned, which spares Numba's check for negative ones.
 import numpy as np
 from numpy import uint64
 
-from nvtab.backend.cpu.kernels.jit import helper, kernel, load_prefix, load_word, prefetch, scratch
+from nvtab.backend.cpu.kernels.jit import (
+    array_at,
+    helper,
+    kernel,
+    load_prefix,
+    load_word,
+    prefetch,
+    scratch,
+)
 from nvtab.backend.cpu.kernels.xxh64 import hash_bytes
 
 # Rows whose slots are fetched together, so that their cache misses overlap.
@@ -100,14 +108,17 @@ def move_slots(old: np.ndarray, new: np.ndarray) -> None:
             new[at], new[at + ONE] = old[source], old[source + 1]
 
 
+@helper
+def _text_word(data: np.ndarray, start: int, stop: int) -> uint64:
+    if stop - start <= 8:
+        return load_prefix(data, start, stop - start)
+    return hash_bytes(data, start, stop)
+
+
 @kernel("words")
 def text_words(offsets: np.ndarray, data: np.ndarray, words: np.ndarray) -> None:
     for i in range(len(words)):
-        start, stop = offsets[i], offsets[i + 1]
-        if stop - start <= 8:
-            words[i] = load_prefix(data, start, stop - start)
-        else:
-            words[i] = hash_bytes(data, start, stop)
+        words[i] = _text_word(data, offsets[i], offsets[i + 1])
 
 
 @helper
@@ -198,3 +209,55 @@ def find_texts(
             start, length = offsets[i], offsets[i + ONE] - offsets[i]
             at = _probe_text(slots, ends, heap, homes[j], words[i], data, start, length)
             codes[i] = (slots[at + ONE] & LOW) - ONE
+
+
+# Many tables at once. Each has a row of `out`, and an equal share of the keys. Its row of `lanes`
+# has what to add to a key's number, the result for null, and each of its arrays' address and size.
+
+
+@kernel("out")
+def find_words_in_each(
+    lanes: np.ndarray, words: np.ndarray, valid: np.ndarray, out: np.ndarray
+) -> None:
+    count = out.shape[1]
+    for lane in range(len(lanes)):
+        slots = array_at(words, lanes[lane, 2], lanes[lane, 3])
+        for j in range(count):
+            i = uint64(lane * count + j)
+            prefetch(slots, _home(words[i], slots))
+    for lane in range(len(lanes)):
+        slots = array_at(words, lanes[lane, 2], lanes[lane, 3])
+        for j in range(count):
+            i = uint64(lane * count + j)
+            entry = slots[_probe_word(slots, _home(words[i], slots), words[i]) + ONE]
+            is_null = len(valid) and not valid[i]
+            out[lane, j] = lanes[lane, 1] if is_null else np.int64(entry) - 1 + lanes[lane, 0]
+
+
+@kernel("words", "out")
+def find_texts_in_each(
+    lanes: np.ndarray,
+    offsets: np.ndarray,
+    data: np.ndarray,
+    valid: np.ndarray,
+    words: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    count = out.shape[1]
+    for lane in range(len(lanes)):
+        slots = array_at(words, lanes[lane, 2], lanes[lane, 3])
+        for j in range(count):
+            i = uint64(lane * count + j)
+            words[i] = _text_word(data, offsets[i], offsets[i + ONE])
+            prefetch(slots, _home(words[i], slots))
+    for lane in range(len(lanes)):
+        slots = array_at(words, lanes[lane, 2], lanes[lane, 3])
+        ends = array_at(offsets, lanes[lane, 4], lanes[lane, 5])
+        heap = array_at(data, lanes[lane, 6], lanes[lane, 7])
+        for j in range(count):
+            i = uint64(lane * count + j)
+            start, length, word = offsets[i], offsets[i + ONE] - offsets[i], words[i]
+            at = _probe_text(slots, ends, heap, _home(word, slots), word, data, start, length)
+            number = np.int64(slots[at + ONE] & LOW) - 1
+            is_null = len(valid) and not valid[i]
+            out[lane, j] = lanes[lane, 1] if is_null else number + lanes[lane, 0]
