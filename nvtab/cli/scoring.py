@@ -30,7 +30,8 @@ def register(commands: Any) -> None:
 
     export = commands.add_parser("export", help="write a workflow or a model as ONNX or for Triton")
     export.add_argument("folder", help="a saved workflow, or a model's folder or .tar.gz")
-    export.add_argument("output", nargs="?", help="the .onnx file")
+    # With nargs="?", argparse would refuse a flag between the two paths.
+    export.add_argument("output", metavar="[output]", help="the .onnx file").required = False
     export.add_argument("--triton", metavar="REPO", help="a Triton model repository to write to")
     export.add_argument("--name", help="the model's name there; by default the folder's")
     for parser, run in ((predict, _predict), (export, _export)):

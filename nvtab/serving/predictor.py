@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nvtab.dataset import Dataset
-from nvtab.errors import ArgumentError, GraphError
+from nvtab.errors import ArgumentError, DataError, GraphError
 from nvtab.extras import described_type, needing
 from nvtab.io.formats.memory import is_table
 from nvtab.serving import folders
@@ -67,7 +67,14 @@ class Predictor:
             from nvtab.serving.scorer import Scorer
 
         checked(activation)
-        description, model = read_description(model_dir), model_fn(model_dir, factory)
+        description = read_description(model_dir)
+        try:
+            model = model_fn(model_dir, factory)
+        except RuntimeError as error:
+            raise DataError(
+                f"The weights in {model_dir} do not suit the model. Pass the factory that train "
+                f"was given, if any. {error}"
+            ) from error
         workflow = folders.workflow_beside(
             model_dir, functions=functions, allow_pickle=allow_pickle
         )

@@ -17,7 +17,7 @@ Shapes = Mapping[str, tuple[int, int]]
 _INITIAL_STD = 0.01
 PADDING_IDS = "padding_ids"
 _NONE = -1
-_is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)  # torch 2.6
+is_exporting = getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)  # torch 2.6
 
 
 class _Tables(nn.Module):
@@ -118,32 +118,38 @@ class MultiHotEmbeddings(_Tables):
         if has_ids:
             self._use_padding_ids()
 
-    def forward(self, x: Mapping[str, tuple[torch.Tensor, torch.Tensor]]) -> torch.Tensor:
+    def forward(
+        self, x: Mapping[str, tuple[torch.Tensor, torch.Tensor]], _rows: int | None = None
+    ) -> torch.Tensor:
         if sorted(x) != self.names:
             raise ColumnError(f"There are tables for {self.names}, but lists of {sorted(x)}.")
         columns = zip(self.embedding_layers, self.names, strict=True)
         pooled = [
-            _pooled_by_scatter(table, *x[name]) if _is_exporting() else table(*x[name])
+            _pooled_by_scatter(table, *x[name], _rows) if is_exporting() else table(*x[name])
             for table, name in columns
         ]
         return self.dropout(torch.cat(pooled, dim=-1))
 
 
-def _pooled_by_scatter(bag: Any, values: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+def _pooled_by_scatter(
+    bag: Any, values: torch.Tensor, offsets: torch.Tensor, count: int | None
+) -> torch.Tensor:
     """Return what an EmbeddingBag would. Its own ONNX form is a loop over the rows."""
-    ends = offsets[1:]
-    marks = values.new_zeros(values.shape[0] + 1, dtype=ends.dtype)
-    rows = marks.scatter_add(0, ends, torch.ones_like(ends)).cumsum(0)[:-1]
+    # Rows count from 1, which leaves row 0 for the padding.
+    marks = offsets.new_zeros(values.shape[0] + 1)
+    rows = marks.scatter_add(0, offsets, torch.ones_like(offsets)).cumsum(0)[:-1]
     if bag.padding_idx is not None:
-        # Padding goes to a further row, which is then left out.
-        rows = torch.where(values == bag.padding_idx, ends.shape[0], rows)
+        rows = torch.where(values == bag.padding_idx, 0, rows)
     vectors = nn.functional.embedding(values, bag.weight)
     places = rows.unsqueeze(1).expand_as(vectors)
     zeros = vectors.new_zeros(offsets.shape[0], bag.embedding_dim)
-    if bag.mode == "sum":
-        return zeros.scatter_add(0, places, vectors)[:-1]
     counts = torch.zeros_like(offsets).scatter_add(0, rows, torch.ones_like(rows)).unsqueeze(1)
-    if bag.mode == "mean":
-        return (zeros.scatter_add(0, places, vectors) / counts.clamp(min=1))[:-1]
-    greatest = (zeros - torch.inf).scatter_reduce(0, places, vectors, "amax")
-    return torch.where(counts > 0, greatest, zeros)[:-1]
+    if bag.mode == "max":
+        greatest = (zeros - torch.inf).scatter_reduce(0, places, vectors, "amax")
+        pooled = torch.where(counts > 0, greatest, zeros)
+    else:
+        pooled = zeros.scatter_add(0, places, vectors)
+        pooled = pooled / counts.clamp(min=1) if bag.mode == "mean" else pooled
+    if count is None:
+        return pooled[1:]
+    return pooled.index_select(0, torch.arange(count, device=offsets.device) + 1)

@@ -7,7 +7,12 @@ import torch
 from torch import nn
 
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.framework_utils.torch.layers import ConcatenatedEmbeddings, MultiHotEmbeddings, Shapes
+from nvtab.framework_utils.torch.layers import (
+    ConcatenatedEmbeddings,
+    MultiHotEmbeddings,
+    Shapes,
+    is_exporting,
+)
 
 __all__ = ["Model"]
 
@@ -78,7 +83,19 @@ class Model(nn.Module):
         if found != self.num_continuous:
             raise ColumnError(f"num_continuous is {self.num_continuous}, but x_cont has {found}.")
         parts = [self.single_hot(ids)] if ids is not None or self.single_hot.names else []
-        parts += [self.multi_hot(lists)] if lists or self.multi_hot.names else []
+        if lists or self.multi_hot.names:
+            rows = _row_count(ids, x_cont, lists) if lists and is_exporting() else None
+            parts.append(self.multi_hot(lists, rows))
         parts += [] if self.continuous is None else [self.continuous(x_cont)]
         output = self.layers(torch.cat(parts, dim=1)).squeeze(1)
         return output if self.max_output is None else self.max_output * torch.sigmoid(output)
+
+
+def _row_count(ids: Any, conts: Any, lists: Mapping[str, Any]) -> int:
+    """Given `len(offsets) - 1` as a size, torch.export would refuse a batch of one row."""
+    if ids is not None or conts is not None:
+        return (conts if ids is None else ids).shape[0]
+    _, offsets = next(iter(lists.values()))
+    count = torch.arange(offsets.shape[0], device=offsets.device).nonzero().shape[0]
+    torch._check(count > 0)  # which batch norm asks
+    return count
