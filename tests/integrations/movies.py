@@ -37,11 +37,12 @@ def trained(folder):
     workflow = nvt.Workflow(ids + times + year + (["liked"] >> ops.AddTags(nvt.Tags.TARGET)))
     encoded = workflow.fit_transform(nvt.Dataset(past))
     settings = Hyperparameters(epochs=1, learning_rate=0.01)
-    train(encoded, None, folder, settings, workflow=workflow, nproc=1)
+    asked = _with_nulls(ratings[FITTED_ROWS:])
+    offline = workflow.transform(nvt.Dataset(asked))
+    train(encoded, offline, folder, settings, workflow=workflow, nproc=1)
 
-    asked = _with_nulls(ratings[FITTED_ROWS:][:ASKED_ROWS])
     model = model_fn(folder)
-    batches = TorchAsyncItr(workflow.transform(nvt.Dataset(asked)), batch_size=128)
+    batches = TorchAsyncItr(offline, batch_size=128)
     with torch.no_grad():
         scores = torch.cat([model(cats, conts).sigmoid().ravel() for cats, conts, _ in batches])
     return Movies(Path(folder), workflow, asked.drop_columns("liked"), scores.numpy())

@@ -1,0 +1,1 @@
+"""`nvtab serve`: the Open Inference Protocol, on MLServer (extra `serve`)."""
