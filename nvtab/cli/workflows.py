@@ -1,20 +1,37 @@
-"""`nvtab transform` and `nvtab explain`."""
+"""`nvtab fit`, `nvtab transform` and `nvtab explain`."""
 
 import argparse
 from typing import Any
 
 from nvtab.cli import datasets
+from nvtab.errors import ArgumentError, OutputExistsError
 from nvtab.io import Shuffle
 from nvtab.workflow import Workflow
+from nvtab.workflow.partial_fit import classes_in, no_such_op
+from nvtab.workflow.saved import document
+from nvtab.workflow.saved.store import Store
 
 
 def register(commands: Any) -> None:
+    fit = commands.add_parser("fit", help="fit a saved workflow, or add data to its fit")
     transform = commands.add_parser("transform", help="apply a saved workflow, and write parquet")
     explain = commands.add_parser("explain", help="print a saved workflow's passes and outputs")
-    for parser, run in ((transform, _transform), (explain, _explain)):
+    for parser, run in ((fit, _fit), (transform, _transform), (explain, _explain)):
         parser.add_argument("workflow", help="its folder or URL")
         parser.add_argument("--allow-pickle", action="store_true", help="run the code saved in it")
         parser.set_defaults(run=run)
+    datasets.add_source(fit)
+    fit.add_argument("destination", help="for the fitted workflow; it may be the first folder")
+    fit.add_argument("--partial", action="store_true", help="add to the fit, and keep its ids")
+    fit.add_argument(
+        "--freeze",
+        type=lambda text: text.split(","),
+        action="extend",
+        help="with --partial, the ops that keep their fit, as Normalize,TargetEncoding",
+    )
+    fit.add_argument(
+        "--overwrite", action="store_true", help="without --partial, replace a fit that is there"
+    )
     datasets.add_source(transform)
     transform.add_argument("destination", help="a folder or URL")
     transform.add_argument("--shuffle", type=str.upper, choices=list(Shuffle.__members__))
@@ -22,6 +39,36 @@ def register(commands: Any) -> None:
     transform.add_argument(
         "--overwrite", action="store_true", help="replace the data that is there"
     )
+
+
+def _fit(options: argparse.Namespace) -> None:
+    if options.freeze and not options.partial:
+        raise ArgumentError("--freeze needs --partial: a new fit has nothing to keep.")
+    workflow = Workflow.load(options.workflow, allow_pickle=options.allow_pickle)
+    destination = Store(options.destination, None)
+    destination.check_replaceable()
+    extends = options.partial and workflow._fit is not None
+    if not extends and not options.overwrite and document.holds_fit(destination):
+        raise OutputExistsError(
+            f"{destination} holds a fitted workflow, and a new fit gives other ids than models "
+            "were trained on. Give that folder and --partial to add to it, or pass --overwrite."
+        )
+    data = datasets.source(options)
+    if extends:
+        workflow.partial_fit(data, freeze=_classes(workflow, options.freeze or []))
+    else:
+        workflow.fit(data)
+    workflow.save(options.destination, allow_pickle=options.allow_pickle)
+    print(f"Saved the {'extended' if extends else 'fitted'} workflow in {destination}.")
+
+
+def _classes(workflow: Workflow, names: list[str]) -> list[type]:
+    """Return the workflow's op classes of these names. Nothing is imported by its name."""
+    fit = workflow._fitted("--freeze")
+    known = {each.__name__: each for each in classes_in(fit).values()}
+    if unknown := [name for name in names if name not in known]:
+        raise no_such_op(unknown[0], fit)
+    return [known[name] for name in names]
 
 
 def _transform(options: argparse.Namespace) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -13,6 +13,7 @@ from nvtab.engine import Flow, Workers
 from nvtab.errors import ArgumentError
 from nvtab.graph.passes import Measurement
 from nvtab.graph.plan import Plan
+from nvtab.graph.resolve import PlannedStep, StepKey
 from nvtab.io.formats.memory import MemorySource
 from nvtab.stats.digest import Digest, RowsDigest
 
@@ -48,10 +49,9 @@ class Fingerprint:
     digests: Mapping[str, Any] | None = None
 
     @staticmethod
-    def needed_by(plan: Plan) -> Fingerprint | None:
-        """Return the columns to know the data by if a step has folds, and else None."""
-        numbered = (step for step in plan.used.steps if step.row_needs.uses_positions)
-        steps = [step for step in numbered if step.op._treats_fitted_rows_apart]
+    def needed_by(plan: Plan, frozen: Container[StepKey] = ()) -> Fingerprint | None:
+        """Return the columns to know the data by if a step puts it in folds, and else None."""
+        steps = [step for step in steps_with_folds(plan) if step.key not in frozen]
         if not steps:
             return None
         columns, targets = [], []
@@ -89,6 +89,12 @@ class Fingerprint:
         asked = Measurement.of_inputs(plan, RowsDigest(tuple(self.columns)), _PURPOSE)
         is_same = engine.measure(plan, [asked], flow, workers()) == [self.content]
         return Likeness.SAME if is_same else Likeness.OTHER
+
+
+def steps_with_folds(plan: Plan) -> list[PlannedStep]:
+    """Return the steps that treat the fitted rows apart, in a plan that is out of fold."""
+    numbered = (step for step in plan.used.steps if step.row_needs.uses_positions)
+    return [step for step in numbered if step.op._treats_fitted_rows_apart]
 
 
 def digest_measurements(plan: Plan, names: Iterable[str]) -> list[Measurement]:

@@ -1,6 +1,6 @@
 """Fitting a graph, by running its schedule a round at a time."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,14 @@ from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import Fitted, PlannedStep, StepKey
 from nvtab.graph.schedule import is_sampled, schedule_fit
 from nvtab.workflow.cautions import cautions
-from nvtab.workflow.fingerprint import Fingerprint, digest_measurements, digests_of, remember
+from nvtab.workflow.counted import Counted, parts_of, warn_of_repeats
+from nvtab.workflow.fingerprint import (
+    Fingerprint,
+    digest_measurements,
+    digests_of,
+    remember,
+    steps_with_folds,
+)
 from nvtab.workflow.fitted import Fit
 
 
@@ -26,28 +33,32 @@ def fit_graph(
     warn: Callable[[str], None],
     *,
     casts: Mapping[str, pa.DataType] | None = None,
+    frozen: Collection[StepKey] = (),
     only_types: bool = False,
 ) -> Fit:
     """Return the fit of the data, on top of whatever statistics `start` has.
 
     Args:
         casts: The types to read inputs in, where the data has others.
+        frozen: The steps that keep the statistics that they have.
         only_types: Type functions on a sample, but refuse to compute any statistic.
     """
     sized = sized_for_fit(start, flow)
-    fit = replace(start, stats=_kept_stats(start), known=sized.known(workers))
-    known = fit.known
+    fit = replace(start, stats=_kept_stats(start, frozen), known=sized.known(workers))
+    known, out_of_fold = fit.known, not _are_all_folds_frozen(start, frozen)
+    if not only_types:
+        fit = _noting_what_is_counted(fit, flow, workers, warn)
     halos: dict[StepKey, Any] = {}
     just_fitted: set[StepKey] = set()
     fingerprint: Fingerprint | None = None
     while True:
         # A round can settle types and drop columns, so the plan is made anew after each.
-        plan = fit.plan(warn=warn, out_of_fold=True, casts=casts)
+        plan = fit.plan(warn=warn, out_of_fold=out_of_fold, casts=casts)
         _check_fits(step for step in plan.steps if step.key in just_fitted)
         waiting = [step for step in plan.used.steps if step.needs_fit]
         if only_types:
             _refuse_statistics(waiting)
-        if fingerprint is None and (fingerprint := fingerprint_for(plan, waiting)):
+        if fingerprint is None and (fingerprint := fingerprint_for(plan, waiting, frozen)):
             fingerprint = replace(fingerprint, files=flow.fingerprint())
         asked = measurements_for(waiting, start.stats)
         digests = digests_for(plan, fingerprint)
@@ -85,9 +96,11 @@ def measurements_for(steps: Iterable[PlannedStep], earlier: Fitted) -> dict[Meas
     }
 
 
-def fingerprint_for(plan: Plan, steps: Iterable[PlannedStep]) -> Fingerprint | None:
+def fingerprint_for(
+    plan: Plan, steps: Iterable[PlannedStep], frozen: Collection[StepKey] = ()
+) -> Fingerprint | None:
     """Return the columns by which a fit of these steps must know its data again, if it must."""
-    return None if all(map(is_sampled, steps)) else Fingerprint.needed_by(plan)
+    return None if all(map(is_sampled, steps)) else Fingerprint.needed_by(plan, frozen)
 
 
 def digests_for(plan: Plan, fingerprint: Fingerprint | None) -> list[Measurement]:
@@ -97,14 +110,32 @@ def digests_for(plan: Plan, fingerprint: Fingerprint | None) -> list[Measurement
     return digest_measurements(plan, fingerprint.columns)
 
 
-def keeps_its_fit(step: PlannedStep) -> bool:
+def keeps_its_fit(step: PlannedStep, frozen: Collection[StepKey] = ()) -> bool:
     """Return whether `partial_fit` leaves the step's statistics as they are."""
-    return all(request._is_kept for request in step.requests.values())
+    return step.key in frozen or all(request._is_kept for request in step.requests.values())
 
 
-def _kept_stats(start: Fit) -> Fitted:
-    steps = start.plan().steps if start.stats else []
-    return {step.key: step.step.stats for step in steps if step.step.stats and keeps_its_fit(step)}
+def _kept_stats(start: Fit, frozen: Collection[StepKey]) -> Fitted:
+    fitted = [step for step in start.plan().steps if step.step.stats] if start.stats else []
+    return {step.key: step.step.stats for step in fitted if keeps_its_fit(step, frozen)}
+
+
+def _are_all_folds_frozen(start: Fit, frozen: Collection[StepKey]) -> bool:
+    """If so the new rows are in no fold, and get the full totals, as they will in a transform."""
+    steps = steps_with_folds(start.plan(out_of_fold=True)) if frozen else []
+    return bool(steps) and all(step.key in frozen for step in steps)
+
+
+def _noting_what_is_counted(
+    fit: Fit, flow: Flow, workers: Workers, warn: Callable[[str], None]
+) -> Fit:
+    """Return the fit with a record of this data. Warn, before any pass, if it has had it."""
+    steps = [step for step in fit.plan().used.steps if step.needs_fit and not keeps_its_fit(step)]
+    if not steps or not (parts := parts_of(flow, workers)):
+        return fit
+    now = Counted.of(parts, steps)
+    warn_of_repeats(parts, now, fit.counted, warn)
+    return replace(fit, counted=(*fit.counted, now))
 
 
 def _by_step(asked: Mapping[Measurement, str], results: Mapping[Measurement, Any]) -> Fitted:

@@ -11,6 +11,7 @@ from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import Fitted
 from nvtab.graph.schedule import Known
 from nvtab.schema import Schema
+from nvtab.workflow.counted import Counted
 from nvtab.workflow.fingerprint import Fingerprint
 
 T = TypeVar("T")
@@ -25,6 +26,7 @@ class Fit:
         fingerprints: Of the data of the fit, and of each partial fit, if a step has folds.
         removed: The inputs that `remove_inputs` took away.
         known: What was known of the data beforehand, for `explain`. It is not saved.
+        counted: What the fit and each partial fit took in, so that a repeat can be told.
     """
 
     graph: Node
@@ -33,6 +35,7 @@ class Fit:
     fingerprints: tuple[Fingerprint, ...] = ()
     removed: tuple[str, ...] = ()
     known: Known = Known()  # noqa: RUF009 (it is frozen)
+    counted: tuple[Counted, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}

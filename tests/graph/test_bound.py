@@ -126,7 +126,7 @@ class AboveMean(ops.Bucketize):
 def test_a_subclass_can_be_looked_into_as_far_as_its_base_describes_it():
     data = table(x=[1, 2, 6], y=[1, 2, 6], city=["a", "b", "a"])
     node = (["x"] >> Percent()) + (["y"] >> AboveMean(num_buckets=2)) + (["city"] >> NegativeIds())
-    workflow = nvt.Workflow(node).fit(data).partial_fit(data)
+    workflow = nvt.Workflow(node).fit(data).partial_fit(data[::-1])
     assert workflow.stats["means"] == {"x": 3}
     assert workflow.vocabulary("city")["count"].tolist() == [4, 2]
     assert workflow.coverage(data)["nulls"].tolist() == [0, 0, 0]

@@ -27,6 +27,7 @@ def appended(days, threshold, keep, keep_counts):
     return known, [counts[value] for value in known]
 
 
+@pytest.mark.filterwarnings("ignore:partial_fit was given data")  # two days may be equal
 @settings(max_examples=60)
 @given(
     st.lists(st.lists(st.integers(0, 9), min_size=1, max_size=12), min_size=1, max_size=4),

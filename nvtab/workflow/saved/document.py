@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from nvtab.errors import SavedWorkflowError
+from nvtab.errors import PathNotFoundError, SavedWorkflowError
 from nvtab.graph import Node
 from nvtab.graph.nodes import Apply, walk
 from nvtab.ops import Categorify
 from nvtab.schema import schema_from_json, schema_to_json
+from nvtab.workflow.counted import Counted
 from nvtab.workflow.definition import Definition, graph_of
 from nvtab.workflow.fingerprint import Fingerprint
 from nvtab.workflow.fitted import Fit
@@ -54,6 +55,7 @@ def _encode_fit(fit: Fit, encoder: Encoder) -> dict[str, Any]:
         "graph": graph,
         "schema": schema_to_json(fit.schema),
         "identities": list(map(asdict, fit.fingerprints)),
+        "counted": list(map(asdict, fit.counted)),
         "stats": [
             {
                 "node": encoder.node_numbers[nodes[place]],
@@ -97,7 +99,19 @@ def _decode_fit(body: Mapping[str, Any], graph: Node, nodes: list[Node], decoder
         for each in saved["stats"]
     }
     fingerprints = tuple(Fingerprint(**each) for each in saved["identities"])
-    return Fit(graph, schema_from_json(saved["schema"]), stats, fingerprints, removed)
+    counted = tuple(Counted(**each) for each in saved.get("counted", ()))
+    schema = schema_from_json(saved["schema"])
+    return Fit(graph, schema, stats, fingerprints, removed, counted=counted)
+
+
+def holds_fit(store: Store) -> bool:
+    """Return whether a fitted workflow is saved there. One that cannot be read may be."""
+    try:
+        return store.read(lambda body: body["fit"] is not None)
+    except PathNotFoundError:
+        return False
+    except SavedWorkflowError:
+        return True
 
 
 def load_fit(store: Store, definition: Definition) -> Fit:

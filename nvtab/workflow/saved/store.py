@@ -83,10 +83,13 @@ class Store:
         self._pending[name] = data.to_pybytes
         return name
 
+    def check_replaceable(self) -> None:
+        if is_file(self._fs, self._folder) or not self._may_replace_document():
+            raise OutputExistsError(f"{self} holds something other than a saved {self._form.noun}.")
+
     def commit(self, body: Mapping[str, Any]) -> None:
         fs, form = self._fs, self._form
-        if is_file(fs, self._folder) or not self._may_replace_document():
-            raise OutputExistsError(f"{self} holds something other than a saved {form.noun}.")
+        self.check_replaceable()
         head = {"format": form.name, "format_version": form.version, "digest": _digest(body)}
         make_lasting_folder(fs, self._tables if self._pending else self._folder)
         with claims.claiming(fs, self._tables, self._pending):
