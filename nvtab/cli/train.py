@@ -13,6 +13,7 @@ _PATHS = {
     "model_dir": "where the model goes",
     "checkpoint_dir": "by default the model's folder",
     "workflow": "a saved workflow to put beside the model",
+    "init_from": "a model's folder or .tar.gz to start from; it may be the model's own",
 }
 _SETTINGS = {
     "epochs": "passes over the data",
@@ -61,8 +62,12 @@ def run(options: argparse.Namespace) -> None:
 
     with sagemaker.reporting_failure():
         given = {name: value for name, value in vars(options).items() if value is not None}
-        paths = sagemaker.paths() | {name: given[name] for name in _PATHS if name in given}
         settings = sagemaker.hyperparameters() | {n: given[n] for n in _SETTINGS if n in given}
+        paths = sagemaker.paths()
+        for name in settings.keys() & {"init_from", "init-from"}:
+            # SageMaker's SDK quotes text as JSON.
+            paths["init_from"] = str(settings.pop(name)).strip('"')
+        paths |= {name: given[name] for name in _PATHS if name in given}
         for name in (name for name in ("train", "model_dir") if name not in paths):
             raise ArgumentError(f"--{name.replace('_', '-')} is needed: {_PATHS[name]}.")
         nproc = str(settings.pop("nproc", ""))
@@ -75,6 +80,7 @@ def run(options: argparse.Namespace) -> None:
             workflow=Workflow.load(paths["workflow"]) if "workflow" in paths else None,
             nproc=int(nproc) if nproc.isdigit() else nproc or None,  # type: ignore[arg-type]
             checkpoint_dir=paths.get("checkpoint_dir"),
+            init_from=paths.get("init_from"),
             resume=not options.no_resume,
             **metric_options,
         )

@@ -4,16 +4,16 @@ import copy
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 import torch
 
 from nvtab.dataset import Dataset
-from nvtab.engine import measure
+from nvtab.engine import DaskFrameFlow, Flow, SourceFlow, measure
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph.passes import Measurement
 from nvtab.graph.plan import Plan
+from nvtab.io.formats.memory import MemorySource
 from nvtab.io.sizes import as_count
 from nvtab.io.storage import display, locate
 from nvtab.loader.core import loaded_dataset
@@ -23,10 +23,13 @@ from nvtab.schema import Names, Tags, as_names
 from nvtab.stats.ranges import IsBinary
 from nvtab.training import artifacts, group, launch, loop, stopping
 from nvtab.training.hyperparameters import Hyperparameters
-from nvtab.training.metrics import Loss
+from nvtab.training.metrics import Loss, loss_name
 from nvtab.training.placement import Placement
 from nvtab.training.ranking import ByKey
+from nvtab.training.same_ids import meanings_of
+from nvtab.training.warm_start import id_columns
 from nvtab.workflow import Workflow
+from nvtab.workflow.counted import frame_digest
 from nvtab.workflow.saved.encoder import Encoder
 
 
@@ -49,6 +52,7 @@ def train(
     checkpoint_dir: Any = None,
     checkpoint_seconds: float = 300,
     resume: bool = True,
+    init_from: Any = None,
 ) -> dict[str, Any]:
     """Train on encoded data, save the model, and return the contents of `metrics.json`.
 
@@ -63,7 +67,7 @@ def train(
             `TorchAsyncItr`. By default the tabular Model, sized from the schema.
         loss: `loss(output, labels)`, a mean over the rows. By default cross-entropy for class
             scores, binary cross-entropy on logits for labels of 0 and 1, and else squared error.
-        workflow: The fitted workflow that encoded the data. It is only saved beside the model.
+        workflow: The fitted workflow that encoded the data. It is saved beside the model.
         cats: The categorical columns; by default those tagged so, as for the next two.
         conts: The continuous columns and vectors.
         labels: The targets.
@@ -75,6 +79,8 @@ def train(
         checkpoint_dir: By default `model_dir`.
         checkpoint_seconds: The time between checkpoints within an epoch; each epoch ends with one.
         resume: Go on from a checkpoint if there is one.
+        init_from: A model folder or its `.tar.gz` whose weights to start from, with rows added to
+            the tables that `partial_fit` grew. It may be `model_dir`.
     """
     settings = Hyperparameters() if hyperparameters is None else hyperparameters
     if not isinstance(settings, Hyperparameters):
@@ -120,17 +126,28 @@ def train(
         )
     config = None if factory else _model_config(training)
     columns = dict(zip(("cats", "conts", "labels"), roles, strict=True))
+    ids = id_columns(training.schema, training.cat_names, training.label_names)
+    description = {
+        "model": config,
+        **columns,
+        "hyperparameters": asdict(settings),
+        # From these two a Predictor knows whether the model gives logits.
+        "binary_labels": is_binary,
+        "loss": None if loss is None else loss_name(loss),
+        "ids": None if workflow is None else meanings_of(workflow._fitted("train"), ids),
+    }
     task = loop.Task(
         settings,
         training,
         validation,
-        factory or partial(artifacts.default_model, config or {}),
+        factory,
         loss,
         is_binary,
         by_key,
-        {"model": config, **columns, "hyperparameters": asdict(settings)},
-        _fingerprint(data, training, columns),
+        description,
+        _fingerprint(data, training, columns, by_sources=init_from is not None),
         workflow,
+        None if init_from is None else display(*locate(init_from, None)),
         display(*locate(model_dir, None)),
         display(*locate(checkpoint_dir or model_dir, None)),
         checkpoint_seconds,
@@ -205,6 +222,21 @@ def _are_binary(data: Dataset, labels: list[str]) -> bool:
     return all(measure(plan, asked, data._flow, data._workers()))
 
 
-def _fingerprint(data: Dataset, loader: TorchAsyncItr, columns: Mapping[str, Any]) -> str:
-    known = [data._flow.fingerprint(), sum(loader._partitions.rows), columns]
+def _fingerprint(
+    data: Dataset, loader: TorchAsyncItr, columns: Mapping[str, Any], by_sources: bool
+) -> str:
+    """`by_sources` tells two nights' frames apart, lest the second pass for a finished run."""
+    content = data._flow.fingerprint()
+    if content is None and by_sources:
+        content = repr([_source_digest(each) for each in data._flow.lineage()])
+    known = [content, sum(loader._partitions.rows), columns]
     return hashlib.sha256(repr(known).encode()).hexdigest()
+
+
+def _source_digest(flow: Flow) -> str | None:
+    match flow:
+        case SourceFlow(source=MemorySource() as source):
+            return frame_digest(source)
+        case DaskFrameFlow():
+            return flow._frame._name
+    return flow.fingerprint()

@@ -20,10 +20,12 @@ from nvtab.training import artifacts, metrics, ranking
 from nvtab.training.hyperparameters import INCIDENTAL, Hyperparameters
 from nvtab.training.placement import Placement
 from nvtab.training.stopping import Sigterm, Stopped, StopVote
+from nvtab.training.warm_start import WarmStart, digest_of
 from nvtab.workflow import Workflow
 
 # A rerun may change these and still go on from the checkpoint.
 _FREE_SETTINGS = ("epochs", *INCIDENTAL)
+_START = "starting weights"
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,14 @@ class Task:
     settings: Hyperparameters
     train: TorchAsyncItr
     valid: TorchAsyncItr | None
-    factory: Callable[[], torch.nn.Module]
+    factory: Callable[[], torch.nn.Module] | None
     loss: metrics.Loss | None
     is_binary: bool
     by_key: ranking.ByKey | None
     description: Mapping[str, Any]
     fingerprint: str
     workflow: Workflow | None
+    init_from: str | None
     model_dir: str
     checkpoint_dir: str
     checkpoint_seconds: float
@@ -62,10 +65,15 @@ class _Rank:
         self.loss = task.loss or partial(metrics.default_loss, task.is_binary)
         if isinstance(self.loss, torch.nn.Module):
             self.loss.to(self.device)
+        start = self._from_first(self._read_start())
+        self.start_digest = start and start.digest
+        self.config = start.config if start else task.description["model"]
         torch.manual_seed(self.settings.seed)
-        self.model = task.factory()
+        self.model = task.factory() if task.factory else artifacts.default_model(self.config)
         if not isinstance(self.model, torch.nn.Module):
             raise ArgumentError(f"factory must give an nn.Module, but gave {self.model!r}.")
+        if start:
+            self._take_weights(start)
         self.model.to(self.device)
         parameters, rate = self.model.parameters(), self.settings.learning_rate
         if self.settings.optimizer == "adam":
@@ -77,6 +85,25 @@ class _Rank:
         self.totals = [0.0, 0.0]  # the loss and the rows of this epoch so far, over all ranks
         self.saved_at = time.monotonic()
         self.keys: np.ndarray | None = None  # on rank 0, a number for each validation row's key
+
+    def _read_start(self) -> WarmStart | None:
+        """Only rank 0 reads the earlier model, as it alone wrote it."""
+        task = self.task
+        if task.init_from is None or self.place.rank != 0:
+            return None
+        return WarmStart.read(task.init_from, task.description, task.train.schema, task.workflow)
+
+    def _take_weights(self, start: WarmStart) -> None:
+        has_grown, has_workflow = start.load_into(self.model), self.task.workflow is not None
+        is_in_place = start.where == self.task.model_dir
+        if has_grown and is_in_place and start.has_workflow and not has_workflow:
+            raise ArgumentError(
+                f"The tables have grown, so the workflow in {start.where} would not suit the new "
+                "model. Pass the extended one as workflow=."
+            )
+        self._log(f"starting from {start.where}")
+        if start.unchecked:
+            self._log(f"the ids of {start.unchecked} are not checked: both runs need a workflow")
 
     def run(self) -> dict[str, Any]:
         task, parallel = self.task, self.model
@@ -102,7 +129,8 @@ class _Rank:
         if self.place.rank == 0:
             if task.workflow is not None:
                 task.workflow.save(f"{task.model_dir}/workflow")
-            artifacts.save_results(task.model_dir, self.model, task.description, results)
+            description = {**task.description, "model": self.config}
+            artifacts.save_results(task.model_dir, self.model, description, results)
         return self._from_first(results)  # so that no host ends before the model is saved
 
     def _train(self, parallel: torch.nn.Module, epoch: int) -> None:
@@ -215,9 +243,14 @@ class _Rank:
         # A checkpoint of format 1 has no padding ids, but is of the same model.
         state = self.model.state_dict().items()
         shapes = {name: list(each.shape) for name, each in state if not name.endswith(PADDING_IDS)}
-        shared = (self.task.description["model"] or {}).get(artifacts.SHARED_TABLES)
+        shared = (self.config or {}).get(artifacts.SHARED_TABLES)
         model = {"model": shapes, "shared tables": shared or None}  # older checkpoints have none
-        return {**settings, "training data": self.task.fingerprint, **model}
+        return {
+            **settings,
+            "training data": self.task.fingerprint,
+            _START: self.start_digest,
+            **model,
+        }
 
     def _checkpoint(self) -> None:
         if self.place.rank == 0:
@@ -238,17 +271,8 @@ class _Rank:
         """Only rank 0 reads the checkpoint, so the hosts need share no folder."""
         folder, reads = self.task.checkpoint_dir, self.place.rank == 0 and self.task.resume
         state = artifacts.load_checkpoint(folder) if reads else None
-        if state is not None:
-            theirs = state["identity"]
-            others = [name for name, ours in self._identity().items() if theirs.get(name) != ours]
-            others += ["epochs"] * (
-                len(state["epochs"]) + bool(state["loader"]["step"]) > self.settings.epochs
-            )
-            if others:
-                raise ArgumentError(
-                    f"The checkpoint in {folder} is from a run with other {' and '.join(others)}. "
-                    "Choose another folder, or start afresh with resume=False (--no-resume)."
-                )
+        if state is not None and not self._is_of_this_run(state):
+            state = None
         if (state := self._from_first(state)) is not None:
             self.model.load_state_dict(state["model"])
             self.optimizer.load_state_dict(state["optimizer"])
@@ -256,6 +280,23 @@ class _Rank:
             self.epochs, self.totals = state["epochs"], state["totals"]
             self.steps_done = state["loader"]["step"]
             self._log(f"resuming after {len(self.epochs)} epochs and {self.steps_done} steps")
+
+    def _is_of_this_run(self, state: Mapping[str, Any]) -> bool:
+        """Return False for the checkpoint that the starting weights came from. Refuse any other."""
+        theirs = state["identity"]
+        others = [name for name, ours in self._identity().items() if theirs.get(name) != ours]
+        if len(state["epochs"]) + bool(state["loader"]["step"]) > self.settings.epochs:
+            others.append("epochs")
+        if not others:
+            return True
+        if self.start_digest and digest_of(state["model"]) == self.start_digest:
+            # A run that has ended in place has replaced the weights that it started from.
+            return others == [_START] and theirs.get(_START) is not None
+        raise ArgumentError(
+            f"The checkpoint in {self.task.checkpoint_dir} is from a run with other "
+            f"{' and '.join(others)}. Choose another folder, or start afresh with resume=False "
+            "(--no-resume)."
+        )
 
     def _from_first(self, value: Any) -> Any:
         held = [value]

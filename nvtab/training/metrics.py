@@ -30,6 +30,10 @@ def default_loss(is_binary: bool, output: torch.Tensor, labels: torch.Tensor) ->
     return torch.nn.functional.mse_loss(output, labels)
 
 
+def loss_name(loss: Loss) -> str:
+    return getattr(loss, "__name__", type(loss).__name__)
+
+
 def kept_for_scoring(output: torch.Tensor, labels: torch.Tensor, is_binary: bool) -> Any:
     """As little of a batch as `scores` needs: whether each class is right, or scores and labels."""
     if are_class_scores(output, labels):
@@ -51,9 +55,7 @@ def scores(hits: Any, outputs: Any, labels: Any, loss: Loss | None) -> dict[str,
     """`accuracy` and `auc`, where they apply. Several binary labels give their means."""
     found = {}
     if outputs is not None and labels is not None:
-        gives_logits = (
-            loss is None or "logits" in getattr(loss, "__name__", type(loss).__name__).lower()
-        )
+        gives_logits = loss is None or "logits" in loss_name(loss).lower()
         # Any other loss compares the output itself with 0 and 1.
         hits = (outputs > (0 if gives_logits else 0.5)) == labels if hits is None else hits
         columns = zip(*(each.reshape(len(each), -1).T for each in (outputs, labels)), strict=True)

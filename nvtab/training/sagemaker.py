@@ -14,13 +14,14 @@ _CHANNELS = {
     "train": ("train", "training"),
     "valid": ("valid", "validation", "test"),
     "workflow": ("workflow",),
+    "init_from": ("init_from",),
 }
 # SageMaker shows only the start of the failure file.
 _SHOWN_CHARACTERS = 1024
 
 
 def paths() -> dict[str, str]:
-    """Those of `train`, `valid`, `workflow`, `model_dir` and `checkpoint_dir` that it sets."""
+    """The channels, and those of `model_dir` and `checkpoint_dir` that it sets."""
     base, found = sagemaker_folder(), {}
     places = {
         **{
@@ -36,6 +37,9 @@ def paths() -> dict[str, str]:
                 found[role] = os.environ[variable]
             elif base and (base / folder).is_dir():
                 found[role] = str(base / folder)
+    # A channel that is fed an earlier job's output holds its archive, still packed.
+    if "init_from" in found and (archive := Path(found["init_from"], "model.tar.gz")).is_file():
+        found["init_from"] = str(archive)
     return found
 
 

@@ -24,6 +24,7 @@ from nvtab.graph.resolve import PlannedStep
 from nvtab.io import hive
 from nvtab.io.files import File, for_each_file
 from nvtab.io.formats.memory import MemorySource
+from nvtab.io.storage import is_object_store
 from nvtab.stats.digest import Digest
 
 _SAMPLE_BYTES = 1 << 14
@@ -108,15 +109,17 @@ def _files_of(flow: SourceFlow, workers: Workers) -> Parts:
     # Files with no rows are alike from day to day, and add nothing.
     with_rows = {span.fragment.file.path for span in spans if span.rows and span.fragment.file}
     files = [file for file in flow.files if file.path in with_rows]
-    samples, row_filter = for_each_file(_sampled_bytes, files), flow.source.options.row_filter
+    samples, row_filter = for_each_file(_content_of, files), flow.source.options.row_filter
     return {
         _digest(sample, file.size, hive.keys_of(file), row_filter): str(file)
         for file, sample in zip(files, samples, strict=True)
     }
 
 
-def _sampled_bytes(file: File) -> bytes:
+def _content_of(file: File) -> bytes:
     """Return a digest of a file's start, middle and end, where parquet has its statistics."""
+    if file.etag and is_object_store(file.fs):  # which spares three requests for each file
+        return file.etag.strip('"').encode()
     last = file.size - _SAMPLE_BYTES
     is_small = file.size <= 3 * _SAMPLE_BYTES
     pieces = [(0, file.size)] if is_small else [(at, _SAMPLE_BYTES) for at in (0, last // 2, last)]

@@ -1,0 +1,85 @@
+"""Noting what a model's ids mean, and checking that they mean the same in a later workflow."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow.compute as pc
+
+from nvtab.backend import Batch, host_backend
+from nvtab.errors import ColumnError
+from nvtab.graph import bound
+from nvtab.graph.plan import Plan
+from nvtab.schema import Schema
+from nvtab.stats.digest import RowsDigest
+from nvtab.stats.table import ROW
+from nvtab.workflow.fitted import Fit
+
+# For each column, each step that gives ids on the way to it. It is saved in `model.json`.
+Meanings = Mapping[str, Sequence[Mapping[str, Any]]]
+_MakesIds = bound.Lookup | bound.Hash | bound.Cross | bound.Bucket
+
+
+def meanings_of(fit: Fit, columns: Schema) -> Meanings:
+    """Leave out the columns that were made or renamed after the workflow."""
+    plan = fit.plan()
+    names = (name for name in columns.column_names if name in plan.outputs)
+    return {name: [_meaning(each) for each in _id_makers(plan, name)] for name in names}
+
+
+def check_same_ids(earlier: Meanings, later: Fit, where: str) -> None:
+    """Refuse a column whose old ids now stand for other values. New ids may follow them."""
+    plan = later.plan()
+    for name in (name for name in earlier if name in plan.outputs):
+        meanings, makers = earlier[name], _id_makers(plan, name)
+        pairs = zip(meanings, makers, strict=False)
+        if len(meanings) != len(makers) or any(m != _meaning(r, m.get("rows")) for m, r in pairs):
+            raise ColumnError(
+                f"The ids of {name!r} mean other values than they did for the model in {where}, "
+                "so its vectors would go to the wrong ones. Extend that model's workflow with "
+                "partial_fit instead of a new fit, or leave init_from out."
+            )
+
+
+def check_encoded_by(fit: Fit, columns: Schema) -> None:
+    """Refuse data from another fit, of whose ids this one proves nothing."""
+    outputs = fit.output_schema
+    for column in (each for each in columns if each.name in outputs):
+        ours, theirs = (c.properties.get("cardinality") for c in (column, outputs[column.name]))
+        if ours and theirs and ours != theirs:
+            raise ColumnError(
+                f"{column.name!r} has {ours:,} ids in the training data, but {theirs:,} in the "
+                "workflow. Transform the data after partial_fit, and pass that same workflow."
+            )
+
+
+def _id_makers(plan: Plan, name: str) -> list[_MakesIds]:
+    """Return the records that give ids on the way to an output, as for a history of items."""
+    return [
+        record
+        for step in plan.trace([plan.outputs[name]]).needed
+        for record in step.planned.bound
+        if isinstance(record, _MakesIds) and step.writes.keys() & set(record.outputs)
+    ]
+
+
+def _meaning(record: _MakesIds, rows: int | None = None) -> dict[str, Any]:
+    """Of a vocabulary, only the first `rows` count if that is given."""
+    match record:
+        case bound.Lookup():
+            digest = _digest(record, len(record.table) if rows is None else rows)
+            return {"offset": record.offset, "buckets": record.buckets, **digest}
+        case bound.Bucket():
+            return {"boundaries": [repr(float(each)) for each in record.boundaries]}
+    return {"crossed" if isinstance(record, bound.Cross) else "hashed": record.buckets}
+
+
+def _digest(lookup: bound.Lookup, rows: int) -> dict[str, Any]:
+    """Return a digest of values with their ranks, whatever the shards or the integers' width."""
+    keys = lookup.table.keys
+    digest, states = RowsDigest(tuple(keys)), []
+    for piece in lookup.table.pieces():
+        if len(first := piece.select([*keys, ROW]).filter(pc.less(piece[ROW], rows))):
+            batch = Batch.from_arrow(first.select(keys), host_backend())
+            states.append(digest.partial(replace(batch, positions=first[ROW].to_numpy())))
+    return digest.finalize(digest.merge([(0, 0), *states]))
