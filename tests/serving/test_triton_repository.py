@@ -84,3 +84,17 @@ def test_an_export_that_fails_at_its_last_step_leaves_nothing(export, monkeypatc
     monkeypatch.setattr(Path, "rename", full)
     assert export(["text"]) == (1, "nvtab: No space left\n")
     assert files() == before and Path("repo").exists() != is_first
+
+
+def test_of_two_exports_at_once_each_gets_a_version(export, monkeypatch):
+    rename = Path.rename
+
+    def overtaken(draft, target):
+        monkeypatch.setattr(Path, "rename", rename)
+        export([7])
+        return rename(draft, target)
+
+    monkeypatch.setattr(Path, "rename", overtaken)
+    assert export([5])[0] == 0
+    assert (served(1, [5, 7]), served(2, [5, 7])) == ([2, 3], [3, 2])
+    assert Path("repo/ids/config.pbtxt").exists()

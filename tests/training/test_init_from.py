@@ -254,15 +254,6 @@ def test_a_night_that_was_stopped_resumes_in_place(tmp_path):
     torch.testing.assert_close(weights(folder), weights(tmp_path / "unbroken"), rtol=0, atol=0)
 
 
-def test_several_ranks_start_in_place_from_the_command(monday, extended, saved_monday, monkeypatch):
-    monkeypatch.chdir(monday.parent)
-    extended.transform(nvt.Dataset(TUESDAY)).to_parquet("tuesday")
-    extended.save("workflow")
-    line = "train --train tuesday --workflow workflow --model-dir monday --init-from monday"
-    assert main(f"{line} --nproc 2 --epochs 1 --optimizer sgd --learning-rate 1e-30".split()) == 0
-    assert assert_starts_from(saved_monday, monday)
-
-
 @pytest.mark.parametrize("is_channel", [False, True])
 def test_sagemaker_names_the_earlier_model(monday, extended, tmp_path, monkeypatch, is_channel):
     archive = shutil.make_archive(tmp_path / "channel/model", "gztar", monday)

@@ -77,7 +77,9 @@ def _publish(fs: Any, draft: Path, config: bytes) -> int:
         storage.put_file(fs, str(path), config)
     try:
         draft.rename(folder / str(version))
-    except BaseException:
+    except BaseException as error:
+        if isinstance(error, OSError) and (folder / str(version)).exists():
+            return _publish(fs, draft, config)  # another export has just taken that number
         if earlier is None:
             path.unlink()
         else:
