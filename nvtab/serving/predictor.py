@@ -40,7 +40,6 @@ class Predictor:
         self._scoring._fit = self._fit = scoring_fit(self._whole_fit, _scorer)
         plan = self._fit.plan()
         trace = plan.trace(plan.outputs.values(), plan.row_set)
-        self._input_schema = self._fit.schema.select_by_name(trace.inputs)
         self._seeing_other_rows = [step for step in trace.steps if step.row_needs.sees_other_rows]
 
     @classmethod
