@@ -106,8 +106,8 @@ def _export(options: argparse.Namespace) -> None:
 
         folder = posixpath.basename(locate(options.folder, None)[1]).removesuffix(".tar.gz")
         name = folder if options.name is None else options.name
-        write_repository(graph, options.triton, name)
-        print(f"Wrote the model {name!r} to {options.triton}.")
+        version = write_repository(graph, options.triton, name)
+        print(f"Wrote version {version} of {name!r} to {options.triton}.")
     if options.output is not None:
         graph.save(options.output)
         print(f"Wrote {options.output}.")

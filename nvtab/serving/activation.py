@@ -47,28 +47,29 @@ def activation_of(
 def _best_guess(
     description: Mapping[str, Any], metrics: Mapping[str, Any], labels: Schema, has_classes: bool
 ) -> tuple[str, str | None]:
-    is_binary = description.get("binary_labels", _were_binary(metrics, labels))
-    if not has_classes and not is_binary:
-        unknown = "The model was not validated, and its folder does not tell if it is a classifier"
-        return "none", unknown if is_binary is None else None
+    """Return the activation, and the reason to doubt it if there is one."""
     on_logits = "softmax" if has_classes else "sigmoid"
-    if "loss" not in description:
+    if "loss" not in description:  # an older folder
+        is_classifier = has_classes or _were_binary(metrics, labels)
+        if is_classifier is None:
+            return "none", "The model was not validated, so its folder does not tell its kind"
         # Only a model from a factory can end in an activation of its own.
-        unknown = "The model's folder does not tell whether your factory's model gives logits"
-        return on_logits, unknown if description["model"] is None else None
-    if (loss := description["loss"]) is None:
-        return on_logits, None
+        if is_classifier and description["model"] is None:
+            return on_logits, "The folder does not tell whether your factory's model gives logits"
+        return on_logits if is_classifier else "none", None
+    loss, is_binary = description["loss"], description["binary_labels"]
+    if loss is None:
+        return on_logits if has_classes or is_binary else "none", None
     name, unknown = loss.lower().replace("_", ""), f"The model was trained with your loss {loss!r}"
     if has_classes:
-        return on_logits, None if name in _ON_CLASS_LOGITS else unknown
-    # The rule by which training finds the accuracy.
-    if "logits" in name:
-        return on_logits, None
-    return "none", None if name in _ON_THE_OUTPUT_ITSELF else unknown
+        return "softmax", None if name in _ON_CLASS_LOGITS else unknown
+    if "logits" in name:  # the rule by which training finds the accuracy
+        return "sigmoid", None
+    return "none", unknown if is_binary and name not in _ON_THE_OUTPUT_ITSELF else None
 
 
 def _were_binary(metrics: Mapping[str, Any], labels: Schema) -> bool | None:
-    """For a folder that does not say: only a classifier's validation has an accuracy."""
+    """Only a classifier's validation has an accuracy. None means that nothing tells."""
     if "loss" in metrics:
         return "accuracy" in metrics
     return True if len(labels) and all(pa.types.is_boolean(c.dtype) for c in labels) else None

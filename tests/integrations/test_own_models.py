@@ -20,7 +20,7 @@ from tests.serving.scoring import (
 
 
 def test_every_form_of_column_and_of_pooling_is_exported(baskets, tmp_path):  # noqa: F811
-    flags = ["--factory", "tests.serving.scoring:Baskets", "--activation", "softmax"]
+    flags = ["--factory", "tests.serving.scoring:Baskets"]
     session = exported(baskets.folder, tmp_path / "model.onnx", *flags)
     assert_any_rows_get_their_scores(session, baskets.rows, baskets.scores)
 

@@ -44,7 +44,7 @@ def test_the_fitted_rows_are_not_scored_out_of_fold(ratings, tmp_path):
 
 
 def test_a_model_from_a_factory_gives_a_list_for_its_classes(baskets, tmp_path):
-    flags = ["--factory", "tests.serving.scoring:Baskets", "--activation", "softmax"]
+    flags = ["--factory", "tests.serving.scoring:Baskets"]
     pq.write_table(baskets.rows, tmp_path / "raw.parquet")
     table = predicted(baskets.folder, tmp_path / "raw.parquet", tmp_path / "out", *flags)
     assert_scores(scores_in(table), baskets.scores)

@@ -52,11 +52,10 @@ def behind(node, plain, tmp_path, **options):
     return Predictor.load(tmp_path, **options)
 
 
-def redescribe(folder, **changes):
-    """Give model.json just these of the keys that tell of the loss."""
+def as_an_older_folder(folder):
     description = json.loads((folder / "model.json").read_text())
-    kept = {key: each for key, each in description.items() if key not in ("loss", "binary_labels")}
-    (folder / "model.json").write_text(json.dumps(kept | changes))
+    del description["loss"], description["binary_labels"]
+    (folder / "model.json").write_text(json.dumps(description))
 
 
 def test_each_form_of_rows_gets_the_offline_scores(ratings):
@@ -73,7 +72,7 @@ def test_each_form_of_rows_gets_the_offline_scores(ratings):
 
 def test_nulls_lists_and_vectors_reach_a_model_as_the_loader_gives_them(baskets, monkeypatch):
     monkeypatch.setattr(scorer, "_MOST_ROWS", 13)  # which leaves a last call of one row
-    predictor = Predictor.load(baskets.folder, Baskets, activation="softmax")
+    predictor = Predictor.load(baskets.folder, Baskets)
     for data in (baskets.rows, baskets.rows.to_pylist()):
         assert_scores(predictor.predict(data), baskets.scores)
     assert predictor.predict([]).shape == (0, 6)
@@ -117,12 +116,13 @@ def test_the_scores_suit_the_labels(labels, activated, shape, tmp_path):
     scores = Predictor.load(tmp_path).predict(clicks(seed=1))
     assert scores.shape == shape
     assert_scores(scores, activated(offline(tmp_path, workflow, clicks(seed=1))))
+    as_an_older_folder(tmp_path)
+    assert_scores(Predictor.load(tmp_path).predict(clicks(seed=1)), scores)
 
 
 def test_two_class_scores_give_the_probability_of_class_1(tmp_path):
     factory = partial(Linear, 2)
     workflow = trained(tmp_path, click_graph(), clicks(), factory=factory)
-    redescribe(tmp_path, binary_labels=True, loss=None)
     expected = offline(tmp_path, workflow, clicks(), factory).softmax(1)[:, 1]
     predictor = Predictor.load(tmp_path, factory)
     assert_scores(predictor.predict(clicks()), expected)
@@ -131,34 +131,42 @@ def test_two_class_scores_give_the_probability_of_class_1(tmp_path):
         Predictor.load(tmp_path)
     with pytest.raises(errors.DataError, match="Pass the factory that train was given"):
         Predictor.load(tmp_path, Linear)
-    redescribe(tmp_path)
+    as_an_older_folder(tmp_path)
     with pytest.warns(errors.NvtabWarning, match="whether your factory's model gives logits"):
         Predictor.load(tmp_path, factory)
 
 
+def focal(output, labels):
+    return ((output.sigmoid() - labels) ** 4).mean()
+
+
 @pytest.mark.parametrize(
-    ("told", "is_sigmoid", "warning"),
+    ("label", "loss", "is_sigmoid"),
     [
-        ({"binary_labels": True, "loss": None}, True, None),
-        ({"binary_labels": True, "loss": "BCEWithLogitsLoss"}, True, None),
-        ({"binary_labels": True, "loss": "mse_loss"}, False, None),
-        ({"binary_labels": True, "loss": "focal"}, False, "your loss 'focal'"),
-        ({"binary_labels": False, "loss": "focal"}, False, None),
-        ({}, False, "not validated"),
+        ("clicked", None, True),
+        ("clicked * 0.9", torch.nn.BCEWithLogitsLoss(), True),
+        ("clicked", torch.nn.functional.mse_loss, False),
+        ("price", focal, False),
     ],
 )
-def test_a_guess_at_the_activation_is_never_silent(told, is_sigmoid, warning, plain, tmp_path):
-    shutil.copytree(plain[0], tmp_path, dirs_exist_ok=True)
-    (tmp_path / "metrics.json").write_text('{"epoch": 1, "train_loss": 0.7, "history": []}')
-    redescribe(tmp_path, **told)
-    if warning:
-        with pytest.warns(errors.NvtabWarning, match=warning):
-            predictor = Predictor.load(tmp_path)
-    else:
-        predictor = Predictor.load(tmp_path)
-    scores = predictor.predict(clicks())
-    assert_scores(scores if is_sigmoid else 1 / (1 + np.exp(-scores)), plain[1])
-    assert_scores(Predictor.load(tmp_path, activation="sigmoid").predict(clicks()), plain[1])
+def test_the_loss_decides_the_activation_with_no_validation(label, loss, is_sigmoid, tmp_path):
+    node = click_features() + (["clicked", "price"] >> ops.Formula(label, "y") >> TARGET)
+    workflow = trained(tmp_path, node, clicks(), validate=False, loss=loss)
+    output = offline(tmp_path, workflow, clicks())
+    expected = output.sigmoid() if is_sigmoid else output
+    assert_scores(Predictor.load(tmp_path).predict(clicks()), expected)
+
+
+def test_a_guess_at_the_activation_gets_a_warning(tmp_path):
+    workflow = trained(tmp_path, click_graph(), clicks(), validate=False, loss=focal)
+    output = offline(tmp_path, workflow, clicks())
+    with pytest.warns(errors.NvtabWarning, match="your loss 'focal'.* own output"):
+        assert_scores(Predictor.load(tmp_path).predict(clicks()), output)
+    as_an_older_folder(tmp_path)
+    with pytest.warns(errors.NvtabWarning, match="not validated.* own output"):
+        assert_scores(Predictor.load(tmp_path).predict(clicks()), output)
+    predictor = Predictor.load(tmp_path, activation="sigmoid")
+    assert_scores(predictor.predict(clicks()), output.sigmoid())
 
 
 @pytest.mark.parametrize("activation", ["relu", "softmax"])

@@ -118,23 +118,23 @@ class MultiHotEmbeddings(_Tables):
         if has_ids:
             self._use_padding_ids()
 
-    def forward(
-        self, x: Mapping[str, tuple[torch.Tensor, torch.Tensor]], _rows: int | None = None
-    ) -> torch.Tensor:
+    def forward(self, x: Mapping[str, tuple[torch.Tensor, torch.Tensor]]) -> torch.Tensor:
+        return self._pooled(x, None)
+
+    def _pooled(self, x: Mapping[str, Any], count: int | None) -> torch.Tensor:
+        """`count` is the number of rows, for an export that has it from elsewhere."""
         if sorted(x) != self.names:
             raise ColumnError(f"There are tables for {self.names}, but lists of {sorted(x)}.")
-        columns = zip(self.embedding_layers, self.names, strict=True)
         pooled = [
-            _pooled_by_scatter(table, *x[name], _rows) if is_exporting() else table(*x[name])
-            for table, name in columns
+            _pooled_by_scatter(table, x[name], count) if is_exporting() else table(*x[name])
+            for table, name in zip(self.embedding_layers, self.names, strict=True)
         ]
         return self.dropout(torch.cat(pooled, dim=-1))
 
 
-def _pooled_by_scatter(
-    bag: Any, values: torch.Tensor, offsets: torch.Tensor, count: int | None
-) -> torch.Tensor:
+def _pooled_by_scatter(bag: Any, lists: Any, count: int | None) -> torch.Tensor:
     """Return what an EmbeddingBag would. Its own ONNX form is a loop over the rows."""
+    values, offsets = lists
     # Rows count from 1, which leaves row 0 for the padding.
     marks = offsets.new_zeros(values.shape[0] + 1)
     rows = marks.scatter_add(0, offsets, torch.ones_like(offsets)).cumsum(0)[:-1]

@@ -83,9 +83,10 @@ class Model(nn.Module):
         if found != self.num_continuous:
             raise ColumnError(f"num_continuous is {self.num_continuous}, but x_cont has {found}.")
         parts = [self.single_hot(ids)] if ids is not None or self.single_hot.names else []
-        if lists or self.multi_hot.names:
-            rows = _row_count(ids, x_cont, lists) if lists and is_exporting() else None
-            parts.append(self.multi_hot(lists, rows))
+        if lists and is_exporting():
+            parts.append(self.multi_hot._pooled(lists, _row_count(ids, x_cont, lists)))
+        elif lists or self.multi_hot.names:
+            parts.append(self.multi_hot(lists))
         parts += [] if self.continuous is None else [self.continuous(x_cont)]
         output = self.layers(torch.cat(parts, dim=1)).squeeze(1)
         return output if self.max_output is None else self.max_output * torch.sigmoid(output)
