@@ -1,10 +1,14 @@
-"""Checks that contenders computed the same thing. They run in DuckDB, which nvtab does not use."""
+"""Checks that contenders computed the same thing. They use none of nvtab's code."""
 
 import subprocess
 import sys
 from pathlib import Path
 
 import duckdb
+import numpy as np
+
+# nvtab's ids for null and for an unseen value, and those that scikit-learn is told to give.
+_RESERVED_IDS = {1: -2, 2: -1}
 
 
 def _rows(folder: Path) -> str:
@@ -44,6 +48,21 @@ def check(ours: Path, theirs: Path, tolerance: float) -> None:
 def check_apart(ours: Path, theirs: Path, tolerance: float) -> None:
     """In another process: a child's peak memory starts from its parent's, which must stay small."""
     subprocess.run([sys.executable, __file__, ours, theirs, str(tolerance)], check=True)
+
+
+def check_served(name: str, ours: np.ndarray, theirs: np.ndarray, floats: int) -> None:
+    """The first `floats` columns must be close, and the others' ids the same up to relabelling."""
+    ours = ours[: len(theirs)]
+    if ours.shape != theirs.shape or not len(theirs):
+        raise SystemExit(f"{name} gave {ours.shape} values, and scikit-learn {theirs.shape}.")
+    for column, (left, right) in enumerate(zip(ours.T, theirs.T, strict=True)):
+        if column < floats:
+            agree = np.allclose(left, right, rtol=0, atol=1e-5)
+        else:
+            pairs = {*zip(left, right, strict=True), *_RESERVED_IDS.items()}
+            agree = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+        if not agree:
+            raise SystemExit(f"{name} and scikit-learn disagree in column {column}.")
 
 
 if __name__ == "__main__":

@@ -6,32 +6,49 @@ import statistics
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
+
+from benchmarks.agreement import check_served
 from benchmarks.harness import run_script
 
 _FITTED_ROWS = 100_000
+_CONTS = 13  # the columns of numbers, which come before the ids
 
 
 def serving(source: Path, rows: int, outputs: Path, rounds: int) -> None:
     saved, few, many = outputs / "served", min(_FITTED_ROWS, rows // 4), rows // 2
     contenders = {
-        f"nvtab, fitted on {few:,} rows": ["nvtab", source, few, saved],
-        f"scikit-learn, fitted on {few:,} rows": ["sklearn", source, few],
-        f"nvtab, fitted on {many:,} rows": ["nvtab", source, many],
+        "transform_row": ("record", few),
+        "The exported file, in onnxruntime": ("onnx", few),
+        "scikit-learn": ("sklearn", few),
+        "transform, arrays of 1 row": ("arrays", few),
+        "transform, arrays of 100 rows": ("arrays_100", few),
+        f"transform_row, fitted on {many:,} rows": ("record", many),
     }
+    files = {each: outputs / f"rows_{i}.npy" for i, each in enumerate(contenders.values())}
     runs, starts = {name: [] for name in contenders}, []
     for _ in range(rounds):
         shutil.rmtree(saved, ignore_errors=True)
-        for name, arguments in contenders.items():
-            runs[name].append(list(map(float, run_script("serve_row.py", *arguments)[0])))
+        for name, (way, fitted) in contenders.items():
+            folder = [saved] if name == "transform_row" else []
+            printed = run_script("serve_row.py", way, source, fitted, files[way, fitted], *folder)
+            runs[name].append(list(map(float, printed[0])))
         starts.append(run_script("serve_row.py", "first", saved)[1])
-    print("\nOne row\n\n| | Median, ms | Each run | 99th percentile, ms |\n|---|---|---|---|")
-    medians = []
+    for way in ("record", "onnx", "arrays", "arrays_100"):
+        check_served(way, np.load(files[way, few]), np.load(files["sklearn", few]), _CONTS)
+    print(f"\nOne call, fitted on {few:,} rows\n")
+    print("| | Median, ms | Each run | 99th percentile, ms |\n|---|---|---|---|")
+    medians = {}
     for name, measured in runs.items():
         usual, slow = zip(*measured, strict=True)
-        medians.append(statistics.median(usual))
-        each = ", ".join(f"{value:.2f}" for value in usual)
-        print(f"| {name} | {medians[-1]:.2f} | {each} | {statistics.median(slow):.2f} |")
-    print(f"\nnvtab is {medians[1] / medians[0]:.1f} times as fast as scikit-learn.")
+        medians[name] = statistics.median(usual)
+        each = ", ".join(f"{value:.4f}" for value in usual)
+        print(f"| {name} | {medians[name]:.4f} | {each} | {statistics.median(slow):.4f} |")
+    print("\nThe rows agree with scikit-learn's.")
+    for name in list(contenders)[:2]:
+        print(
+            f"{name}: {medians['scikit-learn'] / medians[name]:.0f} times as fast as scikit-learn."
+        )
     print(f"A process that serves one row takes {statistics.median(starts):.1f} s.", flush=True)
 
 
