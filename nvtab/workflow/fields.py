@@ -46,7 +46,7 @@ class Field:
         if type(value) is kind and least <= value <= most:
             return ArrayColumn(np.array((value,), self._storage), None, self.plain_type)
         try:
-            column = self.as_they_are([value])
+            column = self._as_they_are([value])
             return self._converted([value]) if column is None else column
         except (ColumnError, UnicodeError) as error:
             name = self.fitted.name
@@ -54,7 +54,7 @@ class Field:
 
     def of_values(self, values: Sequence[Any]) -> Column:
         """Return several records' values, each as `of_value` reads it."""
-        if (column := self.as_they_are(values)) is not None:
+        if (column := self._as_they_are(values)) is not None:
             return column
         if len(set(map(type, values)) - {type(None)}) <= 1:
             with contextlib.suppress(ColumnError, UnicodeError):
@@ -70,9 +70,12 @@ class Field:
     def of_array(self, values: Any) -> Column:
         """Return an array as a frame's column is read."""
         fitted, backend = self.fitted, self._backend
-        for dtype in self._types_for(getattr(values, "dtype", None) == np.dtype("float64")):
-            if (column := plain_values.of_arrays([values], dtype)) is not None:
-                return column
+        if type(values) is list and (column := self._as_they_are(values)) is not None:
+            return column
+        if isinstance(values, np.ndarray):
+            for dtype in self._types_for(values.dtype.kind == "f"):
+                if (column := plain_values.of_arrays([values], dtype)) is not None:
+                    return column
         with blaming(Label(f"Column {fitted.name!r}")):
             column, given = convert_values(self.to_arrow(values), fitted.name, backend)
         has_no_kind = holds_only_nulls(column, fitted, backend)
@@ -93,7 +96,7 @@ class Field:
         is_marked = self.fitted._extension and array.type == self.fitted.arrow_type
         return logical_types.restored(array, self.fitted.properties) if is_marked else array
 
-    def as_they_are(self, values: Sequence[Any]) -> Column | None:
+    def _as_they_are(self, values: Sequence[Any]) -> Column | None:
         """Return the values if they need no conversion, and else None."""
         for dtype in self._types_for(float in map(type, values)):
             if (column := plain_values.of_values(values, dtype)) is not None:

@@ -36,11 +36,12 @@ def pick(rng, options):
     return options[rng.integers(len(options))]
 
 
-def drawn(rng, rows, later):
-    columns = {
-        name: pa.array([pick(rng, known + new * later) for _ in range(rows)], dtype)
-        for name, (dtype, known, new) in POOLS.items()
-    }
+def drawn(rng, rows, later, largest=2**64):
+    """One integer beyond 2**53 may keep all the rows from the stacks, so some draws have none."""
+    columns = {}
+    for name, (dtype, known, new) in POOLS.items():
+        pool = [each for each in known + new * later if type(each) is not int or each < largest]
+        columns[name] = pa.array([pick(rng, pool) for _ in range(rows)], dtype)
     return pa.table(columns)
 
 
@@ -142,10 +143,10 @@ def test_few_rows_in_any_form_give_what_a_frame_gives(seed):
     def of_arrays(arrays):
         return as_table(workflow.transform(arrays)).to_pylist()
 
-    for count, later in [(1, True), (1, True), (3, True), (25, False), (25, True)]:
-        rows = drawn(rng, count, later)
+    for count, largest in [(1, 2**64), (1, 2**53), (3, 2**53), (25, 2**53), (25, 2**64)]:
+        rows = drawn(rng, count, True, largest)
         expected, records = outcome(of_frame, rows), rows.to_pylist()
-        assert expected != "refused" or later
+        assert expected != "refused" or largest > 2**53
         assert outcome(workflow.transform, records) == expected
         assert outcome(one_by_one, records) == expected
         assert outcome(of_arrays, as_arrays(rows)) == expected
@@ -190,6 +191,15 @@ def test_a_number_of_another_type_goes_by_its_value(mixed, value):
     assert mixed.transform_row(record | {"b": "x"}) == expected[0]
     assert mixed.transform([record | {"b": "x"}] * 2) == expected
     assert as_table(mixed.transform(given)).to_pylist() == expected
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "uint32", "int64", "uint64", "float32"])
+def test_arrays_of_other_widths_go_by_their_values(mixed, dtype):
+    numbers = np.ma.masked_array([2, 1, 100], [False, True, False], dtype)
+    given = {"a": numbers, "b": np.array(["x", "y", "z"]), "c": numbers[::-1]}
+    assert (
+        as_table(mixed.transform(given)).to_pylist() == mixed.transform(as_table(given)).to_pylist()
+    )
 
 
 def test_only_the_column_with_no_logarithm_is_warned_of(mixed):

@@ -76,7 +76,7 @@ def of_arrays(arrays: Sequence[Any], dtype: pa.DataType) -> Column | None:
     storage: Any = dtypes.storage(dtype)
     # Floats of another width are left alone: the constants of an op round to the given type.
     others = given - {storage}
-    if others and (storage.kind == "b" or not all(each.kind == "i" for each in others)):
+    if others and (storage.kind == "b" or not all(each.kind in "iu" for each in others)):
         return None
     valid = _unmasked(arrays) if np.ma.MaskedArray in kinds else None
     joined = np.ascontiguousarray(arrays[0] if len(arrays) == 1 else arrays).ravel()
@@ -98,7 +98,7 @@ def _unmasked(arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _hold(values: np.ndarray, integers: set[np.dtype], storage: np.dtype) -> bool:
-    """Whether the type holds values that were given partly in these types of signed integers."""
+    """Whether the type holds values that were given partly in these types of integers."""
     if storage.kind != "u" and all(each.itemsize < storage.itemsize for each in integers):
         return True
     if storage.kind == "f":
