@@ -2,8 +2,8 @@
 
 Run it in the environment of `make test-integrations`: python -m benchmarks.server_load
 
-One request in ten is bad, and one in 200 is oversized. Every answer of nvtab's is checked, and the
-exit status is 1 if any is wrong. The rate and the latencies are those of the good requests.
+One request in ten is bad, and one in 20 of those is oversized. Every answer of nvtab's is checked,
+and the exit status is 1 if any is wrong. The rate and the latencies are those of the good requests.
 """
 
 import argparse
@@ -54,7 +54,9 @@ def idle_mlserver(folder: Path) -> Iterator[Server]:
     (folder / "model-settings.json").write_text(json.dumps(model))
     (folder / "idle.py").write_text(IDLE_MODEL)
     command = [Path(sys.executable).with_name("mlserver"), "start", "."]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
         try:
             yield _once_ready(Server(process, *ports[:2]))
         finally:
@@ -74,12 +76,16 @@ def measure(title: str, server: Server, movies: Movies, seconds: float) -> list[
     """Print the figures, and return the answers that were not nvtab's right ones."""
     process, tallies = psutil.Process(server.process.pid), {load: [] for load in LOADS}
     memory = [process.memory_info().rss]
-    for _ in range(ROUNDS):
+    for seed in range(ROUNDS):
         for (protocol, rows, clients), found in tallies.items():
             share = seconds / ROUNDS / len(LOADS)
-            found.append(put_under_load(server, protocol, movies, rows, clients, seconds=share))
+            found.append(
+                put_under_load(server, protocol, movies, rows, clients, seconds=share, seed=seed)
+            )
             memory.append(process.memory_info().rss)
-    print(f"\n{title}\nprotocol  rows  clients  requests/s  median ms  99th ms     good     bad")
+    print(
+        f"\n{title}\nprotocol  rows  clients  requests/s  median ms  99th ms     good     bad  oversized"
+    )
     for (protocol, rows, clients), found in tallies.items():
         latencies = np.concatenate([tally.latencies for tally in found])
         rate = len(latencies) / sum(tally.seconds for tally in found)
@@ -87,6 +93,7 @@ def measure(title: str, server: Server, movies: Movies, seconds: float) -> list[
         print(
             f"{protocol:8}{rows:6}{clients:9}{rate:12.0f}{median:11.2f}{tail:9.2f}"
             f"{len(latencies):9,}{sum(tally.bad for tally in found):8,}"
+            f"{sum(tally.oversized for tally in found):11,}"
         )
     print("resident MB, at the start and after each load:", *(round(n / 1e6) for n in memory))
     return [each for found in tallies.values() for tally in found for each in tally.wrong]

@@ -3,6 +3,7 @@
 import http.client
 import itertools
 import json
+import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -82,11 +83,12 @@ class Tally:
 
     latencies: list = field(default_factory=list)
     bad: int = 0
+    oversized: int = 0
     wrong: list = field(default_factory=list)
     seconds: float = 0.0
 
 
-def put_under_load(server, protocol, movies, rows, clients, *, requests=None, seconds=None):
+def put_under_load(server, protocol, movies, rows, clients, *, requests=None, seconds=None, seed=0):
     """Have each client send so many requests, or go on for so long. Each waits for its answers."""
     kind, places = PROTOCOLS[protocol], range(0, len(movies.rows) - rows + 1, 3)
     asked = [tensors(movies.rows[place : place + rows]) for place in places]
@@ -99,7 +101,9 @@ def put_under_load(server, protocol, movies, rows, clients, *, requests=None, se
 
     def work(first):
         client, tally = kind(server), Tally()
-        for turn in itertools.islice(itertools.count(1), requests):
+        # Each starts elsewhere in the cycle, so that short loads have the same mix as long ones.
+        first_turn = random.Random(f"{seed} {first}").randrange(2 * OVERSIZED_EVERY)
+        for turn in itertools.islice(itertools.count(first_turn), requests):
             if seconds and time.perf_counter() - start > seconds:
                 break
             request, expected = good[(turn * clients + first) % len(good)]
@@ -115,6 +119,7 @@ def put_under_load(server, protocol, movies, rows, clients, *, requests=None, se
     return Tally(
         [each for tally in tallies for each in tally.latencies],
         sum(tally.bad for tally in tallies),
+        sum(tally.oversized for tally in tallies),
         [each for tally in tallies for each in tally.wrong],
         time.perf_counter() - start,
     )
@@ -132,6 +137,7 @@ def _send_good(client, request, expected, tally):
 def _send_bad(client, request, spoiled, turn, tally):
     number = turn // BAD_EVERY
     if turn % OVERSIZED_EVERY == 0:
+        tally.oversized += 1
         wanted, answer = client.TOO_LARGE, client.send_oversized(request, turn // OVERSIZED_EVERY)
     elif number % 3:
         wanted, answer = client.INVALID, client.send(spoiled[number % len(spoiled)])

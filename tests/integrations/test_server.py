@@ -300,7 +300,7 @@ def test_streaming_is_refused(stub, three):
 @either_protocol
 def test_every_good_request_is_answered_rightly_among_bad_ones(server, movies, protocol):
     tally = put_under_load(server, protocol, movies, rows=5, clients=3, requests=400)
-    assert (len(tally.latencies), tally.bad, tally.wrong) == (1080, 120, [])
+    assert (len(tally.latencies), tally.bad, tally.oversized, tally.wrong) == (1080, 120, 6, [])
     metrics = server.send(path="/metrics", method="GET")[1]
     assert f'model_infer_request_success_total{{model="{NAME}"' in metrics
     assert "other-" not in metrics

@@ -5,6 +5,7 @@ and logs a traceback for a port in use.
 """
 
 import asyncio
+import gc
 import signal
 import socket
 from typing import Any
@@ -40,6 +41,9 @@ class _DataPlane(DataPlane):
 def run(model: Model, host: str, http_port: int, grpc_port: int) -> None:
     """Warm the model up, and serve it until SIGTERM or SIGINT. A port of 0 is any free one."""
     model.warm_up()
+    # A full collection would walk all of PyTorch's objects, and hold a request up meanwhile.
+    gc.collect()
+    gc.freeze()
     install_uvloop_event_loop()
     with _listening(host, http_port, "--http-port") as listener:
         asyncio.run(_serve(model, listener, grpc_port))
