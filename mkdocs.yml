@@ -17,11 +17,16 @@ nav:
       - clusters.md
       - gpu.md
       - training.md
-      - serving.md
-      - updating.md
       - custom-ops.md
       - migrating.md
       - troubleshooting.md
+  - Production:
+      - serving.md
+      - deployment.md
+      - onnx.md
+      - server.md
+      - triton.md
+      - updating.md
   - Reference:
       - api.md
       - benchmarks.md

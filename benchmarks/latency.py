@@ -19,7 +19,9 @@ def serving(source: Path, rows: int, outputs: Path, rounds: int) -> None:
     saved, few, many = outputs / "served", min(_FITTED_ROWS, rows // 4), rows // 2
     contenders = {
         "transform_row": ("record", few),
-        "The exported file, in onnxruntime": ("onnx", few),
+        "The exported file, through run": ("onnx", few),
+        "The exported file, with bound buffers": ("onnx_bound", few),
+        "The limit of run": ("onnx_limit", few),
         "scikit-learn": ("sklearn", few),
         "transform, arrays of 1 row": ("arrays", few),
         "transform, arrays of 100 rows": ("arrays_100", few),
@@ -34,7 +36,7 @@ def serving(source: Path, rows: int, outputs: Path, rounds: int) -> None:
             printed = run_script("serve_row.py", way, source, fitted, files[way, fitted], *folder)
             runs[name].append(list(map(float, printed[0])))
         starts.append(run_script("serve_row.py", "first", saved)[1])
-    for way in ("record", "onnx", "arrays", "arrays_100"):
+    for way in ("record", "onnx", "onnx_bound", "arrays", "arrays_100"):
         check_served(way, np.load(files[way, few]), np.load(files["sklearn", few]), _CONTS)
     print(f"\nOne call, fitted on {few:,} rows\n")
     print("| | Median, ms | Each run | 99th percentile, ms |\n|---|---|---|---|")
@@ -45,7 +47,7 @@ def serving(source: Path, rows: int, outputs: Path, rounds: int) -> None:
         each = ", ".join(f"{value:.4f}" for value in usual)
         print(f"| {name} | {medians[name]:.4f} | {each} | {statistics.median(slow):.4f} |")
     print("\nThe rows agree with scikit-learn's.")
-    for name in list(contenders)[:2]:
+    for name in list(contenders)[:4]:
         print(
             f"{name}: {medians['scikit-learn'] / medians[name]:.0f} times as fast as scikit-learn."
         )

@@ -83,9 +83,8 @@ def measure(title: str, server: Server, movies: Movies, seconds: float) -> list[
                 put_under_load(server, protocol, movies, rows, clients, seconds=share, seed=seed)
             )
             memory.append(process.memory_info().rss)
-    print(
-        f"\n{title}\nprotocol  rows  clients  requests/s  median ms  99th ms     good     bad  oversized"
-    )
+    print(f"\n{title}")
+    print("protocol  rows  clients  requests/s  median ms  99th ms     good     bad  oversized")
     for (protocol, rows, clients), found in tallies.items():
         latencies = np.concatenate([tally.latencies for tally in found])
         rate = len(latencies) / sum(tally.seconds for tally in found)

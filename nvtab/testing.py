@@ -1,5 +1,7 @@
 """The checks that every op must pass, for the built-in ones and for your own."""
 
+from __future__ import annotations
+
 import pickle
 import tempfile
 import warnings
@@ -10,11 +12,11 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from nvtab.backend import Batch, host_backend
 from nvtab.dataset import Dataset
+from nvtab.deferred import pd
 from nvtab.engine import with_positions
 from nvtab.errors import NvtabWarning
 from nvtab.export.values import NotExportableError

@@ -32,6 +32,7 @@ MODULES = [
     "nvtab.loader.tensorflow",
     "nvtab.loader.torch",
     "nvtab.ops",
+    "nvtab.serving",
     "nvtab.testing",
     "nvtab.training",
     "nvtab.training.flyte",
@@ -48,6 +49,7 @@ PARTLY_PUBLIC = {
         "with_columns",
     },
 }
+NOT_CONSTRUCTED = {"nvtab.serving.Predictor"}  # users get one from `load`
 PROTOCOLS = {
     f"__{name}__"
     for name in ("add", "call", "contains", "getitem", "iter", "len", "rrshift", "rshift", "sub")
@@ -96,7 +98,8 @@ def of_module(module):
     for name in getattr(module, "__all__", everything):
         path, value = f"{module.__name__}.{name}", getattr(module, name)
         if inspect.isclass(value):
-            yield path, parameters(value.__init__) if inspect.isfunction(value.__init__) else []
+            is_called = inspect.isfunction(value.__init__) and path not in NOT_CONSTRUCTED
+            yield path, parameters(value.__init__) if is_called else []
             yield from of_class(path, value)
         elif hasattr(value, "python_interface"):  # Flyte's tasks and workflows take keywords
             inputs = value.python_interface.inputs_with_defaults.items()

@@ -1,6 +1,6 @@
 """A click log's rows as they are served. Prints two percentiles in ms, and keeps the outputs.
 
-python serve_row.py record|arrays|arrays_100|onnx|sklearn IN_DIR ROWS OUT.npy [SAVE_DIR]
+python serve_row.py WAY IN_DIR ROWS OUT.npy [SAVE_DIR]
 python serve_row.py first SAVE_DIR
 
 Every contender's inputs are made, and its outputs are looked at, outside its time.
@@ -22,6 +22,7 @@ import pyarrow.dataset as ds
 
 CONTS = [f"I{i}" for i in range(1, 14)]
 CATS = [f"C{i}" for i in range(1, 27)]
+OUTPUTS = [f"{name}__out" for name in CONTS + CATS]
 _NEW_ROWS, _WARM_UP = 1000, 20
 
 
@@ -66,23 +67,76 @@ def arrays(train: pa.Table, new: pa.Table, size: int = 1) -> Contender:
     return Contender(fitted_workflow(train).transform, inputs * size, by_name)
 
 
-def onnx(train: pa.Table, new: pa.Table) -> Contender:
+def opened(model: bytes) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3  # or it warns of each input that may be left out
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def exported(train: pa.Table) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         fitted_workflow(train).to_onnx(path := Path(folder, "workflow.onnx"))
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        return opened(path.read_bytes())
+
+
+def onnx(train: pa.Table, new: pa.Table) -> Contender:
     feeds = []  # as a client would, each has `__null` only for its nulls
     for row in range(len(new)):
         given = as_arrays(new[row : row + 1])
         nulls = {f"{n}__null": array.mask for n, array in given.items() if np.ma.is_masked(array)}
         feeds.append({name: np.asarray(array) for name, array in given.items()} | nulls)
-    outputs = [f"{name}__out" for name in CONTS + CATS]
-    return Contender(partial(session.run, outputs), feeds, np.column_stack)
+    return Contender(partial(exported(train).run, OUTPUTS), feeds, np.column_stack)
+
+
+def onnx_bound(train: pa.Table, new: pa.Table) -> Contender:
+    """The tensors are bound to buffers once. Copying each row in and out is part of its time."""
+    session, records = exported(train), new.to_pylist()
+    binding, inputs, outputs = session.io_binding(), {}, []
+    for column in new.schema:
+        value, null = np.zeros(1, column.type.to_pandas_dtype()), np.zeros(1, bool)
+        for name, part in ((column.name, value), (f"{column.name}__null", null)):
+            binding.bind_input(name, "cpu", 0, part.dtype, [1], part.ctypes.data)
+        inputs[column.name] = value, null
+    for names, dtype in ((CONTS, "float32"), (CATS, "int64")):
+        outputs.append(buffer := np.zeros((len(names), 1), dtype))
+        for name, part in zip(names, buffer, strict=True):
+            binding.bind_output(f"{name}__out", "cpu", 0, part.dtype, [1], part.ctypes.data)
+
+    def serve(record: dict[str, Any]) -> np.ndarray:
+        for name, (value, null) in inputs.items():
+            null[0] = (given := record[name]) is None
+            value[0] = given or 0
+        session.run_with_iobinding(binding)
+        return np.concatenate(outputs)
+
+    return Contender(serve, records, np.transpose)
+
+
+def onnx_limit(train: pa.Table, new: pa.Table) -> Contender:
+    """A graph that only hands its inputs on: what onnxruntime takes for so many tensors."""
+    from onnx import helper
+
+    def tensors(end: str) -> list[Any]:
+        types = [
+            helper.np_dtype_to_tensor_dtype(np.dtype(t.to_pandas_dtype())) for t in new.schema.types
+        ]
+        names = [name + end for name in new.column_names]
+        return [
+            helper.make_tensor_value_info(*each, ["B"]) for each in zip(names, types, strict=True)
+        ]
+
+    nodes = [helper.make_node("Identity", [name], [f"{name}__out"]) for name in new.column_names]
+    graph = helper.make_graph(nodes, "limit", tensors(""), tensors("__out"))
+    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 20)])
+    rows = [as_arrays(new[row : row + 1]) for row in range(len(new))]
+    feeds = [{name: np.asarray(array) for name, array in each.items()} for each in rows]
+    return Contender(
+        partial(opened(model.SerializeToString()).run, OUTPUTS), feeds, np.column_stack
+    )
 
 
 def sklearn(train: pa.Table, new: pa.Table) -> Contender:
@@ -107,7 +161,7 @@ def sklearn(train: pa.Table, new: pa.Table) -> Contender:
     return Contender(fitted.transform, frames, lambda rows: rows * scales)
 
 
-WAYS = {way.__name__: way for way in (record, arrays, onnx, sklearn)}
+WAYS = {way.__name__: way for way in (record, arrays, onnx, onnx_bound, onnx_limit, sklearn)}
 WAYS["arrays_100"] = partial(arrays, size=100)
 
 

@@ -1,5 +1,7 @@
 """`nvtab demo`: the main job on a small, made-up click log."""
 
+from __future__ import annotations
+
 import argparse
 import contextlib
 import tempfile
@@ -8,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from nvtab.dataset import Dataset
+from nvtab.deferred import pd
 from nvtab.errors import OutputExistsError
 from nvtab.io import Shuffle
 from nvtab.io.sizes import as_count

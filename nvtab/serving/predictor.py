@@ -33,11 +33,11 @@ class Predictor:
         workflow: The fitted workflow, as for making a `state`.
     """
 
-    def __init__(self, workflow: Workflow, _scorer: Scorer) -> None:
-        self.workflow, self._scorer = workflow, _scorer
+    def __init__(self, workflow: Workflow, scorer: Scorer) -> None:
+        self.workflow, self._scorer = workflow, scorer
         self._whole_fit = workflow._fitted("Predictor")
         self._scoring = copy.copy(workflow)
-        self._scoring._fit = self._fit = scoring_fit(self._whole_fit, _scorer)
+        self._scoring._fit = self._fit = scoring_fit(self._whole_fit, scorer)
         plan = self._fit.plan()
         trace = plan.trace(plan.outputs.values(), plan.row_set)
         self._seeing_other_rows = [step for step in trace.steps if step.row_needs.sees_other_rows]
