@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import os
-import posixpath
 import sys
 from functools import reduce
 from typing import Any
@@ -11,8 +10,8 @@ from typing import Any
 from nvtab.cli import datasets
 from nvtab.errors import ArgumentError
 from nvtab.extras import needing
-from nvtab.io.storage import locate
 from nvtab.serving.activation import ACTIVATIONS
+from nvtab.serving.folders import name_of
 from nvtab.serving.predictor import Predictor, open_saved
 from nvtab.workflow.onnx_graph import onnx_graph
 
@@ -104,8 +103,7 @@ def _export(options: argparse.Namespace) -> None:
         with needing("onnx", "Export to Triton"):
             from nvtab.serving.triton import write_repository
 
-        folder = posixpath.basename(locate(options.folder, None)[1]).removesuffix(".tar.gz")
-        name = folder if options.name is None else options.name
+        name = name_of(options.folder) if options.name is None else options.name
         version = write_repository(graph, options.triton, name)
         print(f"Wrote version {version} of {name!r} to {options.triton}.")
     if options.output is not None:

@@ -1,7 +1,6 @@
 """`nvtab serve`."""
 
 import argparse
-import posixpath
 import re
 from typing import Any
 
@@ -9,7 +8,7 @@ from nvtab.cli.scoring import add_loading, loading
 from nvtab.errors import ArgumentError
 from nvtab.extras import needing
 from nvtab.io.sizes import as_bytes, as_count
-from nvtab.io.storage import locate
+from nvtab.serving.folders import name_of
 from nvtab.serving.predictor import Predictor, open_saved
 
 _LAST_PORT, _MOST_BYTES = 65_535, 2**30
@@ -51,8 +50,7 @@ def _serve(options: argparse.Namespace) -> None:
 
 
 def _model_name(options: argparse.Namespace) -> str:
-    folder = posixpath.basename(locate(options.folder, None)[1]).removesuffix(".tar.gz")
-    name = folder if options.name is None else options.name
+    name = name_of(options.folder) if options.name is None else options.name
     if not re.fullmatch(r"\w[\w.=-]*", name, re.ASCII):
         raise ArgumentError(
             f"{name!r} cannot be a model's name in a URL. Pass --name with one of letters, digits, "

@@ -1,19 +1,17 @@
 """Opening what a command is pointed at: a saved workflow, or a model folder or its archive."""
 
-import re
+import posixpath
 import shutil
-import tarfile
 import tempfile
 import weakref
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from nvtab.errors import DataError, PathNotFoundError
+from nvtab.errors import PathNotFoundError
+from nvtab.io import archives
 from nvtab.io.storage import is_file, locate
 from nvtab.workflow import Workflow
-
-# Only these are unpacked, so no name in an archive can lead out of the folder.
-_WORKFLOW_FILE = re.compile(r"(?:\./)?workflow/(workflow\.json|_tables/\w+\.parquet)")
 
 
 def holds_model(path: Any) -> bool:
@@ -29,18 +27,19 @@ def holds_model(path: Any) -> bool:
     )
 
 
+def name_of(path: Any) -> str:
+    """Return the name under which a server knows what is there, unless it is given another."""
+    return posixpath.basename(locate(path, None)[1]).removesuffix(".tar.gz")
+
+
 def workflow_beside(model_dir: Any, **options: Any) -> Workflow:
     """Return the workflow that `train` saved with a model. It takes `Workflow.load`'s options."""
-    fs, path = locate(model_dir, None)
-    if not is_file(fs, path):
-        if not is_file(fs, f"{path}/workflow/workflow.json"):
-            raise _no_workflow(model_dir)
-        return Workflow.load(f"{str(model_dir).rstrip('/')}/workflow", **options)
+    if not is_file(*locate(model_dir, None)):
+        return _workflow_in(model_dir, model_dir, options)
     unpacked = Path(tempfile.mkdtemp(prefix="nvtab-workflow-"))
     try:
-        with fs.open(path, "rb") as file:
-            _unpack(file, unpacked, model_dir)
-        workflow = Workflow.load(unpacked, **options)
+        archives.unpack(model_dir, unpacked, archives.WORKFLOW_FILES)
+        workflow = _workflow_in(unpacked, model_dir, options)
     except BaseException:
         shutil.rmtree(unpacked)
         raise
@@ -49,22 +48,12 @@ def workflow_beside(model_dir: Any, **options: Any) -> Workflow:
     return workflow
 
 
-def _unpack(file: Any, folder: Path, model_dir: Any) -> None:
-    (folder / "_tables").mkdir()
-    try:
-        with tarfile.open(fileobj=file) as archive:
-            for member in archive:
-                if member.isfile() and (found := _WORKFLOW_FILE.fullmatch(member.name)):
-                    with (folder / found[1]).open("wb") as copy:
-                        shutil.copyfileobj(archive.extractfile(member), copy)  # type: ignore[arg-type]
-    except (tarfile.TarError, EOFError):
-        raise DataError(f"{model_dir} is not a whole archive of a model folder.") from None
-    if not (folder / "workflow.json").exists():
-        raise _no_workflow(model_dir)
-
-
-def _no_workflow(model_dir: Any) -> PathNotFoundError:
-    return PathNotFoundError(
-        f"The model in {model_dir} has no workflow beside it, so it cannot take raw rows. Give "
-        "train the workflow that encoded its data, or save that in the model folder as 'workflow'."
-    )
+def _workflow_in(folder: Any, model_dir: Any, options: Mapping[str, Any]) -> Workflow:
+    saved = f"{str(folder).rstrip('/')}/workflow"
+    if not is_file(*locate(f"{saved}/workflow.json", None)):
+        raise PathNotFoundError(
+            f"The model in {model_dir} has no workflow beside it, so it cannot take raw rows. Give "
+            "train the workflow that encoded its data, or save that in the model folder as "
+            "'workflow'."
+        )
+    return Workflow.load(saved, **options)

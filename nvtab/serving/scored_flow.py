@@ -1,11 +1,12 @@
 """The scores of a Dataset's rows, beside some of its own columns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nvtab.backend import Batch, host_backend
-from nvtab.engine import Flow, TransformedFlow
+from nvtab.engine import Flow, TransformedFlow, Workers
 from nvtab.errors import ColumnError
+from nvtab.io.partitions import Capacity
 from nvtab.schema import Schema, missing_column
 from nvtab.serving.scoring_graph import PLACE, SCORE, as_column, in_their_places, score_column
 from nvtab.workflow import arrays
@@ -31,14 +32,14 @@ class ScoredFlow(Flow):
     def schema(self) -> Schema:
         return self._schema
 
-    def lineage(self) -> Any:
+    def lineage(self) -> Iterator[Flow]:
         yield self
         yield from self._scores.lineage()
 
-    def needs_survey(self, capacity: Any) -> bool:
+    def needs_survey(self, capacity: Capacity) -> bool:
         return self._raw.needs_survey(capacity)
 
-    def survey(self, workers: Any) -> None:
+    def survey(self, workers: Workers) -> None:
         self._raw.survey(workers)
 
     def open(self, job: Any, names: Sequence[str]) -> Any:

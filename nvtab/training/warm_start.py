@@ -1,8 +1,6 @@
 """`init_from`: starting from an earlier model's weights, in tables that may have grown."""
 
 import hashlib
-import re
-import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,12 +13,12 @@ import torch
 from nvtab.errors import (
     ArgumentError,
     ColumnError,
-    DataError,
     PathNotFoundError,
     SavedWorkflowError,
 )
 from nvtab.framework_utils.torch import model_folder
 from nvtab.framework_utils.torch.layers import PADDING_IDS
+from nvtab.io import archives
 from nvtab.io.storage import is_file, locate
 from nvtab.ops.embedding_sizes import TableShape
 from nvtab.schema import Schema, Tags
@@ -32,10 +30,6 @@ from nvtab.workflow.saved.encoder import Encoder
 Weights = Mapping[str, torch.Tensor]
 
 _SHAPES = "embedding_table_shapes"
-# Only these are unpacked, so no name in an archive can lead out of the folder.
-_NEEDED_FILE = re.compile(
-    r"(?:\./)?(model\.(?:json|pth)|workflow/(?:workflow\.json|_tables/\w+\.parquet))"
-)
 
 
 @dataclass(frozen=True)
@@ -134,20 +128,11 @@ def digest_of(weights: Weights) -> str:
 
 @contextmanager
 def _as_folder(where: str) -> Iterator[str]:
-    fs, path = locate(where, None)
-    if not is_file(fs, path):
+    if not is_file(*locate(where, None)):
         yield where
         return
     with tempfile.TemporaryDirectory(prefix="nvtab-model-") as folder:
-        Path(folder, "workflow/_tables").mkdir(parents=True)
-        try:
-            with fs.open(path, "rb") as file, tarfile.open(fileobj=file) as archive:
-                for member in archive:
-                    if member.isfile() and (found := _NEEDED_FILE.fullmatch(member.name)):
-                        content = archive.extractfile(member).read()  # type: ignore[union-attr]
-                        Path(folder, found[1]).write_bytes(content)
-        except (tarfile.TarError, EOFError):
-            raise DataError(f"{where} is not a whole archive of a model folder.") from None
+        archives.unpack(where, Path(folder), archives.MODEL_FILES, archives.WORKFLOW_FILES)
         yield folder
 
 

@@ -3,7 +3,6 @@
 import io
 import json
 import pickle
-import tarfile
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 
 from nvtab.errors import ArgumentError, DataError, PathNotFoundError
 from nvtab.framework_utils.torch.models import Model
+from nvtab.io.archives import read_member
 from nvtab.io.storage import is_file, locate
 from nvtab.ops.embedding_sizes import TableShape
 
@@ -41,13 +41,7 @@ def read_file(folder: Any, name: str) -> bytes | None:
     fs, path = locate(folder, None)
     if not is_file(fs, path):
         return fs.cat_file(f"{path}/{name}") if is_file(fs, f"{path}/{name}") else None
-    try:
-        with fs.open(path, "rb") as file, tarfile.open(fileobj=file) as archive:
-            for member in (m for m in archive if m.isfile() and m.name in (name, f"./{name}")):
-                return archive.extractfile(member).read()  # type: ignore[union-attr]
-    except (tarfile.TarError, EOFError):
-        raise DataError(f"{folder} is neither a model folder nor a whole archive of one.") from None
-    return None
+    return read_member(folder, name)
 
 
 def read_tensors(data: bytes, where: str) -> Any:
