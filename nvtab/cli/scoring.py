@@ -1,16 +1,11 @@
 """`nvtab predict` and `nvtab export`."""
 
 import argparse
-import importlib
-import os
-import sys
-from functools import reduce
 from typing import Any
 
-from nvtab.cli import datasets
+from nvtab.cli import datasets, own_code
 from nvtab.errors import ArgumentError
 from nvtab.extras import needing
-from nvtab.serving.activation import ACTIVATIONS
 from nvtab.serving.folders import name_of
 from nvtab.serving.predictor import Predictor, open_saved
 from nvtab.workflow.onnx_graph import onnx_graph
@@ -34,54 +29,12 @@ def register(commands: Any) -> None:
     export.add_argument("--triton", metavar="REPO", help="a Triton model repository to write to")
     export.add_argument("--name", help="the model's name there; by default the folder's")
     for parser, run in ((predict, _predict), (export, _export)):
-        add_loading(parser)
+        own_code.add_for_model(parser)
         parser.set_defaults(run=run)
 
 
-def add_loading(parser: argparse.ArgumentParser) -> None:
-    """Add the flags that `loading` turns into the options of `open_saved`."""
-    group = parser.add_argument_group("for a model or a workflow with code of your own")
-    group.add_argument("--factory", metavar="MODULE:NAME", help="what makes the model")
-    group.add_argument("--activation", choices=ACTIVATIONS, help="what makes scores of its output")
-    group.add_argument(
-        "--functions",
-        metavar="LABEL=MODULE:NAME",
-        action="append",
-        help="one of the workflow's functions or op classes; repeat it for more",
-    )
-    group.add_argument("--allow-pickle", action="store_true", help="run the workflow's saved code")
-
-
-def loading(options: argparse.Namespace) -> dict[str, Any]:
-    functions = {}
-    for given in options.functions or ():
-        label, _, path = given.rpartition("=")
-        functions[label or path.rpartition(":")[2]] = _imported("--functions", path)
-    return {
-        "factory": options.factory and _imported("--factory", options.factory),
-        "activation": options.activation,
-        "functions": functions,
-        "allow_pickle": options.allow_pickle,
-    }
-
-
-def _imported(flag: str, path: str) -> Any:
-    module, _, name = path.partition(":")
-    if not module or module.startswith(".") or not name:
-        raise ArgumentError(f"{flag} takes module:name, such as models:make, but is {path!r}.")
-    if os.getcwd() not in sys.path:  # last, so that a file here hides no installed package
-        sys.path.append(os.getcwd())
-    try:
-        found = reduce(getattr, name.split("."), importlib.import_module(module))
-    except (ImportError, AttributeError) as error:
-        raise ArgumentError(f"{flag} {path} cannot be imported: {error}.") from None
-    if not callable(found):
-        raise ArgumentError(f"{flag} {path} must be a function or a class.")
-    return found
-
-
 def _predict(options: argparse.Namespace) -> None:
-    predictor = Predictor.load(options.model_dir, **loading(options))
+    predictor = Predictor.load(options.model_dir, **own_code.for_model(options))
     scored = predictor._scored(datasets.source(options), options.keep or ())
     written = scored.to_parquet(
         options.destination, output_files=options.output_files, overwrite=options.overwrite
@@ -94,7 +47,7 @@ def _export(options: argparse.Namespace) -> None:
         raise ArgumentError("Name the .onnx file to write, or a repository with --triton.")
     if options.name is not None and options.triton is None:
         raise ArgumentError("--name is the model's name in a repository, so it needs --triton.")
-    opened = open_saved(options.folder, **loading(options))
+    opened = open_saved(options.folder, **own_code.for_model(options))
     if isinstance(opened, Predictor):
         graph = opened._onnx_graph()
     else:

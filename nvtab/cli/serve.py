@@ -4,7 +4,7 @@ import argparse
 import re
 from typing import Any
 
-from nvtab.cli.scoring import add_loading, loading
+from nvtab.cli import own_code
 from nvtab.errors import ArgumentError
 from nvtab.extras import needing
 from nvtab.io.sizes import as_bytes, as_count
@@ -25,7 +25,7 @@ def register(commands: Any) -> None:
     add("--max-request-size", default="4MiB", help="the most bytes in a request (%(default)s)")
     add("--max-rows", type=int, default=10_000, help="the most rows in a request (%(default)s)")
     add("--state", metavar="PATH", help="a saved state, for ops that look at a key's past")
-    add_loading(parser)
+    own_code.add_for_model(parser)
     parser.set_defaults(run=_serve)
 
 
@@ -42,7 +42,7 @@ def _serve(options: argparse.Namespace) -> None:
     from nvtab.serving.server.model import Model
     from nvtab.serving.server.sources import Features, Scores
 
-    opened = open_saved(options.folder, **loading(options))
+    opened = open_saved(options.folder, **own_code.for_model(options))
     workflow = opened.workflow if isinstance(opened, Predictor) else opened
     state = None if options.state is None else workflow.load_state(options.state)
     source = Scores(opened, state) if isinstance(opened, Predictor) else Features(opened, state)

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
+from nvtab.cli import own_code
 from nvtab.errors import ArgumentError
 from nvtab.workflow import Workflow
 
@@ -53,6 +54,7 @@ def _flags() -> argparse.ArgumentParser:
             *dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]), help=meaning
         )
     parser.add_argument("--no-resume", action="store_true", help="ignore an earlier checkpoint")
+    own_code.add_for_workflow(parser)
     return parser
 
 
@@ -68,8 +70,12 @@ def run(options: argparse.Namespace) -> None:
             # SageMaker's SDK quotes text as JSON.
             paths["init_from"] = str(settings.pop(name)).strip('"')
         paths |= {name: given[name] for name in _PATHS if name in given}
-        for name in (name for name in ("train", "model_dir") if name not in paths):
-            raise ArgumentError(f"--{name.replace('_', '-')} is needed: {_PATHS[name]}.")
+        for name in ("train", "model_dir"):
+            if name not in paths:
+                raise ArgumentError(f"--{name.replace('_', '-')} is needed: {_PATHS[name]}.")
+        workflow = None
+        if "workflow" in paths:
+            workflow = Workflow.load(paths["workflow"], **own_code.for_workflow(options))
         nproc = str(settings.pop("nproc", ""))
         hyperparameters, metric_options = job_settings(settings)
         train(
@@ -77,7 +83,7 @@ def run(options: argparse.Namespace) -> None:
             paths.get("valid"),
             paths["model_dir"],
             hyperparameters,
-            workflow=Workflow.load(paths["workflow"]) if "workflow" in paths else None,
+            workflow=workflow,
             nproc=int(nproc) if nproc.isdigit() else nproc or None,  # type: ignore[arg-type]
             checkpoint_dir=paths.get("checkpoint_dir"),
             init_from=paths.get("init_from"),

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from nvtab.cli import datasets
+from nvtab.cli import datasets, own_code
 from nvtab.errors import ArgumentError, OutputExistsError
 from nvtab.io import Shuffle
 from nvtab.workflow import Workflow
@@ -18,7 +18,7 @@ def register(commands: Any) -> None:
     explain = commands.add_parser("explain", help="print a saved workflow's passes and outputs")
     for parser, run in ((fit, _fit), (transform, _transform), (explain, _explain)):
         parser.add_argument("workflow", help="its folder or URL")
-        parser.add_argument("--allow-pickle", action="store_true", help="run the code saved in it")
+        own_code.add_for_workflow(parser)
         parser.set_defaults(run=run)
     datasets.add_source(fit)
     fit.add_argument("destination", help="for the fitted workflow; it may be the first folder")
@@ -29,9 +29,7 @@ def register(commands: Any) -> None:
         action="extend",
         help="with --partial, the ops that keep their fit, as Normalize,TargetEncoding",
     )
-    fit.add_argument(
-        "--overwrite", action="store_true", help="without --partial, replace a fit that is there"
-    )
+    fit.add_argument("--overwrite", action="store_true", help="replace another fit that is there")
     datasets.add_source(transform)
     transform.add_argument("destination", help="a folder or URL")
     transform.add_argument("--shuffle", type=str.upper, choices=list(Shuffle.__members__))
@@ -41,17 +39,22 @@ def register(commands: Any) -> None:
     )
 
 
+def _opened(options: argparse.Namespace) -> Workflow:
+    return Workflow.load(options.workflow, **own_code.for_workflow(options))
+
+
 def _fit(options: argparse.Namespace) -> None:
     if options.freeze and not options.partial:
         raise ArgumentError("--freeze needs --partial: a new fit has nothing to keep.")
-    workflow = Workflow.load(options.workflow, allow_pickle=options.allow_pickle)
+    workflow = _opened(options)
     destination = Store(options.destination, None)
     destination.check_replaceable()
     extends = options.partial and workflow._fit is not None
-    if not extends and not options.overwrite and document.holds_fit(destination):
+    extends_it = extends and str(Store(options.workflow, None)) == str(destination)
+    if not extends_it and not options.overwrite and document.holds_fit(destination):
         raise OutputExistsError(
-            f"{destination} holds a fitted workflow, and a new fit gives other ids than models "
-            "were trained on. Give that folder and --partial to add to it, or pass --overwrite."
+            f"{destination} holds a fitted workflow, whose ids a model may depend on. To add to "
+            "it, give that folder twice, and --partial; or else pass --overwrite."
         )
     data = datasets.source(options)
     if extends:
@@ -72,7 +75,7 @@ def _classes(workflow: Workflow, names: list[str]) -> list[type]:
 
 
 def _transform(options: argparse.Namespace) -> None:
-    written = Workflow.load(options.workflow, allow_pickle=options.allow_pickle).apply(
+    written = _opened(options).apply(
         datasets.source(options),
         record_stats=False,
         output_path=options.destination,
@@ -84,7 +87,7 @@ def _transform(options: argparse.Namespace) -> None:
 
 
 def _explain(options: argparse.Namespace) -> None:
-    workflow = Workflow.load(options.workflow, allow_pickle=options.allow_pickle)
+    workflow = _opened(options)
     print(workflow.explain())
     if workflow.output_schema is not None:
         print(f"\nOutput: {workflow.output_schema!r}")

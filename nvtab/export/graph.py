@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import compose, helper, inliner, numpy_helper
 
-from nvtab.errors import ArgumentError
+from nvtab.errors import ArgumentError, OutputExistsError
 from nvtab.export import protos
 from nvtab.export.values import TEXT, NotExportableError, Value
 from nvtab.io import storage
@@ -51,6 +51,10 @@ class Graph:
         fs, path = storage.locate(path, None)
         if storage.is_folder(fs, path):
             raise ArgumentError(f"{storage.display(fs, path)} is a folder. Name an .onnx file.")
+        if not path.lower().endswith(".onnx") and storage.is_file(fs, path):
+            raise OutputExistsError(
+                f"{storage.display(fs, path)} exists. Only a file that ends in .onnx is replaced."
+            )
         folder, name = posixpath.split(path)
         # With a new name each time, no reader can meet the old graph with the new tables.
         data_name = f"{name}.{uuid.uuid4().hex[:8]}.data"

@@ -17,6 +17,7 @@ from nvtab.serving.activation import checked
 from nvtab.serving.scored_flow import ScoredFlow
 from nvtab.serving.scoring_graph import PLACE, SCORE, in_their_places, scoring_fit
 from nvtab.workflow import Workflow, arrays
+from nvtab.workflow.id_meanings import with_other_ids
 from nvtab.workflow.state import State
 from nvtab.workflow.state.layout import Layout
 from nvtab.workflow.transform import transformed, warn_now
@@ -77,8 +78,15 @@ class Predictor:
         workflow = folders.workflow_beside(
             model_dir, functions=functions, allow_pickle=allow_pickle
         )
-        outputs = workflow._fitted("Predictor").output_schema
-        return cls(workflow, Scorer(model, description, outputs, model_dir, activation))
+        fit = workflow._fitted("Predictor")
+        scorer = Scorer(model, description, fit.output_schema, model_dir, activation)
+        if others := with_other_ids(description.get("ids") or {}, fit):
+            raise DataError(
+                f"The ids of {others[0]!r} mean other values in the workflow in {model_dir} than "
+                "they did in training. Put back the workflow that the model was trained with, or "
+                "train again."
+            )
+        return cls(workflow, scorer)
 
     def predict(self, data: Any, state: State | None = None) -> np.ndarray:
         """Return the rows' scores as float32, in their order. It is safe from many threads.

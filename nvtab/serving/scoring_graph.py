@@ -23,8 +23,8 @@ from nvtab.workflow.fitted import Fit
 if TYPE_CHECKING:
     from nvtab.serving.scorer import Scorer
 
-# No column of the data has such a name.
-SCORE, PLACE = "\0score", "\0place"
+# No column of the data has such a name, and a message may show it.
+SCORE, PLACE = "the model's score", "the row's place"
 
 
 @dataclass(frozen=True)

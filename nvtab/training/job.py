@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -10,27 +11,32 @@ import torch
 
 from nvtab.dataset import Dataset
 from nvtab.engine import DaskFrameFlow, Flow, SourceFlow, measure
-from nvtab.errors import ArgumentError, ColumnError
+from nvtab.errors import ArgumentError, ColumnError, NvtabWarning, SavedWorkflowError
 from nvtab.graph.passes import Measurement
 from nvtab.graph.plan import Plan
 from nvtab.io.formats.memory import MemorySource
 from nvtab.io.sizes import as_count
-from nvtab.io.storage import display, locate
+from nvtab.io.storage import display, is_file, locate
 from nvtab.loader.core import loaded_dataset
 from nvtab.loader.torch import TorchAsyncItr
 from nvtab.ops.embedding_sizes import get_embedding_sizes, shared_table
-from nvtab.schema import Names, Tags, as_names
+from nvtab.schema import Names, Schema, Tags, as_names
 from nvtab.stats.ranges import IsBinary
 from nvtab.training import artifacts, group, launch, loop, stopping
 from nvtab.training.hyperparameters import Hyperparameters
 from nvtab.training.metrics import Loss, loss_name
 from nvtab.training.placement import Placement
 from nvtab.training.ranking import ByKey
-from nvtab.training.same_ids import meanings_of
 from nvtab.training.warm_start import id_columns
 from nvtab.workflow import Workflow
 from nvtab.workflow.counted import frame_digest
+from nvtab.workflow.id_meanings import meanings_of, other_fit_in
 from nvtab.workflow.saved.encoder import Encoder
+
+_EARLIER_WORKFLOW = (
+    "{} holds an earlier model's workflow, which will stay beside the new one. If another fit "
+    "encoded this data, its scores will be wrong: pass that one as workflow=."
+)
 
 
 def train(
@@ -127,6 +133,7 @@ def train(
     config = None if factory else _model_config(training)
     columns = dict(zip(("cats", "conts", "labels"), roles, strict=True))
     ids = id_columns(training.schema, training.cat_names, training.label_names)
+    _check_workflow_suits(workflow, ids, model_dir, is_warm_start=init_from is not None)
     description = {
         "model": config,
         **columns,
@@ -137,21 +144,20 @@ def train(
         "ids": None if workflow is None else meanings_of(workflow._fitted("train"), ids),
     }
     task = loop.Task(
-        settings,
-        training,
-        validation,
-        factory,
-        loss,
-        is_binary,
-        by_key,
-        description,
-        _fingerprint(data, training, columns, by_sources=init_from is not None),
-        workflow,
-        None if init_from is None else display(*locate(init_from, None)),
-        display(*locate(model_dir, None)),
-        display(*locate(checkpoint_dir or model_dir, None)),
-        checkpoint_seconds,
-        resume,
+        settings=settings,
+        train=training,
+        valid=validation,
+        factory=factory,
+        loss=loss,
+        by_key=by_key,
+        description=description,
+        fingerprint=_fingerprint(data, training, columns, by_sources=init_from is not None),
+        workflow=workflow,
+        init_from=None if init_from is None else display(*locate(init_from, None)),
+        model_dir=display(*locate(model_dir, None)),
+        checkpoint_dir=display(*locate(checkpoint_dir or model_dir, None)),
+        checkpoint_seconds=checkpoint_seconds,
+        resume=resume,
     )
     if place.local_index is None and place.world_size > 1:
         return launch.launch(task, place)
@@ -172,7 +178,30 @@ def _check_savable(workflow: Workflow | None) -> None:
     if workflow is not None:
         if not isinstance(workflow, Workflow) or workflow._fit is None:
             raise ArgumentError("workflow must be the fitted Workflow that encoded the data.")
-        Encoder(lambda table: "", allow_pickle=False).encode(workflow._fit.graph)
+        try:
+            Encoder(lambda table: "", allow_pickle=False).encode(workflow._fit.graph)
+        except SavedWorkflowError as error:
+            raise SavedWorkflowError(
+                f"{error} Training saves no pickle; to use one, save the workflow yourself, in "
+                "the model's folder as 'workflow'."
+            ) from None
+
+
+def _check_workflow_suits(
+    workflow: Workflow | None, ids: Schema, model_dir: Any, is_warm_start: bool
+) -> None:
+    """A Predictor will put the workflow in the model's folder before the new weights."""
+    if workflow is not None:
+        doubt = other_fit_in(ids, workflow._fitted("train"))
+        if doubt and is_warm_start:
+            raise ColumnError(doubt)
+    else:
+        fs, folder = locate(model_dir, None)
+        names = ("model.json", "workflow/workflow.json")
+        is_left = all(is_file(fs, f"{folder}/{name}") for name in names)
+        doubt = _EARLIER_WORKFLOW.format(display(fs, folder)) if is_left else None
+    if doubt:
+        warnings.warn(doubt, NvtabWarning, stacklevel=3)
 
 
 def _check_alike(training: TorchAsyncItr, validation: TorchAsyncItr) -> None:
@@ -194,8 +223,10 @@ def _model_config(loader: TorchAsyncItr) -> dict[str, Any]:
     schema = loader.schema
     sizes = get_embedding_sizes(schema.select_by_name(loader.cat_names), max_size=64)
     single, multi = sizes if isinstance(sizes, tuple) else (sizes, {})
-    for name in set(loader.cat_names) - {*single, *multi}:
-        raise ColumnError(f"{name!r} has no cardinality to size a table by. Put Categorify on it.")
+    if unsized := [name for name in loader.cat_names if name not in {*single, *multi}]:
+        raise ColumnError(
+            f"{unsized[0]!r} has no cardinality to size a table by. Put Categorify on it."
+        )
     targets = list(schema.select_by_name(loader.label_names))
     outputs = sum(column.list_length or 1 for column in targets)
     if any(Tags.CATEGORICAL in column.tags for column in targets):

@@ -37,7 +37,6 @@ class Task:
     valid: TorchAsyncItr | None
     factory: Callable[[], torch.nn.Module] | None
     loss: metrics.Loss | None
-    is_binary: bool
     by_key: ranking.ByKey | None
     description: Mapping[str, Any]
     fingerprint: str
@@ -62,12 +61,13 @@ class _Rank:
         self.device = torch.device("cuda", place._gpu_index) if place.gpus else torch.device("cpu")
         for loader in (each for each in (task.train, task.valid) if each is not None):
             loader._ranks, loader.device = (place.rank, place.world_size), self.device
-        self.loss = task.loss or partial(metrics.default_loss, task.is_binary)
-        if isinstance(self.loss, torch.nn.Module):
-            self.loss.to(self.device)
         start = self._from_first(self._read_start())
         self.start_digest = start and start.digest
         self.config = start.config if start else task.description["model"]
+        self.is_binary = start.is_binary if start else task.description["binary_labels"]
+        self.loss = task.loss or partial(metrics.default_loss, self.is_binary)
+        if isinstance(self.loss, torch.nn.Module):
+            self.loss.to(self.device)
         torch.manual_seed(self.settings.seed)
         self.model = task.factory() if task.factory else artifacts.default_model(self.config)
         if not isinstance(self.model, torch.nn.Module):
@@ -129,7 +129,11 @@ class _Rank:
         if self.place.rank == 0:
             if task.workflow is not None:
                 task.workflow.save(f"{task.model_dir}/workflow")
-            description = {**task.description, "model": self.config}
+            description = {
+                **task.description,
+                "model": self.config,
+                "binary_labels": self.is_binary,
+            }
             artifacts.save_results(task.model_dir, self.model, description, results)
         return self._from_first(results)  # so that no host ends before the model is saved
 
@@ -201,7 +205,7 @@ class _Rank:
             for cats, conts, labels in batches:
                 pair = metrics.paired(self.model(cats, conts), labels)
                 loss, rows = loss + self.loss(*pair).item() * len(labels), rows + len(labels)
-                kept.append(metrics.kept_for_scoring(*pair, self.task.is_binary))
+                kept.append(metrics.kept_for_scoring(*pair, self.is_binary))
                 if vote.says_stop():
                     self._stop()
         shares = self._to_first((loss, rows, kept))

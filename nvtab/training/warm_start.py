@@ -13,7 +13,6 @@ import torch
 from nvtab.errors import (
     ArgumentError,
     ColumnError,
-    PathNotFoundError,
     SavedWorkflowError,
 )
 from nvtab.framework_utils.torch import model_folder
@@ -22,9 +21,9 @@ from nvtab.io import archives
 from nvtab.io.storage import is_file, locate
 from nvtab.ops.embedding_sizes import TableShape
 from nvtab.schema import Schema, Tags
-from nvtab.training.same_ids import check_encoded_by, check_same_ids, meanings_of
 from nvtab.workflow import Workflow
 from nvtab.workflow.fitted import Fit
+from nvtab.workflow.id_meanings import meanings_of, with_other_ids
 from nvtab.workflow.saved.encoder import Encoder
 
 Weights = Mapping[str, torch.Tensor]
@@ -40,6 +39,7 @@ class WarmStart:
         config: For today's default model, or None if there is a factory.
         id_counts: The number of ids in each of today's id columns.
         unchecked: The id columns of which it cannot be told whether their ids mean the same.
+        is_binary: Whether the labels count as 0 and 1, which decides the default loss.
         has_workflow: Whether a workflow lies beside the earlier model.
     """
 
@@ -49,6 +49,7 @@ class WarmStart:
     config: Mapping[str, Any] | None
     id_counts: frozenset[int]
     unchecked: list[str]
+    is_binary: bool
     has_workflow: bool
 
     @staticmethod
@@ -59,24 +60,29 @@ class WarmStart:
         ids, meanings = id_columns(schema, today["cats"], today["labels"]), None
         with _as_folder(where) as folder:
             if (data := model_folder.read_file(folder, model_folder.WEIGHTS)) is None:
-                raise PathNotFoundError(f"There is no trained model in {where} to start from.")
+                raise model_folder.no_model(where)
             earlier = model_folder.read_description(folder)
             _check_columns(earlier, today, where)
             has_workflow = is_file(*locate(f"{folder}/workflow/workflow.json", None))
             if workflow is not None:
                 fit = workflow._fitted("init_from")
-                check_encoded_by(fit, ids)
                 # The note comes first, as the workflow there may since have been saved over.
                 if (meanings := earlier.get("ids")) is None and has_workflow:
                     meanings = meanings_of(_fit_in(folder, workflow, where), ids)
-                check_same_ids(meanings or {}, fit, where)
+                if others := with_other_ids(meanings or {}, fit):
+                    raise ColumnError(
+                        f"The ids of {others[0]!r} mean other values than they did for the model "
+                        f"in {where}, so its vectors would go to the wrong ones. Extend that "
+                        "model's workflow with partial_fit instead of a new fit, or leave "
+                        "init_from out."
+                    )
         weights = model_folder.read_tensors(data, f"{where}/{model_folder.WEIGHTS}")
         config = today["model"] and _grown_config(earlier["model"], today["model"], where)
         counts = frozenset(filter(None, (column.properties.get("cardinality") for column in ids)))
         checked = meanings.keys() & today["ids"] if meanings else ()
         unchecked = [name for name in ids.column_names if name not in checked]
-        digest = digest_of(weights)
-        return WarmStart(where, weights, digest, config, counts, unchecked, has_workflow)
+        digest, is_binary = digest_of(weights), _stays_binary(earlier, today, where)
+        return WarmStart(where, weights, digest, config, counts, unchecked, is_binary, has_workflow)
 
     def load_into(self, model: torch.nn.Module) -> bool:
         """Return whether any table has grown. New rows stay as the model made them."""
@@ -160,6 +166,19 @@ def _check_columns(earlier: Mapping[str, Any], today: Mapping[str, Any], where: 
         raise ArgumentError(f"The model in {where} came from your own factory. Pass factory=.")
 
 
+def _stays_binary(earlier: Mapping[str, Any], today: Mapping[str, Any], where: str) -> bool:
+    """One night's labels must not turn a classifier into a regression, nor the reverse."""
+    has_default_losses = earlier.get("loss") is None and today["loss"] is None
+    if "binary_labels" not in earlier or not has_default_losses:
+        return today["binary_labels"]
+    if earlier["binary_labels"] and not today["binary_labels"]:
+        raise ColumnError(
+            f"The model in {where} was trained on labels of 0 and 1, but there are others in "
+            f"{today['labels']}. Correct them, or leave init_from out."
+        )
+    return earlier["binary_labels"]
+
+
 def _grown_config(
     earlier: Mapping[str, Any], today: Mapping[str, Any], where: str
 ) -> dict[str, Any]:
@@ -171,15 +190,18 @@ def _grown_config(
             "with partial_fit, or leave init_from out."
         )
 
-    shapes: list[dict[str, TableShape]] = [{}, {}]
-    for old, new, grown in zip(earlier[_SHAPES], today[_SHAPES], shapes, strict=True):
-        for name, shape in new.items():
-            if name not in old:
-                raise refusal(f"{name!r} holds lists in only one of them")
-            (rows, width), padding = old[name], getattr(shape, "padding_id", 0)
-            if shape[0] < rows:
-                raise refusal(f"{name!r} had {rows:,} ids, and now has {shape[0]:,}")
-            grown[name] = TableShape.of((shape[0], width), None, padding)
+    def grown(name: str, shape: Any, old: Mapping[str, Any]) -> TableShape:
+        if name not in old:
+            raise refusal(f"{name!r} holds lists in only one of them")
+        rows, width = old[name]
+        if shape[0] < rows:
+            raise refusal(f"{name!r} had {rows:,} ids, and now has {shape[0]:,}")
+        return TableShape.of((shape[0], width), None, getattr(shape, "padding_id", 0))
+
+    shapes = [
+        {name: grown(name, shape, old) for name, shape in new.items()}
+        for old, new in zip(earlier[_SHAPES], today[_SHAPES], strict=True)
+    ]
     if (was := earlier["num_continuous"]) != today["num_continuous"]:
         raise refusal(f"the conts held {was:,} numbers a row, and now {today['num_continuous']:,}")
     if (was := earlier["outputs"]) != today["outputs"] and not 1 < was < today["outputs"]:

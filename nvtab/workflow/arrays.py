@@ -41,8 +41,8 @@ class Arrays:
             raise ColumnError(f"The arrays must have equally many rows, but {found}.")
         if single and not lengths:
             raise ArgumentError(
-                f"{single[0]!r} is one value, and no other is an array. For a record, use "
-                "transform_row."
+                f"{single[0]!r} is one value, and no other is an array. Put a record in a list, "
+                "or use transform_row."
             )
         count = next(iter(lengths), 0)
         for name in single:

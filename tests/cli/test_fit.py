@@ -4,6 +4,7 @@ import pytest
 import nvtab as nvt
 from nvtab import ops
 from nvtab.cli import main
+from tests.serving.scoring import doubled
 
 
 def by_graph():
@@ -66,6 +67,28 @@ def test_a_slip_does_not_cost_the_fit(fit, line, message):
     code, said = fit(line)
     assert code == 1 and message in said
     assert lima("fitted") == {"city": 2, "age": 1}
+
+
+def test_an_extended_fit_does_not_replace_another(fit):
+    fit("plan mon.parquet fitted")
+    fit("plan tue.csv other")
+    code, said = fit("other mon.parquet fitted --partial")
+    assert code == 1 and "pass --overwrite" in said
+    assert lima("fitted") == {"city": 2, "age": 1}
+
+
+def test_a_function_of_your_own_goes_through_the_loop(fit):
+    label = ["age"] >> ops.LambdaOp(doubled) >> ops.AddTags(nvt.Tags.TARGET)
+    nvt.Workflow((["city"] >> ops.Categorify()) + label).save("plan")
+    assert "--functions" in fit("plan mon.parquet fitted")[1]
+    for line in (
+        "fit plan mon.parquet fitted",
+        "transform fitted mon.parquet encoded",
+        "train --train encoded --workflow fitted --model-dir model --epochs 1",
+        "predict model tue.csv scored",
+    ):
+        assert main([*line.split(), "--functions", "tests.serving.scoring:doubled"]) == 0
+    assert pd.read_parquet("encoded")["age"].tolist() == [40, 60, 80]
 
 
 def test_overwrite_fits_anew(fit):

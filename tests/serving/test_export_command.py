@@ -11,10 +11,12 @@ from nvtab.export import runtime
 from nvtab.framework_utils.torch.models import Model
 from nvtab.ops.embedding_sizes import TableShape
 from tests.serving.scoring import (
+    TARGET,
     assert_any_rows_get_their_scores,
     click_graph,
     clicks,
     exported,
+    offline,
     trained,
 )
 
@@ -27,6 +29,21 @@ def test_the_file_takes_raw_ratings_to_the_offline_scores(ratings, tmp_path):
     model = onnx.load(tmp_path / "model.onnx")
     onnx.checker.check_model(model, full_check=True)
     assert "Loop" not in {node.op_type for node in model.graph.node}
+
+
+def test_the_default_model_of_several_labels_is_exported(tmp_path):
+    rows = clicks().assign(bought=lambda rows: rows["t"] % 2)
+    workflow = trained(tmp_path / "model", click_graph() + (["bought"] >> TARGET), rows)
+    scores = offline(tmp_path / "model", workflow, rows).sigmoid().numpy()
+    session = exported(tmp_path / "model", tmp_path / "model.onnx")
+    assert scores.shape == (len(rows), 2)
+    assert_any_rows_get_their_scores(session, pa.Table.from_pandas(rows), scores)
+
+
+def test_data_that_is_named_by_mistake_is_not_replaced(ratings, tmp_path, capsys):
+    (raw := tmp_path / "raw.csv").write_text("a\n1\n")
+    assert main(["export", str(ratings.folder / "workflow"), str(raw)]) == 1
+    assert "ends in .onnx" in capsys.readouterr().err and raw.read_text() == "a\n1\n"
 
 
 def test_a_saved_workflow_is_exported_alone(ratings, tmp_path):

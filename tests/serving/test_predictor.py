@@ -326,3 +326,21 @@ def test_a_workflow_is_told_from_a_model_and_from_neither(plain, tmp_path):
         open_saved(tmp_path)
     with pytest.raises(errors.DataError, match="neither a model folder nor a whole archive"):
         open_saved(plain[0] / "metrics.json")
+
+
+def test_a_new_fit_of_the_same_size_does_not_pass_for_the_models_own(tmp_path):
+    workflow = trained(tmp_path, click_graph(), clicks())
+    size = workflow.output_schema["item"].properties["cardinality"]
+    workflow.fit(clicks(seed=1)).save(tmp_path / "workflow")
+    assert workflow.output_schema["item"].properties["cardinality"] == size
+    with pytest.raises(errors.DataError, match="ids of 'item' mean other values"):
+        Predictor.load(tmp_path)
+
+
+def test_ordinary_slips_are_named(ratings, tmp_path):
+    with pytest.raises(errors.ColumnError, match=r"no column 'year'.*the model's score"):
+        Predictor.load(ratings.folder).predict(ratings.rows.drop(columns="year"))
+    folder = ratings.folder
+    within_a_folder = shutil.make_archive(tmp_path / "m", "gztar", folder.parent, folder.name)
+    with pytest.raises(errors.PathNotFoundError, match="at the archive's top"):
+        Predictor.load(within_a_folder)

@@ -11,8 +11,10 @@ from torch import nn
 import nvtab as nvt
 from nvtab import ops
 from nvtab.cli import main
-from nvtab.errors import ArgumentError, ColumnError, PathNotFoundError, TrainingError
+from nvtab.errors import ArgumentError, ColumnError, NvtabWarning, PathNotFoundError, TrainingError
 from nvtab.framework_utils.torch.layers import PADDING_IDS
+from nvtab.loader.torch import TorchAsyncItr
+from nvtab.serving import Predictor
 from nvtab.training import Hyperparameters, artifacts, model_fn, train
 from tests.helpers import FIXTURES, fitted_tables
 from tests.training.models import Evicted, raw_clicks
@@ -184,6 +186,7 @@ def test_widened_keys_and_own_functions_pass_the_check_of_ids(tmp_path):
     assert assert_starts_from(tmp_path / "a", tmp_path / "b")
 
 
+@pytest.mark.filterwarnings("ignore:.* holds an earlier model's workflow")
 def test_what_does_not_suit_is_named_and_costs_nothing(monday, extended, saved_monday):
     fewer, yesterdays = nvt.Workflow(FEATURES).fit(MONDAY[:5]), nvt.Workflow(FEATURES).fit(MONDAY)
     cases = [
@@ -197,12 +200,33 @@ def test_what_does_not_suit_is_named_and_costs_nothing(monday, extended, saved_m
         (yesterdays, {"workflow": extended}, ColumnError, "23 ids in the training data"),
         (extended, {"workflow": None}, ArgumentError, "Pass the extended one"),
         (extended, {"init_from": monday / "no"}, PathNotFoundError, "no trained model"),
-        (extended, {"init_from": monday / "model.json"}, ValueError, "not a whole archive"),
+        (extended, {"init_from": monday / "model.json"}, ValueError, "nor a whole archive"),
     ]
     for workflow, options, error, message in cases:
         with pytest.raises(error, match=message):
             night(workflow, TUESDAY, monday, **{"init_from": monday, **options})
     assert (monday / "model.pth").read_bytes() == (saved_monday / "model.pth").read_bytes()
+
+
+def test_a_nights_labels_do_not_change_the_kind_of_model(monday, extended, tmp_path):
+    with pytest.raises(ColumnError, match=r"labels of 0 and 1, but there are others in \['y'\]"):
+        night(extended, TUESDAY.assign(y=TUESDAY["item"] % 3), monday, init_from=monday)
+    counts = first_night(FEATURES, tmp_path / "counts", MONDAY.assign(y=MONDAY["item"] % 3))
+    night(counts, MONDAY, tmp_path / "next", init_from=tmp_path / "counts")
+    cats, conts, _ = next(
+        iter(TorchAsyncItr(counts.transform(nvt.Dataset(MONDAY)), batch_size=256))
+    )
+    own_output = model_fn(tmp_path / "next")(cats, conts).detach()
+    np.testing.assert_allclose(
+        Predictor.load(tmp_path / "next").predict(MONDAY), own_output, atol=1e-6
+    )
+
+
+def test_a_workflow_that_may_not_suit_the_new_model_gets_a_warning(monday, extended, tmp_path):
+    with pytest.warns(NvtabWarning, match="holds an earlier model's workflow"):
+        night(extended, TUESDAY, monday, workflow=None, resume=False)
+    with pytest.warns(NvtabWarning, match="'item' has 23 ids in the training data"):
+        night(nvt.Workflow(FEATURES).fit(MONDAY), MONDAY, tmp_path / "new", workflow=extended)
 
 
 class Own(nn.Module):

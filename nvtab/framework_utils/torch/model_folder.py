@@ -59,9 +59,15 @@ def check_version(saved: Mapping[str, Any], where: str) -> None:
         )
 
 
+def no_model(where: Any) -> PathNotFoundError:
+    hint = " Its files must be at the archive's top, as from: tar -C FOLDER -czf ARCHIVE ."
+    is_archive = is_file(*locate(where, None))
+    return PathNotFoundError(f"There is no trained model in {where}.{hint if is_archive else ''}")
+
+
 def _needed_file(model_dir: Any, name: str) -> bytes:
     if (data := read_file(model_dir, name)) is None:
-        raise PathNotFoundError(f"There is no trained model in {model_dir}.")
+        raise no_model(model_dir)
     return data
 
 

@@ -88,7 +88,9 @@ class Model(nn.Module):
         elif lists or self.multi_hot.names:
             parts.append(self.multi_hot(lists))
         parts += [] if self.continuous is None else [self.continuous(x_cont)]
-        output = self.layers(torch.cat(parts, dim=1)).squeeze(1)
+        output = self.layers(torch.cat(parts, dim=1))
+        if output.shape[1] == 1:  # ONNX, unlike torch, cannot squeeze a wider last layer
+            output = output.squeeze(1)
         return output if self.max_output is None else self.max_output * torch.sigmoid(output)
 
 

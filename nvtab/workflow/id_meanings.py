@@ -7,7 +7,6 @@ from typing import Any
 import pyarrow.compute as pc
 
 from nvtab.backend import Batch, host_backend
-from nvtab.errors import ColumnError
 from nvtab.graph import bound
 from nvtab.graph.plan import Plan
 from nvtab.schema import Schema
@@ -27,30 +26,31 @@ def meanings_of(fit: Fit, columns: Schema) -> Meanings:
     return {name: [_meaning(each) for each in _id_makers(plan, name)] for name in names}
 
 
-def check_same_ids(earlier: Meanings, later: Fit, where: str) -> None:
-    """Refuse a column whose old ids now stand for other values. New ids may follow them."""
+def with_other_ids(earlier: Meanings, later: Fit) -> list[str]:
+    """Return the columns whose old ids now stand for other values. New ids may follow them."""
     plan = later.plan()
-    for name in (name for name in earlier if name in plan.outputs):
-        meanings, makers = earlier[name], _id_makers(plan, name)
-        pairs = zip(meanings, makers, strict=False)
-        if len(meanings) != len(makers) or any(m != _meaning(r, m.get("rows")) for m, r in pairs):
-            raise ColumnError(
-                f"The ids of {name!r} mean other values than they did for the model in {where}, "
-                "so its vectors would go to the wrong ones. Extend that model's workflow with "
-                "partial_fit instead of a new fit, or leave init_from out."
-            )
+    names = (name for name in earlier if name in plan.outputs)
+    return [name for name in names if not _still_mean(earlier[name], _id_makers(plan, name))]
 
 
-def check_encoded_by(fit: Fit, columns: Schema) -> None:
-    """Refuse data from another fit, of whose ids this one proves nothing."""
+def other_fit_in(columns: Schema, fit: Fit) -> str | None:
+    """Describe a column of encoded data that has another number of ids than the fit gives it."""
     outputs = fit.output_schema
     for column in (each for each in columns if each.name in outputs):
         ours, theirs = (c.properties.get("cardinality") for c in (column, outputs[column.name]))
         if ours and theirs and ours != theirs:
-            raise ColumnError(
+            return (
                 f"{column.name!r} has {ours:,} ids in the training data, but {theirs:,} in the "
-                "workflow. Transform the data after partial_fit, and pass that same workflow."
+                "workflow. Transform the data after the last fit, and pass that same workflow."
             )
+    return None
+
+
+def _still_mean(meanings: Sequence[Mapping[str, Any]], makers: Sequence[_MakesIds]) -> bool:
+    return len(meanings) == len(makers) and all(
+        meaning == _meaning(maker, meaning.get("rows"))
+        for meaning, maker in zip(meanings, makers, strict=True)
+    )
 
 
 def _id_makers(plan: Plan, name: str) -> list[_MakesIds]:
