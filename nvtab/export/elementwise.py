@@ -9,7 +9,7 @@ from nvtab.export import casts
 from nvtab.export.columns import UUID_TEXT, Flat, filled, search
 from nvtab.export.dates import date_part
 from nvtab.export.hashes import hash_column
-from nvtab.export.values import NotExportableError, Value, clip, constant, where
+from nvtab.export.values import NotExportableError, Value, clip, constant, require_exact, where
 from nvtab.graph import bound
 from nvtab.graph.bound.widening import clip_bounds, type_with
 
@@ -79,11 +79,15 @@ def _scaled(record: bound.Affine, column: Flat) -> Value:
     distances = casts.floats(column) - record.centre
     if record.centre_error is not None:
         distances = distances + casts.rounding_errors(column) - record.centre_error
+    # onnxruntime drops a division by what is 1 as a float32. Doubling both sides is exact.
+    if record.spread != 1 and abs(record.spread - 1) < 1e-6:
+        return (distances * 2) / (record.spread * 2)
     return distances / record.spread
 
 
 def _bucketed(record: bound.Bucket, column: Flat) -> Flat:
     wide = "float64" if pat.is_floating(column.dtype) else "int64"
     values = column.values if column.dtype == pa.uint64() else column.values.astype(wide)
+    require_exact(values)
     ids = search(record.edges_for(values.dtype), values)
     return Flat.of(where(column.nulls, len(record.boundaries) + 1, ids))

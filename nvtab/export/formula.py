@@ -73,6 +73,8 @@ class Formula:
                 return _compared(symbol, *(self._evaluate(each, unused) for each in sides))
         assert isinstance(term, Call)
         numbers = [self.as_type(each, term.dtype, unused) for each in term.arguments]
+        if pat.is_floating(term.dtype) and _is_square(term):
+            return Flat.of(numbers[0].values * numbers[0].values)
         if pat.is_floating(term.dtype):
             return Flat.of(_on_floats(term.function, [each.values for each in numbers]))
         return _on_integers(term, numbers)
@@ -97,6 +99,11 @@ class Formula:
         second = self.as_type(if_false, call.dtype, either(unused, is_true))
         nulls = either(first.mask and first.mask & is_true, second.mask and second.mask & ~is_true)
         return Flat.of(where(is_true, first.values, second.values), either(nulls, condition.mask))
+
+
+def _is_square(call: Call) -> bool:
+    power = call.arguments[-1]
+    return call.function == "**" and isinstance(power, Constant) and power.value == 2
 
 
 def _plainly(function: str, arguments: Sequence[Value]) -> Value:

@@ -98,9 +98,12 @@ class Graph:
         inputs = {each.attributes["name"] for each in self.inputs}
         named = {}
         for name, value in self.outputs.items():
-            free = name
-            while free in inputs or (free != name and free in self.outputs):
-                free += OUTPUT_SUFFIX
+            free = name + OUTPUT_SUFFIX if name in inputs else name
+            if free != name and (free in inputs or free in self.outputs):
+                raise NotExportableError(
+                    f"The output {name!r} must be called {free!r} in ONNX, but a column has that "
+                    "name. Rename one of them."
+                )
             named[free] = value
         return named
 

@@ -20,6 +20,7 @@ from nvtab.export.values import (
     concat,
     constant,
     node,
+    require_exact,
     where,
 )
 
@@ -43,6 +44,7 @@ def hash_rows(columns: Sequence[Flat]) -> Value:
 
 def float_bits(floats: Value) -> Value:
     """Return the bits of each float64 as int64, with -0.0 as 0.0. Opset 20 cannot reinterpret."""
+    require_exact(floats)
     powers = constant(np.ldexp(1.0, np.arange(-1022, 1024)))
     size = where(floats.call("IsNaN", bool), 0, floats.call("Abs"))
     # The logarithm may be one out, so start one too low and correct that.

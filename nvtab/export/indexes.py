@@ -68,6 +68,16 @@ def _number_index(keys: Any, dtype: pa.DataType, places: np.ndarray) -> Callable
     """Keys match by value, so those that the column's type cannot hold are never found."""
     alike, lost = casting.comparable(host_backend(), keys, dtype)
     assert isinstance(alike, ArrayColumn)
+    is_temporal = pa.types.is_timestamp(dtype) or pa.types.is_duration(dtype)
+    if (
+        is_temporal
+        and getattr(keys.dtype, "unit", None) == "ns"
+        and lost is not None
+        and lost.any()
+    ):
+        raise NotExportableError(
+            "some of its keys have nanoseconds, and the file takes times in microseconds."
+        )
     values, places = (a if lost is None else a[~lost] for a in (alike.values, places))
     if values.dtype.kind != "f":
         find = _integer_index(values.astype("int64"), places)

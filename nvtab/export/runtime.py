@@ -68,6 +68,8 @@ def _values(cells: pa.Array) -> np.ndarray:
     dtype = casts.in_microseconds(dtypes.canonical(cells.type))
     if (held := storage(dtype)) == TEXT:
         return cells.cast(dtype).fill_null("").to_numpy(zero_copy_only=False)
+    if pat.is_decimal(cells.type):  # Arrow's own cast may miss the nearest float
+        cells = cells.cast(pa.string())
     numbers = cells.cast(dtype).cast(dtypes.from_numpy(held))
     return np.asarray(numbers if held.kind == "f" else numbers.fill_null(held.type(0)))
 

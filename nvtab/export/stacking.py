@@ -88,6 +88,7 @@ def _joined(groups: Sequence[Alike]) -> dict[Alike, Value]:
         return {}
     given = {column: _as_given(column) for columns in groups for column in columns}
     first = groups[0][0]
+    # A mask has been expanded to the number of rows, which is that node's second input.
     rows = first.measure() if given[first] is first else first.inputs[1]
 
     def as_row(column: Value) -> Value:

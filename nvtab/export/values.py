@@ -17,6 +17,7 @@ TEXT = np.dtype(object)
 PER_ROW: Shape = ("rows",)
 # `Where` has no kernel for these, so they pass through it as the type given here.
 _CHOSEN_AS = {"int16": "int32", "uint16": "int32", "uint64": "int64"}
+_INEXACT = ("Exp", "Log", "Pow")
 
 
 class NotExportableError(GraphError):
@@ -187,6 +188,19 @@ def unless(is_wrong: Value, values: Value, message: str) -> Value:
         "Gather", (constant([True]), place), np.dtype(bool), place.shape, {"name": message}
     )
     return where(passes, values, values)
+
+
+def require_exact(floats: Value) -> None:
+    """Refuse floats whose last digit depends on the runtime, where it would decide an id."""
+
+    def unrounded(value: Value) -> Sequence[Value]:
+        return value.inputs if value.dtype == "float64" and value.op != "Floor" else ()
+
+    if any(v.op in _INEXACT and v.dtype == "float64" for v in in_order([floats], unrounded)):
+        raise NotExportableError(
+            "its values come from exp, log1p or a power, whose last digit differs between "
+            "runtimes and would change ids. Put Cast('float32') after the Formula, and fit again."
+        )
 
 
 def in_order(roots: Iterable[T], needs: Callable[[T], Iterable[T]]) -> list[T]:

@@ -135,7 +135,7 @@ def transform_arrays(served: Served, rows: Rows, recall: Recall | None) -> dict[
     matrices, made, schema = served.run(rows, recall)
     output = served.blank_arrays.copy()
     for names, matrix in matrices:
-        output.update(zip(names, matrix, strict=False))
+        output.update(zip(names, matrix, strict=True))
     if len(schema):
         output.update(from_batch(made, schema))
     return output

@@ -185,7 +185,7 @@ def _times(texts: pa.Array, fitted: pa.DataType) -> pa.Array:
         form = "with an offset from UTC, such as '2025-03-01T14:30:00Z': the fit's have a zone"
     else:
         form = "with no offset or Z, such as '2025-03-01T14:30:00': the fit's have no zone"
-    raise ColumnError(f"times as text must be in ISO 8601 {form}.")
+    raise ColumnError(f"times as text must be in ISO 8601 {form}. The day must exist.")
 
 
 def _with_zone(times: pa.Array, zone: str) -> pa.Array:

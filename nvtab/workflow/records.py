@@ -49,7 +49,7 @@ def transform_record(fit: Fit, record: Record, recall: Recall | None) -> dict[st
         return None
     output = served.blank.copy()
     for names, matrix in matrices:
-        output.update(zip(names, _listed(matrix.ravel()), strict=False))
+        output.update(zip(names, _listed(matrix.ravel()), strict=True))
     for column in schema:
         output[column.name] = _values(made, column)[0]
     for name in (*served.copied, *served.others(record)):
@@ -133,11 +133,16 @@ def transform_records(
     # Records may differ in their outputs, as when only some have their labels.
     if served.maps_rows and (rows.count == 1 or rows.lack_any(served.fields)):
         return _one_by_one(fit, rows.records, recall)
-    matrices, made, schema = served.run(rows, recall)
+    try:
+        matrices, made, schema = served.run(rows, recall)
+    except ColumnError as error:
+        if served.maps_rows and not str(error).startswith("Record "):
+            _one_by_one(fit, rows.records, recall)  # which tells the record at fault
+        raise
     columns: dict[str, Any] = dict.fromkeys(served.names, [None] * made.num_rows)
     for names, matrix in matrices:
         lanes = map(_listed, matrix) if matrix.dtype.kind == "f" else matrix.tolist()
-        columns.update(zip(names, lanes, strict=False))
+        columns.update(zip(names, lanes, strict=True))
     columns.update((column.name, _values(made, column)) for column in schema)
     outputs = _as_records(columns, made.num_rows)
     for name in (*served.copied, *served.others(rows.names)):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +17,14 @@ from nvtab.schema import Schema
 from nvtab.workflow.fields import Field
 
 Pick = Callable[[Mapping[str, Any]], Sequence[Any]]
-# The names of each matrix's first rows, and that matrix; then the other outputs and their schema.
-Made = tuple[list[tuple[Sequence[str], np.ndarray]], Batch, Schema]
+
+
+class Made(NamedTuple):
+    """The outputs. Those of stacks are the rows of matrices, and the `rest` have the `schema`."""
+
+    matrices: list[tuple[Sequence[str], np.ndarray]]
+    rest: Batch
+    schema: Schema
 
 
 class Rows(Protocol):
@@ -93,14 +99,14 @@ class Route:
         columns = rows.columns(self._fields) if self._fields else {}
         for each, column in inputs:
             matrix = each.stack.apply(column, count)
-            matrices.append((each.names, matrix))
+            matrices.append((each.names, matrix[: len(each.names)]))
             for slot, row in each.handed_on.items():
                 columns[slot] = ArrayColumn(matrix[row])
         batch = Batch(columns, count, host_backend())
         if self._has_work:
             batch = with_positions(batch, 0) if self._is_numbered else batch
             batch = self._program.run(batch, recall=recall)
-        return matrices, batch, self._schema
+        return Made(matrices, batch, self._schema)
 
 
 def _picker(names: Sequence[str]) -> Pick:

@@ -83,9 +83,15 @@ class Served:
     @cached_property
     def blank_arrays(self) -> dict[str, Any]:
         """The names of the schema's arrays, in order."""
-        has_offsets = {c.name: c.is_list and c.list_length is None for c in self.schema}
-        ends = {True: ("__values", "__offsets"), False: ("",)}
-        return {name + end: None for name, kind in has_offsets.items() for end in ends[kind]}
+        names = []
+        for column in self.schema:
+            is_ragged = column.is_list and column.list_length is None
+            names += (
+                [f"{column.name}__values", f"{column.name}__offsets"]
+                if is_ragged
+                else [column.name]
+            )
+        return dict.fromkeys(names)
 
 
 def _known_names(fit: Fit) -> set[str]:

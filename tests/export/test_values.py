@@ -2,6 +2,7 @@
 
 import math
 import random
+from decimal import Decimal
 from itertools import product
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 from nvtab import ops
+from nvtab.errors import GraphError
 from nvtab.export import runtime
 from tests.export.exported import assert_equals_transform, exported, fitted, session_of
 from tests.ops import test_formula as formulas
@@ -208,3 +210,37 @@ def test_vectors_are_matrices_and_another_length_fails():
     assert found.to_pydict() == {"v": [[2, None], None], "l": [[1, 2]] * 2}
     with pytest.raises(Exception, match="l: its lists must hold 2 values each"):
         runtime.run(session, data.set_column(1, "l", [[[1.0], [2.0]]]), workflow.output_schema)
+
+
+@pytest.mark.parametrize("formula", ["log1p(a)", "2 * exp(-a / 7)", "a ** 0.3"])
+@pytest.mark.parametrize("op", [ops.Bucketize(num_buckets=10), ops.Categorify(), ops.HashBucket(9)])
+def test_no_id_depends_on_the_last_digit_of_an_inexact_function(formula, op):
+    data = pa.table({"a": np.random.default_rng(0).poisson(6, 500)})
+    inexact = ["a"] >> ops.Formula(formula, "f")
+    with pytest.raises(GraphError, match=r"Put Cast\('float32'\)"):
+        session_of(fitted(data, inexact >> op))
+    square = ["a"] >> ops.Formula("(a / 3) ** 2", "square")
+    assert_equals_transform(fitted(data, (inexact >> ops.Cast("float32")) + square >> op), data)
+
+
+def test_a_spread_of_nearly_one_is_not_optimised_away():
+    counts = np.random.default_rng(2).poisson(6, 500)
+    data = pa.table({"a": ((counts - counts.mean()) / counts.std(ddof=1)).astype("float32")})
+    workflow = fitted(data, ["a"] >> ops.Normalize() >> ops.Bucketize(num_buckets=10))
+    assert workflow.stats["stds"]["a"] != 1 == np.float32(workflow.stats["stds"]["a"])
+    assert_equals_transform(workflow, data)
+
+
+def test_decimal_keys_are_found_as_their_nearest_floats():
+    data = pa.table({"a": pa.array([Decimal("7.35"), Decimal("0.10")], pa.decimal128(10, 2))})
+    assert exported(fitted(data, ["a"] >> ops.Categorify()), data)["a"].to_pylist() == [4, 3]
+
+
+def test_keys_and_names_that_the_file_cannot_hold_are_refused():
+    times = pa.table({"t": pa.array([1_000_000_001, 2_000], pa.timestamp("ns"))})
+    with pytest.raises(GraphError, match="keys have nanoseconds"):
+        session_of(fitted(times, ["t"] >> ops.Categorify()))
+    assert_equals_transform(fitted(times[1:], ["t"] >> ops.Categorify()), times[1:])
+    data = pa.table({"a": [1.0, 2.0], "a__out": [3.0, 5.0]})
+    with pytest.raises(GraphError, match="'a' must be called 'a__out'"):
+        session_of(fitted(data, ["a", "a__out"] >> ops.Normalize()))

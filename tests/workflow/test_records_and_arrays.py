@@ -209,3 +209,9 @@ def test_records_look_back_at_a_state_that_took_iso_text():
     assert [list(each.values()) for each in workflow.transform(asked, state=state)] == [[5], [3]]
     with pytest.raises(ColumnError, match="Record 1: The field 't'"):
         state.update([asked[0] | {"click": 1}, {"user": 1, "t": "soon", "click": 1}])
+
+
+def test_an_op_that_refuses_a_value_names_its_record():
+    workflow = nvt.Workflow(["a"] >> ops.Cast("int8")).fit(pd.DataFrame({"a": [1]}))
+    with pytest.raises(ColumnError, match=r"Record 1: .*300"):
+        workflow.transform([{"a": 1}, {"a": 300}])

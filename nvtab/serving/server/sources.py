@@ -75,7 +75,7 @@ class Features:
         matrices, rest, rest_schema = result
         made = dict(rest.conform(rest_schema).columns)
         for names, matrix in matrices:
-            made.update(zip(names, map(ArrayColumn, matrix), strict=False))
+            made.update(zip(names, map(ArrayColumn, matrix), strict=True))
         tensors: dict[str, np.ndarray] = {}
         for column in self._columns:
             tensors |= _tensors(made[column.name], column, self._schema[column.name])
