@@ -7,6 +7,7 @@ meant, as with a Dask frame or a join, nothing is kept and nothing is recognised
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from nvtab.engine import (
@@ -24,6 +25,7 @@ from nvtab.graph.resolve import PlannedStep
 from nvtab.io import hive
 from nvtab.io.files import File, for_each_file
 from nvtab.io.formats.memory import MemorySource
+from nvtab.io.formats.parquet.source import ParquetSource
 from nvtab.io.storage import is_object_store
 from nvtab.stats.digest import Digest
 
@@ -109,20 +111,25 @@ def _files_of(flow: SourceFlow, workers: Workers) -> Parts:
     # Files with no rows are alike from day to day, and add nothing.
     with_rows = {span.fragment.file.path for span in spans if span.rows and span.fragment.file}
     files = [file for file in flow.files if file.path in with_rows]
-    samples, row_filter = for_each_file(_content_of, files), flow.source.options.row_filter
+    has_footer = isinstance(flow.source, ParquetSource)
+    samples = for_each_file(partial(_content_of, has_footer=has_footer), files)
+    row_filter = flow.source.options.row_filter
     return {
         _digest(sample, file.size, hive.keys_of(file), row_filter): str(file)
         for file, sample in zip(files, samples, strict=True)
     }
 
 
-def _content_of(file: File) -> bytes:
-    """Return a digest of a file's start, middle and end, where parquet has its statistics."""
+def _content_of(file: File, has_footer: bool) -> bytes:
+    """Return a digest of a file's start, middle and end; or of its end, if that describes it."""
     if file.etag and is_object_store(file.fs):  # which spares three requests for each file
         return file.etag.strip('"').encode()
-    last = file.size - _SAMPLE_BYTES
-    is_small = file.size <= 3 * _SAMPLE_BYTES
-    pieces = [(0, file.size)] if is_small else [(at, _SAMPLE_BYTES) for at in (0, last // 2, last)]
+    if has_footer or file.size <= 3 * _SAMPLE_BYTES:
+        size = min(file.size, 3 * _SAMPLE_BYTES)
+        pieces = [(file.size - size, size)]
+    else:
+        last = file.size - _SAMPLE_BYTES
+        pieces = [(start, _SAMPLE_BYTES) for start in (0, last // 2, last)]
     digest = hashlib.sha256()
     with file.open() as opened:
         for start, size in pieces:

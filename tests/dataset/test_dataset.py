@@ -150,7 +150,6 @@ def test_a_package_that_another_thread_is_still_importing_is_not_used(name, monk
         (pl.Series("a", [1]), r"polars\.Series\. Pass its (.*)\."),
         (duckdb.sql("select 1 as a"), r"duckdb\.DuckDBPyRelation\. Pass its (.*)\."),
         (pd.Series([1], name="a"), r"pandas\.Series\. Pass its (.*)\."),
-        ([{"a": 1}], r"a list of records\. Pass pandas\.DataFrame"),
         ([pd.DataFrame()], r"a list of pandas\.DataFrame"),
     ],
     ids=lambda each: type(each).__name__,
@@ -161,3 +160,10 @@ def test_other_kinds_of_table_are_told_how_to_become_one(data, cause):
             call(data)
     for conversion in re.search(cause, str(raised.value)).groups():
         assert values(nvt.Dataset(eval(f"data.{conversion}"))) == {"a": [1]}
+
+
+def test_records_can_be_fitted_on_but_are_no_dataset():
+    with pytest.raises(ArgumentError, match=r"a list of records\. Pass pandas\.DataFrame"):
+        nvt.Dataset([{"a": 1}])
+    workflow = nvt.Workflow(["a"] >> nvt.ops.Normalize()).fit([{"a": 1}, {"a": 4}])
+    assert workflow.stats["means"]["a"] == 2.5
