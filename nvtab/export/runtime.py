@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.types as pat
 
 from nvtab import dtypes
-from nvtab.backend import uuids
+from nvtab.backend import host_backend, uuids
 from nvtab.export import casts
 from nvtab.export.columns import storage
 from nvtab.export.graph import OUTPUT_SUFFIX
@@ -69,7 +69,8 @@ def _values(cells: pa.Array) -> np.ndarray:
     if (held := storage(dtype)) == TEXT:
         return cells.cast(dtype).fill_null("").to_numpy(zero_copy_only=False)
     if pat.is_decimal(cells.type):  # Arrow's own cast may miss the nearest float
-        cells = cells.cast(pa.string())
+        backend = host_backend()
+        cells = backend.to_arrow(backend.cast(backend.from_arrow(cells), dtype))
     numbers = cells.cast(dtype).cast(dtypes.from_numpy(held))
     return np.asarray(numbers if held.kind == "f" else numbers.fill_null(held.type(0)))
 

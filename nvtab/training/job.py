@@ -20,7 +20,7 @@ from nvtab.io.storage import display, is_file, locate
 from nvtab.loader.core import loaded_dataset
 from nvtab.loader.torch import TorchAsyncItr
 from nvtab.ops.embedding_sizes import get_embedding_sizes, shared_table
-from nvtab.schema import Names, Schema, Tags, as_names
+from nvtab.schema import Names, Tags, as_names
 from nvtab.stats.ranges import IsBinary
 from nvtab.training import artifacts, group, launch, loop, stopping
 from nvtab.training.hyperparameters import Hyperparameters
@@ -32,11 +32,6 @@ from nvtab.workflow import Workflow
 from nvtab.workflow.counted import frame_digest
 from nvtab.workflow.id_meanings import meanings_of, other_fit_in
 from nvtab.workflow.saved.encoder import Encoder
-
-_EARLIER_WORKFLOW = (
-    "{} holds an earlier model's workflow, which will stay beside the new one. If another fit "
-    "encoded this data, its scores will be wrong: pass that one as workflow=."
-)
 
 
 def train(
@@ -133,7 +128,12 @@ def train(
     config = None if factory else _model_config(training)
     columns = dict(zip(("cats", "conts", "labels"), roles, strict=True))
     ids = id_columns(training.schema, training.cat_names, training.label_names)
-    _check_workflow_suits(workflow, ids, model_dir, is_warm_start=init_from is not None)
+    if workflow is None:
+        _warn_of_earlier_workflow(model_dir)
+    elif mismatch := other_fit_in(ids, workflow._fitted("train")):
+        if init_from is not None:
+            raise ColumnError(mismatch)
+        warnings.warn(mismatch, NvtabWarning, stacklevel=2)
     description = {
         "model": config,
         **columns,
@@ -187,21 +187,17 @@ def _check_savable(workflow: Workflow | None) -> None:
             ) from None
 
 
-def _check_workflow_suits(
-    workflow: Workflow | None, ids: Schema, model_dir: Any, is_warm_start: bool
-) -> None:
+def _warn_of_earlier_workflow(model_dir: Any) -> None:
     """A Predictor will put the workflow in the model's folder before the new weights."""
-    if workflow is not None:
-        doubt = other_fit_in(ids, workflow._fitted("train"))
-        if doubt and is_warm_start:
-            raise ColumnError(doubt)
-    else:
-        fs, folder = locate(model_dir, None)
-        names = ("model.json", "workflow/workflow.json")
-        is_left = all(is_file(fs, f"{folder}/{name}") for name in names)
-        doubt = _EARLIER_WORKFLOW.format(display(fs, folder)) if is_left else None
-    if doubt:
-        warnings.warn(doubt, NvtabWarning, stacklevel=3)
+    fs, folder = locate(model_dir, None)
+    if all(is_file(fs, f"{folder}/{name}") for name in ("model.json", "workflow/workflow.json")):
+        warnings.warn(
+            f"{display(fs, folder)} holds an earlier model's workflow, which will stay beside the "
+            "new one. If another fit encoded this data, its scores will be wrong: pass that one "
+            "as workflow=.",
+            NvtabWarning,
+            stacklevel=3,
+        )
 
 
 def _check_alike(training: TorchAsyncItr, validation: TorchAsyncItr) -> None:

@@ -85,12 +85,10 @@ class Served:
         """The names of the schema's arrays, in order."""
         names = []
         for column in self.schema:
-            is_ragged = column.is_list and column.list_length is None
-            names += (
-                [f"{column.name}__values", f"{column.name}__offsets"]
-                if is_ragged
-                else [column.name]
-            )
+            if column.is_list and column.list_length is None:
+                names += [f"{column.name}__values", f"{column.name}__offsets"]
+            else:
+                names.append(column.name)
         return dict.fromkeys(names)
 
 
