@@ -13,7 +13,6 @@ from nvtab.dataset import Dataset
 from nvtab.engine import TaskWarnings, checked_client
 from nvtab.errors import ArgumentError, ColumnError, GraphError, NotFittedError, NvtabError
 from nvtab.extras import described_type
-from nvtab.graph import Node
 from nvtab.graph.blame import WrongKindError
 from nvtab.graph.nodes import as_node, check_row_sets
 from nvtab.io.formats.memory import is_table
@@ -22,9 +21,8 @@ from nvtab.legacy import accept_only_old_arguments
 from nvtab.schema import Names, Schema, as_names, missing_column
 from nvtab.workflow import arrays, records
 from nvtab.workflow.advice import with_advice
-from nvtab.workflow.apply_output import ApplyOutput
 from nvtab.workflow.coverage import coverage
-from nvtab.workflow.definition import Definition, graph_of, named_columns
+from nvtab.workflow.definition import graph_of, named_columns
 from nvtab.workflow.diagram import diagram
 from nvtab.workflow.explain import explain
 from nvtab.workflow.fingerprint import is_out_of_fold
@@ -32,6 +30,7 @@ from nvtab.workflow.fit import fit_graph, sized_for_fit
 from nvtab.workflow.fitted import Fit
 from nvtab.workflow.inverse import inverse_transform
 from nvtab.workflow.list_api import Recording
+from nvtab.workflow.list_methods import ListMethods
 from nvtab.workflow.partial_fit import extended, frozen_classes
 from nvtab.workflow.saved import document
 from nvtab.workflow.saved.encoder import Encoder
@@ -43,7 +42,7 @@ from nvtab.workflow.transform import transformed
 from nvtab.workflow.vocabulary import vocabulary
 
 
-class Workflow:
+class Workflow(ListMethods):
     """Ops to fit and apply: a graph of them, or lists of columns to which ops are then added.
 
     Args:
@@ -79,7 +78,6 @@ class Workflow:
             raise ArgumentError(
                 "A Workflow takes either a graph of ops, or cat_names, cont_names and label_name."
             )
-        self._definition: Definition
         if output_node is None:
             self._definition = Recording.start(*lists)
         else:
@@ -87,9 +85,7 @@ class Workflow:
             check_row_sets(self._definition)
         self.client = checked_client(client)
         self._scratch = None if scratch is None else display(*locate(scratch, None))
-        self._fit: Fit | None = None
-        self._removed: tuple[str, ...] = ()
-        self._applied: Dataset | None = None
+        self._fit, self._removed, self._applied = None, (), None
 
     # Fitting and transforming
 
@@ -383,104 +379,6 @@ class Workflow:
         loaded = document.load(Store(path, storage_options), functions or {}, allow_pickle)
         workflow._definition, workflow._fit, workflow._removed = loaded
         return workflow
-
-    # The list API
-
-    def add_feature(self, operators: Any) -> None:
-        """Add an op, or a list of them as a chain. Feature ops run before all preprocess ops."""
-        self._add(False, None, operators)
-
-    def add_cat_feature(self, operators: Any) -> None:
-        """`add_feature` for the categorical columns."""
-        self._add(False, "cat", operators)
-
-    def add_cont_feature(self, operators: Any) -> None:
-        """`add_feature` for the continuous columns."""
-        self._add(False, "cont", operators)
-
-    def add_preprocess(self, operators: Any) -> None:
-        """Add an op or a chain that runs after the feature ops, on their new columns too."""
-        self._add(True, None, operators)
-
-    def add_cat_preprocess(self, operators: Any) -> None:
-        """`add_preprocess` for the categorical columns."""
-        self._add(True, "cat", operators)
-
-    def add_cont_preprocess(self, operators: Any) -> None:
-        """`add_preprocess` for the continuous columns."""
-        self._add(True, "cont", operators)
-
-    def _add(self, is_preprocess: bool, kind: str | None, operators: Any) -> None:
-        if isinstance(self._definition, Node):
-            raise GraphError("This workflow was built from a graph, so add ops to that with >>.")
-        self._definition = self._definition.with_call(is_preprocess, kind, operators)
-        self._fit = None
-
-    def apply(
-        self,
-        dataset: Any,
-        *,
-        record_stats: bool = True,
-        shuffle: Any = None,
-        output_path: Any = None,
-        output_format: str | None = "parquet",
-        out_of_fold: bool | None = None,
-        **write_options: Any,
-    ) -> Dataset:
-        """Fit if `record_stats`, transform, and write if there is an `output_path`.
-
-        It takes `Dataset.to_parquet`'s options, and `output_format` may be "hugectr" for that
-        binary form. It returns the written Dataset, or else the lazy one.
-        """
-        dataset = Dataset(dataset) if is_table(dataset) else dataset
-        output = ApplyOutput.of(output_path, output_format, shuffle, write_options)
-        output.check(self._dataset(dataset, Schema()))
-        if record_stats and out_of_fold is not False:
-            result = self.fit_transform(dataset)
-        else:
-            fitted = self.fit(dataset) if record_stats else self
-            result = fitted.transform(dataset, out_of_fold=out_of_fold)
-        self._applied = result
-        return output.write(result)
-
-    def finalize(self) -> None:
-        """Do nothing: a list workflow is compiled when it first meets data."""
-
-    def update_stats(self, dataset: Any) -> None:
-        """Do as `fit`, under the list API's name."""
-        self._applied = self.fit_transform(Dataset(dataset) if is_table(dataset) else dataset)
-
-    def apply_ops(self, frame: Any) -> Any:
-        """Do as `transform`, under the list API's name."""
-        return self.transform(frame)
-
-    def get_ddf(self) -> Any:
-        """Return what the last `apply` or `update_stats` made, unshuffled, as a Dask frame."""
-        if self._applied is None:
-            raise NotFittedError("get_ddf gives the result of apply, so call that first.")
-        return self._applied.to_ddf()
-
-    def save_stats(self, path: Any, *, storage_options: Mapping[str, Any] | None = None) -> None:
-        """Save the fit for `load_stats`. Unlike `save`, it needs no names for your functions."""
-        if self._fit is None:
-            raise NotFittedError("There are no statistics to save. Fit the workflow first.")
-        store = Store(path, storage_options)
-        document.save(
-            store,
-            self._definition,
-            self._fit,
-            self._removed,
-            Encoder(store.add_table, False, False),
-        )
-
-    def load_stats(self, path: Any, *, storage_options: Mapping[str, Any] | None = None) -> None:
-        """Take the fit that a workflow of the same ops has saved."""
-        self._fit = document.load_fit(Store(path, storage_options), self._definition)
-        self._removed = self._fit.removed
-
-    def clear_stats(self) -> None:
-        """Forget the fit."""
-        self._fit = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "client": None, "_applied": None}
