@@ -1,6 +1,7 @@
 """Feature engineering for tabular and recommender data that is too large for memory."""
 
 from nvtab import custom, errors, io, loader, ops
+from nvtab.aliases import ColumnGroup, Distributed, Serial, WorkflowNode
 from nvtab.dataset import Dataset
 from nvtab.graph import ColumnSelector
 from nvtab.ops import get_embedding_sizes
@@ -10,12 +11,16 @@ from nvtab.workflow import Workflow
 __version__ = "0.1.0"
 
 __all__ = [
+    "ColumnGroup",
     "ColumnSchema",
     "ColumnSelector",
     "Dataset",
+    "Distributed",
     "Schema",
+    "Serial",
     "Tags",
     "Workflow",
+    "WorkflowNode",
     "custom",
     "errors",
     "get_embedding_sizes",

@@ -55,6 +55,14 @@ def to_type(dtype: Any) -> pa.DataType:
         ) from None
 
 
+def is_numpy_name(dtype: Any) -> bool:
+    """Return whether this spells integers or booleans as NumPy does: "int16", but not "Int16"."""
+    try:
+        return np.dtype(dtype).kind in "iub"
+    except (TypeError, ValueError, SyntaxError):
+        return False
+
+
 def _warn_of_meaning(asked: Any, given: pa.DataType) -> None:
     message = (
         f"nvtab cannot convert to {asked!r}, so the column becomes plain {type_name(given)}. To "

@@ -15,7 +15,10 @@ from nvtab.errors import ArgumentError, ColumnError
 
 
 class Tags(StrEnum):
-    """The tags that nvtab knows. Each equals its name in lower case, and any string is a tag."""
+    """The tags that nvtab knows. Each equals its name in lower case, and any string is a tag.
+
+    USER_ID, ITEM_ID and SESSION_ID each stand for two tags, as USER and ID.
+    """
 
     CATEGORICAL = "categorical"
     CONTINUOUS = "continuous"
@@ -27,11 +30,41 @@ class Tags(StrEnum):
     SESSION = "session"
     TIME = "time"
     EMBEDDING = "embedding"
+    BINARY = "binary"
+    REGRESSION = "regression"
+    CLASSIFICATION = "classification"
+    MULTI_CLASS = "multi_class"
+    BINARY_CLASSIFICATION = "binary_classification"
+    MULTI_CLASS_CLASSIFICATION = "multi_class_classification"
+    SEQUENCE = "sequence"
+    CONTEXT = "context"
+    TEXT = "text"
+    TOKENIZED = "tokenized"
+    TEXT_TOKENIZED = "text_tokenized"
+    USER_ID = "user_id"
+    ITEM_ID = "item_id"
+    SESSION_ID = "session_id"
+
+
+class _TagSet(frozenset[str]):
+    """A column's tags. USER_ID and its like are among them if both their parts are."""
+
+    def __contains__(self, tag: Any) -> bool:
+        return super().__contains__(tag) or (tag in _PAIRS and self.issuperset(_PAIRS[tag]))
+
+    def __repr__(self) -> str:
+        return repr(frozenset(self))
 
 
 Names = str | Iterable[str]
 
-_KNOWN_TAGS: dict[str, str] = {tag.value: tag for tag in Tags}
+_PAIRS: dict[str, tuple[Tags, Tags]] = {
+    Tags.USER_ID: (Tags.USER, Tags.ID),
+    Tags.ITEM_ID: (Tags.ITEM, Tags.ID),
+    Tags.SESSION_ID: (Tags.SESSION, Tags.ID),
+}
+# The text "user_id" stays one tag, as saved workflows may select by "user" beside it.
+_KNOWN_TAGS: dict[str, str] = {tag.value: tag for tag in Tags if tag not in _PAIRS}
 _KINDS = frozenset({Tags.CATEGORICAL, Tags.CONTINUOUS})
 EMBEDDING_TABLE = "embedding_table"
 ENCODED_AS = "encoded_as"
@@ -65,6 +98,12 @@ def as_tags(tags: Names | None) -> frozenset[str]:
     return frozenset(_KNOWN_TAGS.get(tag, tag) for tag in as_names(tags))
 
 
+def tags_to_set(tags: Names | None) -> tuple[str, ...]:
+    """Return the tags as plain text, with each pair such as USER_ID as its two parts."""
+    parts = (_PAIRS.get(tag, [tag]) if isinstance(tag, Tags) else [tag] for tag in as_names(tags))
+    return tuple(str(part) for each in parts for part in each)
+
+
 def missing_column(name: str, known: Iterable[str], where: str) -> ColumnError:
     names = list(known)
     close = difflib.get_close_matches(name, names, n=1)
@@ -92,6 +131,8 @@ class ColumnSchema:
     is_ragged: bool | None = None
     _: KW_ONLY
     nullable: bool = True
+    # Whether the type was declared as NumPy's, which a frame then has unless it holds a null.
+    _as_numpy: bool = field(default=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         settle = dtypes.canonical if isinstance(self.dtype, pa.DataType) else dtypes.to_type
@@ -104,12 +145,12 @@ class ColumnSchema:
             if isinstance(given, pa.FixedSizeListType):
                 is_ragged = False
                 properties["value_count"] = {"min": given.list_size, "max": given.list_size}
-        tags = as_tags(self.tags) - {Tags.LIST}
+        tags = self.tags if type(self.tags) is _TagSet else as_tags(tags_to_set(self.tags))
         if not is_list:
             properties.pop("value_count", None)
         settled = {
             "dtype": dtype,
-            "tags": tags | {Tags.LIST} if is_list else tags,
+            "tags": _TagSet(tags | {Tags.LIST} if is_list else tags - {Tags.LIST}),
             "properties": properties,
             "is_list": is_list,
             "is_ragged": is_list and is_ragged is not False,
@@ -152,12 +193,15 @@ class ColumnSchema:
             return self.properties.get("value_count", {}).get("max")
         return None
 
+    def _has_any(self, tags: Iterable[str]) -> bool:
+        return any(tag in self.tags for tag in tags)
+
     def with_name(self, name: str) -> ColumnSchema:
         return replace(self, name=name)
 
     def with_tags(self, tags: Names) -> ColumnSchema:
         """Add tags. Of CATEGORICAL and CONTINUOUS, the new one replaces the other."""
-        added = as_tags(tags)
+        added = as_tags(tags_to_set(tags))
         return replace(self, tags=(self.tags - _KINDS if added & _KINDS else self.tags) | added)
 
     def with_properties(self, properties: Mapping[str, Any]) -> ColumnSchema:
@@ -172,7 +216,8 @@ class ColumnSchema:
     def with_values(self, dtype: Any, *, nullable: bool = True) -> ColumnSchema:
         """This column after an op has changed its values: what was known of them is dropped."""
         kept = {k: v for k, v in self.properties.items() if k not in _VALUE_PROPERTIES}
-        return replace(self, dtype=dtype, properties=kept, nullable=nullable)
+        as_numpy = self._as_numpy and dtype is self.dtype
+        return replace(self, dtype=dtype, properties=kept, nullable=nullable, _as_numpy=as_numpy)
 
     def _with_ids(
         self, dtype: Any, cardinality: int | None, *, uses_zero: bool = False
@@ -201,6 +246,8 @@ class Schema:
 
     def __init__(self, columns: Iterable[ColumnSchema | str] = ()) -> None:
         self._columns: dict[str, ColumnSchema] = {}
+        if isinstance(columns, dict):
+            columns = [c if isinstance(c, ColumnSchema) else name for name, c in columns.items()]
         for given in [columns] if isinstance(columns, str) else columns:
             column = ColumnSchema(given) if isinstance(given, str) else given
             if column.name in self._columns:
@@ -226,12 +273,12 @@ class Schema:
     def select_by_tag(self, tags: Names) -> Schema:
         """The columns that have any of the tags."""
         wanted = as_tags(tags)
-        return Schema(column for column in self if column.tags & wanted)
+        return Schema(column for column in self if column._has_any(wanted))
 
     def excluding_by_tag(self, tags: Names) -> Schema:
         """The columns that have none of the tags."""
         unwanted = as_tags(tags)
-        return Schema(column for column in self if not column.tags & unwanted)
+        return Schema(column for column in self if not column._has_any(unwanted))
 
     def __getitem__(self, name: str) -> ColumnSchema:
         if name not in self._columns:
@@ -293,6 +340,11 @@ def retyped(schema: Schema, types: Mapping[str, pa.DataType]) -> Schema:
     for name in types.keys() & schema.column_names:
         check_cast(schema[name], types[name])
     return Schema(c._with_type(types[c.name]) if c.name in types else c for c in schema)
+
+
+def with_nullable_types(schema: Schema) -> Schema:
+    """Return the schema for frames whose dtypes must not depend on whether they hold a null."""
+    return Schema(replace(c, _as_numpy=False) if c._as_numpy else c for c in schema)
 
 
 def schema_to_html(schema: Schema, caption: str) -> str:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from nvtab.arithmetic import ceil_div
 from nvtab.backend import Batch
-from nvtab.dataset import inspection, merging, output, splits, validation
+from nvtab.dataset import arrow_stream, describing, inspection, merging, output, splits, validation
 from nvtab.dataset.keys import key_names
 from nvtab.dataset.reports import Inspection, Validation
 from nvtab.engine import (
@@ -18,6 +19,7 @@ from nvtab.engine import (
     Flow,
     GroupedByKeys,
     Repartitioned,
+    ShuffledPartitions,
     Sorted,
     SourceFlow,
     Workers,
@@ -38,11 +40,13 @@ from nvtab.io.formats.parquet.source import ParquetSource
 from nvtab.io.opening import open_source
 from nvtab.io.options import ReadOptions
 from nvtab.io.partitions import PartitionSize
-from nvtab.io.sizes import MAX_PARTITIONS, as_bytes, as_count
-from nvtab.io.source import refuse_options
+from nvtab.io.sizes import MAX_PARTITIONS, as_bytes, as_count, as_seed
+from nvtab.io.source import Source, refuse_options
 from nvtab.legacy import accept_only_old_arguments, without_old_arguments
 from nvtab.schema import Names, Schema, as_names, schema_to_html
 from nvtab.stats.versions import VersionColumns, Versions
+
+_NO_ROW_GROUPS = "row_groups_per_part is for parquet files. Pass part_size or npartitions."
 
 
 class Dataset:
@@ -50,14 +54,17 @@ class Dataset:
 
     Args:
         source: A file, folder, glob, list of those or fsspec URL; a Delta Lake or Iceberg table; a
-            pandas, cuDF or Dask frame, or an Arrow table.
+            pandas, cuDF or Dask frame; another Dataset; or anything with `__arrow_c_stream__`,
+            such as an Arrow table, a Polars frame or a DuckDB result, which is read into memory.
         engine: "parquet", "csv" or "avro". By default the names and first bytes of files tell.
         part_size: The most bytes that a partition takes in memory, or text like "100MB".
         part_mem_fraction: The same, as a share of the memory of one worker thread or GPU.
         npartitions: A number of partitions of equal length, instead of a size.
+        row_groups_per_part: Or a number of parquet row groups, which lie in one file.
         columns: The columns to keep.
         filters: The rows to keep, as in pyarrow: `[("day", ">=", 3), ("city", "in", [...])]`.
         dtypes: Types by column. "hex" reads hexadecimal ids as int64.
+        schema: The same as assigning `.schema`.
         storage_options: Passed to fsspec.
         cpu: True for the CPU, False for GPUs. By default GPUs are used if the workers have them.
         client: A `distributed.Client` to run on. By default the active one, or else threads.
@@ -71,6 +78,11 @@ class Dataset:
     1  1
     """
 
+    _client: Any
+    _cpu: bool | None
+    _flow: Flow
+    _scratch: str | None = None  # a workflow's, if one has made this Dataset
+
     def __init__(
         self,
         source: Any,
@@ -79,29 +91,36 @@ class Dataset:
         part_size: int | str | None = None,
         part_mem_fraction: float | None = None,
         npartitions: int | None = None,
+        row_groups_per_part: int | None = None,
         columns: Names | None = None,
         filters: Any = None,
         dtypes: Any = None,
+        schema: Schema | None = None,
         storage_options: Mapping[str, Any] | None = None,
         cpu: bool | None = None,
         client: Any = None,
         **reader_options: Any,
     ) -> None:
         options = without_old_arguments("Dataset", reader_options)
-        size = PartitionSize.parse(part_size, part_mem_fraction, npartitions)
+        size = PartitionSize.parse(part_size, part_mem_fraction, npartitions, row_groups_per_part)
         read_options = ReadOptions.parse(columns, dtypes, filters)
+        if isinstance(source, Dataset):
+            client, cpu = client or source._client, source._cpu if cpu is None else cpu
+            self._scratch = source._scratch
         self._client, self._cpu = checked_client(client), cpu if cpu is None else bool(cpu)
-        self._scratch: str | None = None  # a workflow's, if one has made this Dataset
         if self._cpu is False:
             self._workers()  # which fails if they have no GPU
-        self._flow: Flow
-        if is_dask_frame(source):
+        if isinstance(source, Dataset):
+            refuse_options(options, "a Dataset")
+            self._flow = describing.reopened(_resized(source._flow, size), read_options)
+        elif is_dask_frame(source):
             refuse_options(options, "a Dask frame")
-            flow = DaskFrameFlow(source, read_options, client)
-            self._flow = flow if size == PartitionSize() else Repartitioned(flow, size)
+            self._flow = _resized(DaskFrameFlow(source, read_options, client), size)
         else:
             opened = open_source(source, engine, read_options, storage_options, options)
-            self._flow = SourceFlow(opened, size)
+            self._flow = _cut(opened, size)
+        if schema is not None:
+            self.schema = schema
 
     def _with(self, flow: Flow) -> Dataset:
         """Return other rows, for the same workers."""
@@ -125,7 +144,12 @@ class Dataset:
 
     @property
     def schema(self) -> Schema:
+        """The columns. Assign one to choose columns, and to set their tags, properties or types."""
         return self._flow.schema
+
+    @schema.setter
+    def schema(self, schema: Schema) -> None:
+        self._flow = describing.described(self._flow, schema)
 
     @property
     def num_rows(self) -> int:
@@ -141,10 +165,12 @@ class Dataset:
         """Return the first rows, as a frame."""
         return head(self._flow, as_count("n", n, 0), self._workers()).to_frame(self.schema)
 
-    def compute(self) -> Any:
-        """Return all rows, as one frame."""
-        batch, schema = self._read_whole(None)
-        return batch.to_frame(schema)
+    def compute(self, scheduler: Any = None) -> Any:
+        """Return all rows, as one frame. `scheduler` is a client, "threads" or "synchronous"."""
+        workers = (
+            self._workers() if scheduler is None else Workers.of_scheduler(scheduler, self._cpu)
+        )
+        return compute(self._flow, self.schema.column_names, workers).to_frame(self.schema)
 
     def _read_whole(self, names: Sequence[str] | None) -> tuple[Batch, Schema]:
         schema = self._chosen(names)
@@ -153,24 +179,39 @@ class Dataset:
     def _sharded_if_large(self, columns: VersionColumns) -> Versions | None:
         return sharded_if_large(self._flow, columns, self._workers())
 
-    def to_iter(self, columns: Names | None = None) -> Iterator[Any]:
-        """Return a frame for each partition, in order."""
+    def to_iter(
+        self, columns: Names | None = None, *, shuffle: bool = False, seed: int | None = None
+    ) -> Iterator[Any]:
+        """Return a frame for each partition: in order, or with `shuffle` in a random one."""
         schema = self._chosen(columns)
-        for batch in iterate(self._flow, schema.column_names, self._workers()):
+        for batch in iterate(self._in_order(shuffle, seed), schema.column_names, self._workers()):
             yield batch.to_frame(schema)
 
-    def to_ddf(self, columns: Names | None = None) -> Any:
-        """Return a Dask frame. Only the columns named here are read."""
-        return to_dask_frame(self._flow, self._chosen(columns), self._workers())
+    def to_ddf(
+        self, columns: Names | None = None, shuffle: bool = False, seed: int | None = None
+    ) -> Any:
+        """Return a Dask frame of the columns named here, which alone are read. See `to_iter`."""
+        return to_dask_frame(self._in_order(shuffle, seed), self._chosen(columns), self._workers())
+
+    def _in_order(self, shuffle: bool, seed: int | None) -> Flow:
+        if not shuffle:
+            return self._flow
+        return ShuffledPartitions(
+            self._flow, secrets.randbits(63) if seed is None else as_seed(seed)
+        )
+
+    def __arrow_c_schema__(self) -> object:
+        return arrow_stream.schema_of(self.schema).__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Hand Polars, DuckDB or pyarrow the rows, making each partition when it is asked for."""
+        return arrow_stream.reader(self._flow, self._workers()).__arrow_c_stream__(requested_schema)
 
     def repartition(
         self, npartitions: int | None = None, *, part_size: int | str | None = None
     ) -> Dataset:
         """Return the same rows in the same order, in so many partitions or in ones of this size."""
-        size, flow = PartitionSize.parse(part_size, None, npartitions), self._flow
-        if isinstance(flow, SourceFlow):
-            return self._with(SourceFlow(flow.source, size))
-        return self._with(Repartitioned(flow, size))
+        return self._with(_recut(self._flow, PartitionSize.parse(part_size, None, npartitions)))
 
     def shuffle_by_keys(self, keys: Names, *, npartitions: int | None = None) -> Dataset:
         """Bring each key's rows into one partition. Within a partition, rows keep their order."""
@@ -318,11 +359,12 @@ class Dataset:
     def to_parquet(
         self,
         output_path: Any,
-        *,
         shuffle: Shuffle | bool | None = None,
+        *,
         seed: int = 0,
         output_files: int | None = None,
         out_files_per_proc: int | None = None,
+        preserve_files: bool = False,
         partition_on: Names | None = None,
         row_group_size: int | str | None = None,
         compression: str | None = "auto",
@@ -342,6 +384,7 @@ class Dataset:
             seed: The same seed, partitions and file count give the same order.
             output_files: How many files to write. One task writes each, so few files are slow.
             out_files_per_proc: The same, for each worker process.
+            preserve_files: Instead, write the rows of each input file to one file.
             partition_on: Columns to keep in hive folder names, as in `day=3/`.
             row_group_size: Rows, or text like "128MB". By default at most about 128 MB.
             compression: A parquet codec for every column, None, or "auto" to pick by column.
@@ -358,6 +401,8 @@ class Dataset:
         )
         workers, target = self._workers(), output.Target(output_path, overwrite, storage_options)
         arrangement = output.arrangement(workers, shuffle, seed, output_files, out_files_per_proc)
+        if preserve_files:
+            arrangement = output.like_the_input(arrangement, self._flow, workers)
         target.write(
             self._flow, parquet, parquet.schema, parquet.partition_on, arrangement, workers
         )
@@ -393,3 +438,22 @@ class Dataset:
 
 def _as_dataset(given: Any) -> Dataset:
     return given if isinstance(given, Dataset) else Dataset(given)
+
+
+def _cut(source: Source, size: PartitionSize) -> Flow:
+    if size.row_groups and not isinstance(source, ParquetSource):
+        raise ArgumentError(_NO_ROW_GROUPS)
+    return SourceFlow(source, size)
+
+
+def _recut(flow: Flow, size: PartitionSize) -> Flow:
+    if isinstance(flow, SourceFlow):
+        return _cut(flow.source, size)
+    if size.row_groups:
+        raise ArgumentError(_NO_ROW_GROUPS)
+    return Repartitioned(flow, size)
+
+
+def _resized(flow: Flow, size: PartitionSize) -> Flow:
+    """Do as `_recut`, but keep the partitions if no size is asked for."""
+    return flow if size == PartitionSize() else _recut(flow, size)

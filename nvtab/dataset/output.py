@@ -7,13 +7,13 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.engine import Arrangement, Flow, TransformedFlow, Workers, write_files
+from nvtab.engine import Arrangement, Flow, TransformedFlow, Workers, rows_of_each_file, write_files
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph.plan import Plan
 from nvtab.io.formats.hugectr import BinaryOutput, ParquetWithRoles, Roles
 from nvtab.io.formats.parquet.output import ParquetOutput
 from nvtab.io.output import Output
-from nvtab.io.shuffle import as_shuffle
+from nvtab.io.shuffle import Shuffle, as_shuffle
 from nvtab.io.sizes import MAX_PARTITIONS, as_bytes, as_count, as_seed
 from nvtab.io.source import check_shape
 from nvtab.io.staging import staged
@@ -64,6 +64,21 @@ def arrangement(
     if count is not None:
         as_count("The number of output files", count, most=MAX_PARTITIONS)
     return Arrangement(as_shuffle(shuffle), as_seed(seed), count)
+
+
+def like_the_input(given: Arrangement, flow: Flow, workers: Workers) -> Arrangement:
+    """Return the arrangement in which each input file's rows make one file."""
+    if given.file_count is not None or given.shuffle not in (None, Shuffle.PER_PARTITION):
+        raise ArgumentError(
+            "preserve_files sets the number of files and keeps rows within them, so it takes no "
+            "output_files, and no shuffle but PER_PARTITION."
+        )
+    if not (lengths := rows_of_each_file(flow, workers)):
+        raise ArgumentError(
+            "preserve_files needs all the rows of some files in their order, with no filter, "
+            "regrouping or merge. Pass output_files= instead."
+        )
+    return replace(given, file_count=len(lengths), file_rows=lengths)
 
 
 def parquet_output(

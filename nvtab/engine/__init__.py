@@ -3,12 +3,21 @@
 Callers describe rows as a `Flow`, take a snapshot of the `Workers`, and pass both to a function.
 """
 
-from nvtab.engine.collect import compute, head, iterate, row_bytes, to_dask_frame
+from nvtab.engine.collect import compute, head, iterate, persisted, row_bytes, to_dask_frame
 from nvtab.engine.combined import Concatenated, Merged, Side
+from nvtab.engine.described import Described
+from nvtab.engine.file_lengths import rows_of_each_file
 from nvtab.engine.flow import Flow, with_positions
+from nvtab.engine.local import on_a_cluster, on_threads
 from nvtab.engine.order_statistics import cuts_at
 from nvtab.engine.random_access import RandomAccess
-from nvtab.engine.reshaped import GroupedByKeys, RandomShare, Repartitioned, sized_for
+from nvtab.engine.reshaped import (
+    GroupedByKeys,
+    RandomShare,
+    Repartitioned,
+    ShuffledPartitions,
+    sized_for,
+)
 from nvtab.engine.resources import local_threads
 from nvtab.engine.runner import measure, run_passes
 from nvtab.engine.sorting import Sorted, sharded_if_large
@@ -23,6 +32,7 @@ __all__ = [
     "Arrangement",
     "Concatenated",
     "DaskFrameFlow",
+    "Described",
     "Flow",
     "GroupedByKeys",
     "LastRows",
@@ -30,6 +40,7 @@ __all__ = [
     "RandomAccess",
     "RandomShare",
     "Repartitioned",
+    "ShuffledPartitions",
     "Side",
     "Sorted",
     "SourceFlow",
@@ -45,7 +56,11 @@ __all__ = [
     "iterate",
     "local_threads",
     "measure",
+    "on_a_cluster",
+    "on_threads",
+    "persisted",
     "row_bytes",
+    "rows_of_each_file",
     "run_passes",
     "sharded_if_large",
     "sized_for",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nvtab.backend import Batch
+from nvtab.backend import Batch, host_backend
 from nvtab.backend.choice import usable
 from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
@@ -12,6 +12,8 @@ from nvtab.engine.workers import Workers
 from nvtab.schema import Schema
 
 SAMPLE_ROWS = 10_000
+# In a Dask frame's `attrs`: the columns that may hold nulls, though their dtypes are NumPy's.
+MAY_HOLD_NULLS = "nvtab.may_hold_nulls"
 
 
 def compute(flow: Flow, names: Sequence[str], workers: Workers) -> Batch:
@@ -47,4 +49,15 @@ def as_frame(job: Job, partitions: Partitions, schema: Schema) -> Any:
     backend = usable(partitions.backend)  # a client with no GPU cannot describe a cuDF frame
     frames = partitions.map(Batch.on, backend).map(Batch.to_frame, schema)
     refs = [job.add("nvtab-partition", next, frames.stream([i])) for i in range(frames.count)]
-    return job.as_frame(refs, Batch.empty(schema, backend).to_frame(schema), "nvtab")
+    meta = Batch.empty(schema, backend).to_frame(schema)
+    if backend is host_backend() and (
+        names := [c.name for c in schema if c._as_numpy and c.nullable]
+    ):
+        meta.attrs[MAY_HOLD_NULLS] = names
+    return job.as_frame(refs, meta, "nvtab")
+
+
+def persisted(frame: Any, workers: Workers) -> Any:
+    """Return a Dask frame whose partitions these workers hold in memory."""
+    with workers.executor.as_default():
+        return frame.persist()

@@ -4,7 +4,9 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
+
+import numpy as np
 
 from nvtab.backend import Backend, Batch, host_backend
 from nvtab.engine.collect import row_bytes
@@ -19,7 +21,7 @@ from nvtab.errors import DataError
 from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import Ref, RowSet
 from nvtab.graph.widths import added_row_bytes
-from nvtab.io.partitions import Capacity, Partition, PartitionSize, Span
+from nvtab.io.partitions import Capacity, Partition, PartitionSize, Span, cut_to_lengths
 from nvtab.io.source import Fragment
 from nvtab.schema import Schema
 
@@ -111,6 +113,17 @@ def sized_for(flow: Flow, plan: Plan, columns: Sequence[Ref], *row_sets: RowSet)
     return flow if added < _SLIGHT_BYTES else flow.sized_for(added)
 
 
+def split_into_runs(
+    old: Partitions, lengths: Sequence[int], schema: Schema
+) -> tuple[Partitions, list[range]]:
+    """Split partitions of known lengths so that runs of them hold so many rows. Give both."""
+    fragments = [each for each in _as_fragments(old.rows or (), 0) if each.rows]
+    runs = [[[span] for span in spans] or [[]] for spans in cut_to_lengths(fragments, lengths)]
+    edges = list(accumulate(map(len, runs), initial=0))
+    partitions = _recut(old, [partition for run in runs for partition in run], schema)
+    return partitions, list(map(range, edges, edges[1:]))
+
+
 def _as_fragments(counts: Sequence[int], width: float) -> list[Fragment]:
     return [Fragment(index, rows, int(rows * width)) for index, rows in enumerate(counts)]
 
@@ -151,6 +164,24 @@ def _spans_of(
             pieces.append(current.slice(span.start, span.stop))
             last = span
         yield Batch.concat(pieces or [empty.on(backend)])
+
+
+class ShuffledPartitions(DerivedFlow):
+    """The same partitions, in an order that is drawn from the seed."""
+
+    def __init__(self, parent: Flow, seed: int) -> None:
+        super().__init__(parent, parent.columnar, parent.has_lengths)
+        self._seed = seed
+
+    def open(self, job: Job, names: Sequence[str]) -> Partitions:
+        old = self.parent.open(job, names)
+        order = np.random.default_rng(self._seed).permutation(old.count).tolist()
+        return replace(
+            old,
+            stream=lambda indices: old.stream([order[i] for i in indices]),
+            follows=[False] * old.count,
+            rows=old.rows and [old.rows[i] for i in order],
+        )
 
 
 class GroupedByKeys(_Reshaped):

@@ -27,6 +27,7 @@ from nvtab.graph.passes import (
 from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import StepKey
 from nvtab.graph.schedule import schedule_measurements
+from nvtab.schema import with_nullable_types
 from nvtab.stats import FrameStatistic, SampleStatistic
 
 Results = dict[Measurement, Any]
@@ -79,7 +80,7 @@ def _run_own_fit(job: Job, flow: Flow, each: FramePass, edges: Edges) -> SampleS
     """Return what is left to settle on a sample."""
     request, partitions = each.measurement.request, open_pipeline(job, flow, each.pipeline, edges)
     assert isinstance(request, FrameStatistic)
-    frame = as_frame(job, partitions, each.measurement.schema)
+    frame = as_frame(job, partitions, with_nullable_types(each.measurement.schema))
     with blaming(each.measurement.label), job.executor.as_default():
         return request.compute(frame, lambda lazy: dask.compute(lazy)[0])
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import copy
 import sys
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from nvtab.backend import Backend, Batch
 from nvtab.deferred import pd
+from nvtab.engine.collect import MAY_HOLD_NULLS
 from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
 from nvtab.engine.parsed import ParsedPartitions
@@ -82,6 +85,15 @@ class SourceFlow(Flow):
             partitions = self._size.cut(fragments, workers.capacity, self.source.sliceable)
             nbytes = sum(each.nbytes + each.hidden_bytes for each in fragments)
             self._cuts[workers.capacity] = _Cut(partitions, nbytes)
+
+    def rows_by_file(self, workers: Workers) -> Counter[str]:
+        """Return how many rows the file at each path holds, before any filter."""
+        self.survey(workers)
+        rows: Counter[str] = Counter()
+        for span in chain.from_iterable(self._cuts[workers.capacity].partitions):
+            if span.fragment.file:
+                rows[span.fragment.file.path] += span.rows
+        return rows
 
     def _spread(self, job: Job, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         self._require_visible(job)
@@ -162,6 +174,10 @@ class DaskFrameFlow(Flow):
 
         meta = make_meta(self._frame)
         columns = {c.name: c for c in MemorySource(meta, ReadOptions()).schema}
+        for part in self._frame.expr.walk():
+            marked = getattr(part._meta, "attrs", {}).get(MAY_HOLD_NULLS, ())
+            for name in columns.keys() & marked:
+                columns[name] = replace(columns[name], nullable=True, _as_numpy=True)
         vague = [name for name in columns if str(meta[name].dtype) in ("object", "category")]
         with Job(Workers.present(self._client, cpu=True)) as job:
             for ref in job.add_frame(self._frame):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nvtab.backend import Backend, gpu_backend, host_backend
@@ -39,6 +39,20 @@ class Workers:
     def present(client: Any, cpu: bool | None) -> Workers:
         """Return the given client's workers, or the active client's, or this process's threads."""
         return Workers.of(client or active_client(), cpu)
+
+    @staticmethod
+    def of_scheduler(scheduler: Any, cpu: bool | None) -> Workers:
+        """Return the workers that a `scheduler=` of Dask's stands for."""
+        if hasattr(scheduler, "scheduler_info"):
+            return Workers.of(scheduler, cpu)
+        if scheduler in ("threads", "threading"):
+            return Workers.of(None, cpu)
+        if scheduler in ("synchronous", "sync", "single-threaded"):
+            return replace(Workers.of(None, cpu), threads=1)
+        raise ArgumentError(
+            f"scheduler must be 'threads', 'synchronous' or a distributed.Client, but is "
+            f"{scheduler!r}. For processes, use a client or `with nvtab.Distributed():`."
+        )
 
     @staticmethod
     def of(client: Any, cpu: bool | None) -> Workers:

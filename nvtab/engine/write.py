@@ -13,6 +13,7 @@ from nvtab.backend import Batch, Column, coded, host_backend
 from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
 from nvtab.engine.partitions import Partitions
+from nvtab.engine.reshaped import split_into_runs
 from nvtab.engine.shuffle.routing import route_at_random, shuffle
 from nvtab.engine.tasks import List, Task, TaskRef
 from nvtab.engine.workers import Workers
@@ -28,11 +29,12 @@ _MIXED_PARTITIONS = 4
 
 @dataclass(frozen=True)
 class Arrangement:
-    """How far rows are mixed, and into how many files they go if the user has said."""
+    """How far rows are mixed; and if the user has said, how many files or how many rows in each."""
 
     shuffle: Shuffle | None
     seed: int
     file_count: int | None
+    file_rows: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def write_files(
     with flow.job(workers) as job:
         job.local_scratch.clear_abandoned()
         partitions = flow.open(job, writer.schema.column_names)
-        tasks = _add_writes(job, partitions, writer, arrangement)
+        tasks = _add_writes(job, flow, writer, arrangement, partitions)
         written: list[WrittenFile] = [each for run in job.run("Writing", tasks) for each in run]
     rows = sum(each.rows for each in written)
     if partitions.rows is not None and rows != sum(partitions.rows):
@@ -68,15 +70,18 @@ def write_files(
 
 
 def _add_writes(
-    job: Job, partitions: Partitions, writer: PartitionWriter, arrangement: Arrangement
+    job: Job, flow: Flow, writer: PartitionWriter, arrangement: Arrangement, partitions: Partitions
 ) -> list[TaskRef]:
-    how, seed = arrangement.shuffle, arrangement.seed
+    how, seed, runs = arrangement.shuffle, arrangement.seed, None
+    if arrangement.file_rows:
+        schema = flow.schema.select_by_name(writer.schema.column_names)
+        partitions, runs = split_into_runs(partitions, arrangement.file_rows, schema)
     if how is Shuffle.FULL:
         partitions = shuffle(job, partitions, partial(route_at_random, seed))
     if how in (Shuffle.FULL, Shuffle.PER_PARTITION):
         seeds = [(seed, index) for index in range(partitions.count)]
         partitions = partitions.map(_own_copy).map(_permuted, each=seeds)
-    assignments = _assignments(partitions, arrangement, job.workers.threads)
+    assignments = _assignments(partitions, arrangement, job.workers.threads, runs)
     most_for_a_task = max(sum(map(len, each.lanes)) for each in assignments)
     if partitions.held and most_for_a_task > _MIXED_PARTITIONS:
         partitions = partitions.spilled(job, writer.staging.fs, writer.staging.folder)
@@ -95,10 +100,12 @@ def _add_writes(
 
 
 def _assignments(
-    partitions: Partitions, arrangement: Arrangement, threads: int
+    partitions: Partitions, arrangement: Arrangement, threads: int, runs: Sequence[range] | None
 ) -> list[_Assignment]:
     wanted, count = arrangement.file_count, partitions.count
-    if arrangement.shuffle is Shuffle.PER_WORKER:
+    if runs:
+        lanes = [[list(run)] for run in runs]
+    elif arrangement.shuffle is Shuffle.PER_WORKER:
         lanes = _mixed_lanes(partitions, arrangement.seed, wanted)
     else:
         runs = even_ranges(count, min(wanted, count)) if wanted else partitions.runs(threads)

@@ -171,6 +171,11 @@ def as_op(given: Any) -> Any:
         return (given() if isinstance(given, type) else given)._as_op()
     if callable(given):
         return Node.function_op(given)
+    if isinstance(given, Node):
+        raise ArgumentError(
+            "Expected an op, but got a node, which has its inputs already. Apply its ops to these "
+            "columns instead, as in Subgraph(name, columns >> op)."
+        )
     raise ArgumentError(f"Expected an op, an op class or a function, but got {given!r}.")
 
 

@@ -22,6 +22,8 @@ from nvtab.stats import Request
 
 Scope = Literal["column", "group", "all"]
 Kind = Literal["cat", "cont", "either", "table"]
+# For a field that is newer than a saved format, so that stats saved without it still fit the op.
+SAVED_IF_SET = {"saved": "if set"}
 
 
 class _OpType(type):
@@ -162,6 +164,11 @@ class Op(SafeToSend, metaclass=_OpType):
     def _own_columns(self) -> Any:
         """In the list API, the columns that the op's arguments select, if they select any."""
         return self.columns
+
+    @property
+    def _keeps_values(self) -> bool:
+        """Whether an output under an input's name still shows what that input held."""
+        return self.changes_rows
 
     @property
     def _carries_inputs(self) -> bool:

@@ -70,6 +70,7 @@ class Plan:
         self.outputs = dict(branch.columns)
         self.row_set = branch.row_set
         self.steps = resolver.steps
+        self.hidden = list(dict.fromkeys(resolver.hidden))
         self._has_state = has_state
         self._places = {name: place for place, name in enumerate(self.source)}
         self._lacking = {name: name for name in [*absent, *removed]}

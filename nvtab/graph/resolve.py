@@ -117,6 +117,7 @@ class Resolver:
         inputs = {column.name: Ref(column, column.name) for column in schema}
         self.source = Branch(inputs, inputs, None)
         self.steps: list[PlannedStep] = []
+        self.hidden: list[str] = []  # the columns that a sum left out for others of their names
         self._blank = Step(Schema(), (), Schema(), {}, Schema(), out_of_fold, warn)
         self._fitted = fitted
         self._branches: dict[Node, Branch] = {}
@@ -144,7 +145,7 @@ class Resolver:
                 branch = branches[parent]
                 return replace(branch, grouping=(tuple(branch.columns),) if branch.columns else ())
             case Union(parents):
-                return _unite([branches[parent] for parent in parents])
+                return self._unite([branches[parent] for parent in parents])
             case Update(parent, changes, replaced):
                 table, new = branches[parent], branches[changes].columns
                 columns = Versioned.updated(table.columns, new, replaced)
@@ -152,6 +153,18 @@ class Resolver:
         assert isinstance(node, Apply)
         with pointing_to(node.defined_at):
             return self._apply(node, place)
+
+    def _unite(self, branches: list[Branch]) -> Branch:
+        columns: dict[str, Ref] = {}
+        for branch in branches:
+            for name, ref in branch.columns.items():
+                if columns.get(name, ref).slot == ref.slot:
+                    _add(columns, ref, "a sum of nodes")
+                else:
+                    self.hidden.append(name)
+        groups = tuple(dict.fromkeys(group for branch in branches for group in branch.groups))
+        scope = Merged(*(branch.scope for branch in reversed(branches)))
+        return Branch(columns, scope, branches[0].row_set, groups)
 
     def _apply(self, node: Apply, place: int) -> Branch:
         op, parent = node.op, self._branches[node.parent]
@@ -235,8 +248,8 @@ class Resolver:
 
 
 def _is_as_read(ref: Ref) -> bool:
-    """Return whether the column is an input under its own name, perhaps with fewer rows."""
-    while ref.maker and ref.maker.op.changes_rows and ref.made_as in ref.maker.reads:
+    """Return whether the column is an input under its own name, perhaps filtered or filled."""
+    while ref.maker and ref.maker.op._keeps_values and ref.made_as in ref.maker.reads:
         ref = ref.maker.reads[ref.made_as]
     return ref.maker is None and ref.slot == ref.schema.name
 
@@ -268,23 +281,13 @@ def _select(branch: Branch, selector: Selection, where: str, lenient: bool = Fal
         if name not in branch.columns:
             raise missing_column(name, branch.columns, where)
     if tags := selector.tags:
-        groups += _singles(name for name, ref in branch.columns.items() if ref.schema.tags & tags)
+        groups += _singles(n for n, ref in branch.columns.items() if ref.schema._has_any(tags))
     return branch.narrowed(tuple(dict.fromkeys(groups)))
 
 
 def _without(branch: Branch, names: Mapping[str, Ref]) -> Branch:
     groups = (tuple(name for name in group if name not in names) for group in branch.groups)
     return branch.narrowed(tuple(dict.fromkeys(group for group in groups if group)))
-
-
-def _unite(branches: list[Branch]) -> Branch:
-    columns: dict[str, Ref] = {}
-    for branch in branches:
-        for ref in branch.columns.values():
-            _add(columns, ref, "a sum of nodes")
-    groups = tuple(dict.fromkeys(group for branch in branches for group in branch.groups))
-    scope = Merged(*(branch.scope for branch in reversed(branches)))
-    return Branch(columns, scope, branches[0].row_set, groups)
 
 
 def _add(columns: dict[str, Ref], ref: Ref, where: str) -> None:

@@ -30,12 +30,9 @@ from nvtab.io.storage import display, exists
 # What lies beside data in a folder without being data.
 _BYSTANDERS = r"(?i)^(readme|licen[cs]e)\b|\.(md|json|ya?ml|pbtxt|crc|log|py|ipynb|html|pdf|png)$"
 _CONVERSIONS = {
-    "polars.DataFrame": "to_arrow()",
-    "polars.LazyFrame": "collect().to_arrow()",
-    "polars.Series": "to_frame().to_arrow()",
+    "polars.LazyFrame": "collect()",
+    "polars.Series": "to_frame()",
     "pandas.Series": "to_frame()",
-    "pyarrow.RecordBatchReader": "read_all()",
-    "duckdb.DuckDBPyRelation": "to_arrow_table()",
 }
 
 
@@ -91,7 +88,7 @@ def _urls(given: Any) -> list[Any]:
         if isinstance(odd, Mapping):
             remedy = " Pass pandas.DataFrame(records); or one at a time to transform_row."
     raise ArgumentError(
-        f"Data is given as paths, a pandas or Dask frame or an Arrow table, but got {what}.{remedy}"
+        f"Data is given as paths, a frame or an Arrow table or stream, but got {what}.{remedy}"
     )
 
 

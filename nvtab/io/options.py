@@ -22,6 +22,7 @@ class ReadOptions:
     types: Mapping[str, Any] = field(default_factory=dict)  # an Arrow type, or HEX
     every_type: Any = None  # for the columns that `types` does not name
     row_filter: RowFilter | None = None
+    as_numpy: Mapping[str | None, bool] = field(default_factory=dict)  # None is for `every_type`
 
     @staticmethod
     def parse(columns: Any, types: Any, filters: Any) -> ReadOptions:
@@ -31,12 +32,14 @@ class ReadOptions:
                 raise ArgumentError(
                     f"The keys of dtypes must be column names, but one is {name!r}."
                 )
+        spellings = by_name if isinstance(types, Mapping) else {None: types}
         has_filters = bool(filters) if isinstance(filters, list | tuple) else filters is not None
         return ReadOptions(
             None if columns is None else as_names(columns),
             {name: _parse_type(dtype) for name, dtype in by_name.items()},
             None if types is None or isinstance(types, Mapping) else _parse_type(types),
             RowFilter(filters) if has_filters else None,
+            {name: dtypes.is_numpy_name(dtype) for name, dtype in spellings.items()},
         )
 
     def chosen(self, schema: Schema) -> Schema:
@@ -64,7 +67,8 @@ class ReadOptions:
             if dtype is not None:
                 check_cast(column, dtype)
                 nullable = column.nullable or self.is_hex(column.name)
-                column = replace(column._with_type(dtype), nullable=nullable)
+                as_numpy = self.as_numpy.get(column.name, self.as_numpy.get(None, False))
+                column = replace(column._with_type(dtype), nullable=nullable, _as_numpy=as_numpy)
             columns.append(column)
         return Schema(columns)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from nvtab.arithmetic import ceil_div
@@ -58,17 +58,24 @@ class PartitionSize:
     nbytes: int | None = None
     memory_fraction: float | None = None
     count: int | None = None
+    row_groups: int | None = None
 
     @staticmethod
-    def parse(part_size: object, fraction: float | None, count: object) -> "PartitionSize":
-        if sum(each is not None for each in (part_size, fraction, count)) > 1:
-            raise ArgumentError("Give only one of part_size, part_mem_fraction and npartitions.")
+    def parse(
+        part_size: object, fraction: float | None, count: object, row_groups: object = None
+    ) -> "PartitionSize":
+        if sum(each is not None for each in (part_size, fraction, count, row_groups)) > 1:
+            raise ArgumentError(
+                "Give only one of part_size, part_mem_fraction, npartitions and "
+                "row_groups_per_part."
+            )
         if fraction is not None and not (isinstance(fraction, float | int) and 0 < fraction <= 1):
             raise ArgumentError(f"part_mem_fraction must lie in (0, 1], but is {fraction!r}.")
         return PartitionSize(
             None if part_size is None else as_bytes("part_size", part_size),
             fraction,
             None if count is None else as_count("npartitions", count, most=MAX_PARTITIONS),
+            None if row_groups is None else as_count("row_groups_per_part", row_groups),
         )
 
     def cut(
@@ -78,6 +85,8 @@ class PartitionSize:
         fragments = [fragment for fragment in fragments if fragment.rows]
         if self.count:
             return _cut_evenly(fragments, self.count)
+        if self.row_groups:
+            return _cut_within_files(fragments, self.row_groups)
         if not capacity.ignores_widening:
             fragments = [
                 replace(each, nbytes=each.nbytes + each.hidden_bytes) for each in fragments
@@ -91,7 +100,8 @@ class PartitionSize:
         size, limit = self._sizes(capacity, sum(each.nbytes for each in old))
         if self.nbytes or self.memory_fraction:
             limit = max(_TOLERATED * size, _LEAST_SPLIT_BYTES)
-        if self.count or capacity.ignores_widening or all(each.nbytes <= limit for each in old):
+        is_fixed = self.count or self.row_groups or capacity.ignores_widening
+        if is_fixed or all(each.nbytes <= limit for each in old):
             return None
         return [part for each in old for part in _cut_by_size([each], size, limit)]
 
@@ -130,12 +140,26 @@ def _cut_by_size(fragments: Sequence[Fragment], size: int, limit: int) -> list[P
     return [*partitions] or [[]]
 
 
+def _cut_within_files(fragments: Sequence[Fragment], count: int) -> list[Partition]:
+    partitions: list[Partition] = []
+    for _, of_file in groupby(fragments, lambda each: each.file and each.file.path):
+        spans = [Span(each, 0, each.rows) for each in of_file]
+        partitions += [spans[start : start + count] for start in range(0, len(spans), count)]
+    return partitions or [[]]
+
+
 def _cut_evenly(fragments: Sequence[Fragment], count: int) -> list[Partition]:
     total = sum(fragment.rows for fragment in fragments)
+    edges = (ceil_div(total * i, count) for i in range(count + 1))
+    return cut_to_lengths(fragments, [last - first for first, last in pairwise(edges)])
+
+
+def cut_to_lengths(fragments: Sequence[Fragment], lengths: Sequence[int]) -> list[Partition]:
+    """Return a partition of each length, from fragments of which none is empty."""
     partitions: list[Partition] = []
     index = used = 0
-    for first, last in pairwise(ceil_div(total * i, count) for i in range(count + 1)):
-        spans, missing = [], last - first
+    for missing in lengths:
+        spans = []
         while missing:
             taken = min(missing, fragments[index].rows - used)
             spans.append(Span(fragments[index], used, used + taken))

@@ -4,6 +4,7 @@ from nvtab.graph import ColumnSelector
 from nvtab.ops.bucketize import Bucketize
 from nvtab.ops.casts import Cast, ReduceDtypeSize
 from nvtab.ops.categorify import Categorify
+from nvtab.ops.data_stats import DataStats
 from nvtab.ops.dates import DateParts
 from nvtab.ops.embedding_sizes import get_embedding_sizes
 from nvtab.ops.explode import Explode
@@ -20,6 +21,7 @@ from nvtab.ops.lag import DifferenceLag
 from nvtab.ops.lists import ListSlice, Split, ValueCount
 from nvtab.ops.metadata import (
     AddMetadata,
+    AddProperties,
     AddTags,
     DropLowCardinality,
     Rename,
@@ -34,10 +36,12 @@ from nvtab.ops.numeric import Clip, LogOp
 from nvtab.ops.past import History, Rolling, Sessionize, TimeSince
 from nvtab.ops.rows import Dropna, Filter
 from nvtab.ops.similarity import ColumnSimilarity
+from nvtab.ops.subgraph import Subgraph
 from nvtab.ops.target_encoding import TargetEncoding
 
 __all__ = [
     "AddMetadata",
+    "AddProperties",
     "AddTags",
     "Bucketize",
     "Cast",
@@ -45,6 +49,7 @@ __all__ = [
     "Clip",
     "ColumnSelector",
     "ColumnSimilarity",
+    "DataStats",
     "DateParts",
     "DifferenceLag",
     "DropLowCardinality",
@@ -74,6 +79,7 @@ __all__ = [
     "Sessionize",
     "Split",
     "StatOperator",
+    "Subgraph",
     "TagAsItemFeatures",
     "TagAsItemID",
     "TagAsUserFeatures",

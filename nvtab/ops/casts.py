@@ -1,7 +1,7 @@
 """Changing the types of columns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from nvtab import dtypes
 from nvtab.backend import uuids
 from nvtab.errors import ColumnError
 from nvtab.graph import Step, bound
+from nvtab.graph.op import SAVED_IF_SET
 from nvtab.logical_types import UUID
+from nvtab.ops.support import checks
 from nvtab.ops.support.bases import ElementwiseOp
 from nvtab.schema import ColumnSchema, Tags, check_cast
 from nvtab.stats import Request
@@ -34,9 +36,11 @@ class Cast(ElementwiseOp):
     """
 
     dtype: Any
+    _as_numpy: bool = field(default=False, kw_only=True, metadata=SAVED_IF_SET)
 
     def __post_init__(self) -> None:
-        self._settle(dtype=dtypes.to_type(self.dtype))
+        as_numpy = self._as_numpy or dtypes.is_numpy_name(self.dtype)
+        self._settle(dtype=dtypes.to_type(self.dtype), _as_numpy=as_numpy)
 
     def output_column(self, step: Step) -> ColumnSchema:
         column = step.column
@@ -45,9 +49,9 @@ class Cast(ElementwiseOp):
         cast = column._with_type(self.dtype)
         if cast.is_list != column.is_list and not pa.types.is_null(column.dtype):
             raise ColumnError(f"Cast cannot make lists of {column.name!r}. For text, use Split.")
-        if pa.types.is_integer(cast.dtype):
-            return cast
-        return cast.with_values(cast.dtype, nullable=column.nullable)
+        if not pa.types.is_integer(cast.dtype):
+            cast = cast.with_values(cast.dtype, nullable=column.nullable)
+        return replace(cast, _as_numpy=self._as_numpy)
 
     def _record(self, step: Step, input: str, output: str) -> bound.Elementwise:
         fitted, wanted = step.column.dtype, step.output.dtype
@@ -67,6 +71,7 @@ class Cast(ElementwiseOp):
 class ReduceDtypeSize(ElementwiseOp):
     """Integers in the narrowest signed type that holds the fitted range, and floats as float32.
 
+    With `float_dtype="float64"`, floats get that type instead.
     An id column gets room for its whole table. A later value that does not fit is an error.
     Floats tagged CATEGORICAL or ID stay as they are, since rounding would merge their keys.
 
@@ -77,14 +82,22 @@ class ReduceDtypeSize(ElementwiseOp):
     dtype: object
     """
 
+    float_dtype: Any = field(default=pa.float32(), metadata=SAVED_IF_SET)
+
+    def __post_init__(self) -> None:
+        self._settle(float_dtype=checks.float_type(self, "float_dtype", self.float_dtype))
+
     def statistics(self, step: Step) -> Mapping[str, Request]:
         column = step.column
-        may_round = column.dtype == pa.float64() and not column.tags & {Tags.CATEGORICAL, Tags.ID}
+        is_key = column._has_any([Tags.CATEGORICAL, Tags.ID])
+        may_round = (column.dtype, self.float_dtype) == (pa.float64(), pa.float32()) and not is_key
         can_narrow = (pa.types.is_integer(column.dtype) or may_round) and not column._extension
         return {"range": Range((column.name,))} if can_narrow else {}
 
     def output_column(self, step: Step) -> ColumnSchema:
         column, bounds = step.column, step.stats.get("range")
+        if column.dtype == pa.float32() and not column._extension:
+            return column._with_type(self.float_dtype)
         if not bounds:
             return column
         if pa.types.is_floating(column.dtype):

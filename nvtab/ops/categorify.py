@@ -73,7 +73,7 @@ class Categorify(BoundOp):
         if not isinstance(self.vocabs, Mapping | None):
             raise ArgumentError("Categorify: vocabs must be a dict of column name to values.")
         self._settle(
-            freq_threshold=checks.per_column(self, "freq_threshold", self.freq_threshold, 0),
+            freq_threshold=checks.per_column(self, "freq_threshold", self.freq_threshold or 0, 0),
             max_size=checks.per_column(self, "max_size", self.max_size or 0, 0),
             num_buckets=checks.per_column(self, "num_buckets", self.num_buckets or 0, 0) or None,
             vocabs={name: _given_table(name, v) for name, v in (self.vocabs or {}).items()},

@@ -43,14 +43,14 @@ def get_embedding_sizes(
     """
     if not 0 < min_size <= max_size:
         raise ArgumentError(f"Expected 0 < min_size <= max_size, but got {min_size}, {max_size}.")
+    if not getattr(source, "_is_fitted", True):
+        raise NotFittedError("Embedding sizes follow from the data, so fit the workflow first.")
     if not (isinstance(source, Schema) or hasattr(source, "output_schema")):
         raise ArgumentError(
-            f"get_embedding_sizes takes a workflow or a schema, not a {type(source).__name__}. "
-            "For a Dataset, pass its .schema."
+            "get_embedding_sizes takes a workflow, a node or a schema, not a "
+            f"{type(source).__name__}. For a Dataset, pass its .schema."
         )
     schema = source if isinstance(source, Schema) else source.output_schema
-    if schema is None:
-        raise NotFittedError("Embedding sizes follow from the data, so fit the workflow first.")
     features = schema.excluding_by_tag([Tags.TARGET, Tags.CONTINUOUS])
     columns = [column for column in features if column.properties.get("cardinality")]
     tables = _shared_tables(columns)
@@ -58,12 +58,16 @@ def get_embedding_sizes(
     multi: Sizes = {}
     for column in sorted(columns, key=lambda column: column.name):
         size = column.properties["cardinality"]
-        shape = (size, min(max(round(1.6 * size**0.56), min_size), max_size))
+        shape = (size, embedding_width(size, min_size, max_size))
         padding = column.properties.get("padding_id", 0) if column.is_list else 0
         if padding != 0 or column.name in tables:
             shape = TableShape.of(shape, tables.get(column.name), padding)
         (multi if column.is_list else single)[column.name] = shape
     return (single, multi) if multi else single
+
+
+def embedding_width(rows: int, least: int = 16, most: int = 512) -> int:
+    return min(max(round(1.6 * rows**0.56), least), most)
 
 
 def _shared_tables(columns: Sequence[ColumnSchema]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from nvtab.graph.blame import WrongKindError
 from nvtab.graph.bound.widening import schema_with, type_with
 from nvtab.ops.support import checks
 from nvtab.ops.support.bases import BoundOp
-from nvtab.schema import ColumnSchema
+from nvtab.schema import ColumnSchema, Tags
 from nvtab.stats import Request
 from nvtab.stats.quantiles import Quantiles, interpolate
 
@@ -49,7 +49,8 @@ class FillMissing(_Fill):
     """x if it is not null, else `fill_val`. The type widens only if it cannot hold that value.
 
     Args:
-        fill_val: A number for numbers, text for text, a time for times.
+        fill_val: A number for numbers, text for text, a time for times. In text that is not
+            tagged as continuous, 0 stands for "0".
         add_binary_cols: Also give `{col}_filled`, which is true where the value was null.
 
     >>> data = pd.DataFrame({"age": [30, None]}).convert_dtypes()
@@ -61,6 +62,8 @@ class FillMissing(_Fill):
 
     fill_val: Any = 0
 
+    _keeps_values = True
+
     def __post_init__(self) -> None:
         value = checks.plain_value(self.fill_val)
         is_number = isinstance(value, int | float) and value == value  # which needs no pandas
@@ -69,12 +72,13 @@ class FillMissing(_Fill):
         self._settle(fill_val=value)
 
     def _value(self, step: Step) -> Any:
-        return self.fill_val
+        is_text = step.column.dtype == pa.string() and Tags.CONTINUOUS not in step.column.tags
+        return "0" if is_text and repr(self.fill_val) == "0" else self.fill_val
 
     def _filled_schema(self, step: Step) -> ColumnSchema:
-        column = step.column
+        column, value = step.column, self._value(step)
         checks.require_plain(self, column)
-        dtype = type_with(column.dtype, self.fill_val)
+        dtype = type_with(column.dtype, value)
         if dtype is None:
             raise WrongKindError(
                 f"FillMissing cannot put {self.fill_val!r} into {column.name!r}, which is "
@@ -86,7 +90,7 @@ class FillMissing(_Fill):
             )
         if dtype == column.dtype and not column.nullable:
             return column
-        return replace(schema_with(column, dtype, self.fill_val), nullable=False)
+        return replace(schema_with(column, dtype, value), nullable=False)
 
 
 @dataclass(frozen=True)

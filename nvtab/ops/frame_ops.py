@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -153,7 +153,9 @@ class FrameOp(Op):
             is_single = len(sources) == 1 and sources[0] in step.inputs
             source = step.inputs[sources[0]].with_name(name) if is_single else ColumnSchema(name)
             column, dtype = user_code.as_in_sample(source, step), self._hook("output_dtype")
-            column = column if dtype is None else column._with_type(dtypes.to_type(dtype))
+            if dtype is not None:
+                column = column._with_type(dtypes.to_type(dtype))
+                column = replace(column, _as_numpy=dtypes.is_numpy_name(dtype))
             column = column.with_tags(self._hook("output_tags") or ())
             yield column.with_properties(self._hook("output_properties") or {})
 

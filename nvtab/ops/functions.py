@@ -2,16 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 from nvtab import dtypes
 from nvtab.backend import Batch, Column
 from nvtab.graph import Node, Op, Step
-from nvtab.graph.op import Scope
+from nvtab.graph.op import SAVED_IF_SET, Scope
 from nvtab.ops.support import checks, user_code
-from nvtab.schema import ColumnSchema
+from nvtab.schema import ColumnSchema, Names, tags_to_set
 from nvtab.stats import Request
 
 
@@ -30,6 +30,7 @@ class LambdaOp(Op):
             the fit, and any later result that this type cannot hold is an error.
         label: The name under which `f` is saved; by default its own.
         op_name: The suffix that `replace=False` adds, and the default label.
+        tags, properties: Added to the results, as by AddMetadata.
 
     >>> node = ["price"] >> LambdaOp(lambda price, frame: price * frame["count"], "count")
     >>> data = pd.DataFrame({"price": [1.5, 2.0], "count": [2, 3]})
@@ -45,6 +46,9 @@ class LambdaOp(Op):
     dtype: Any = None
     label: str | None = None
     op_name: str | None = None
+    tags: Names | None = field(default=None, metadata=SAVED_IF_SET)
+    properties: Mapping[str, Any] | None = field(default=None, metadata=SAVED_IF_SET)
+    _as_numpy: bool = field(default=False, metadata=SAVED_IF_SET)
 
     @classmethod
     def _respell(
@@ -59,6 +63,9 @@ class LambdaOp(Op):
             dependency=checks.column_list(self.dependency),
             dtype=None if self.dtype is None else dtypes.to_type(self.dtype),
             label=self.label or self.op_name,
+            tags=tags_to_set(self.tags) or None,
+            properties=checks.properties(self, self.properties) or None,
+            _as_numpy=self._as_numpy or dtypes.is_numpy_name(self.dtype),
         )
 
     @property
@@ -102,9 +109,12 @@ class LambdaOp(Op):
         return {"sample": user_code.OutputTypes(read, partial(self._call, step, names), names)}
 
     def output_schema(self, step: Step) -> Iterable[ColumnSchema]:
-        if self.dtype is None:
-            return [user_code.as_in_sample(column, step) for column in step.inputs]
-        return [user_code.retyped(column, self.dtype) for column in step.inputs]
+        for column in step.inputs:
+            if self.dtype is None:
+                made = user_code.as_in_sample(column, step)
+            else:
+                made = replace(user_code.retyped(column, self.dtype), _as_numpy=self._as_numpy)
+            yield made.with_tags(self.tags or ()).with_properties(self.properties or {})
 
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         if not batch.num_rows:

@@ -1,7 +1,7 @@
 """Joining another table by key."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -29,6 +29,7 @@ class JoinExternal(BoundOp):
         on_ext: The table's key columns, if their names differ.
         columns_ext: The table's columns to join. By default all.
         drop_duplicates_ext: Drop the table's rows that repeat an earlier one in full.
+        kind_ext: The format of a path, as Dataset's `engine`. A table in memory needs none.
         columns: The columns to keep. The table's are as `columns_ext`; the data's are for the
             list API. A side of which it names none, keys aside, keeps all its columns.
 
@@ -47,6 +48,7 @@ class JoinExternal(BoundOp):
     on_ext: Names | None = None
     columns_ext: Names | None = None
     drop_duplicates_ext: bool | None = None
+    kind_ext: str | None = field(default=None, metadata={"saved": False})
 
     takes = "table"
     scope = "all"
@@ -64,7 +66,7 @@ class JoinExternal(BoundOp):
     ) -> dict[str, Any]:
         """Return the table's distinct `keys`, and its `rows` in the order of those."""
         names = None if wanted is None else list(dict.fromkeys([*on_ext, *wanted]))
-        batch, schema = read_side_table(self.df_ext, names)
+        batch, schema = read_side_table(self.df_ext, names, self.kind_ext)
         if theirs := [n for n in as_names(self.columns) if n in schema and n not in on]:
             ours = [name for name in self.columns if name not in theirs and name not in on]
             wanted = tuple(dict.fromkeys([*(wanted or ()), *theirs]))

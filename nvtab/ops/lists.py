@@ -23,8 +23,8 @@ _LONGEST_PADDED = 10_000_000
 class ListSlice(BoundOp):
     """`ListSlice(n)` is x[:n], `ListSlice(-n)` is x[-n:], and `ListSlice(a, b)` is x[a:b].
 
-    With `pad`, every list is filled to the slice's full length with `pad_value`, on `pad_side`
-    ("right" or "left"), and a null list counts as empty.
+    `ListSlice(0)` keeps everything. With `pad`, every list is filled to the slice's full length
+    with `pad_value`, on `pad_side` ("right" or "left"), and a null list counts as empty.
 
     >>> data = pd.DataFrame({"items": [[3, 4, 5], [6], None]})
     >>> nvt.Workflow(["items"] >> ListSlice(-2, pad=True)).fit_transform(data)
@@ -57,14 +57,14 @@ class ListSlice(BoundOp):
 
     @property
     def _slice(self) -> slice:
-        is_head = self.end is None and self.start >= 0
+        is_head = self.end is None and self.start > 0
         return slice(0, self.start) if is_head else slice(self.start, self.end)
 
     @property
     def _longest(self) -> int | None:
         start, stop = self._slice.start, self._slice.stop
         if stop is None:
-            return -start
+            return -start or None
         if (start < 0) == (stop < 0):
             return max(stop - start, 0)
         return min(-start, stop) if start < 0 else None

@@ -1,6 +1,5 @@
 """Ops on names, tags and properties. They never touch the data."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
@@ -8,7 +7,7 @@ from typing import Any, ClassVar
 from nvtab.errors import ArgumentError
 from nvtab.graph import SchemaOp, Step
 from nvtab.ops.support import checks
-from nvtab.schema import ENCODED_AS, ColumnSchema, Names, Tags, as_names
+from nvtab.schema import ENCODED_AS, ColumnSchema, Names, Tags, tags_to_set
 
 
 @dataclass(frozen=True)
@@ -60,20 +59,30 @@ class AddMetadata(SchemaOp):
     properties: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        try:
-            properties = json.loads(json.dumps(dict(self.properties or {}), default=_json_value))
-        except (TypeError, ValueError) as error:
-            raise ArgumentError(f"{self.title}: properties must suit JSON: {error}") from None
-        self._settle(tags=tuple(map(str, as_names(self.tags))), properties=properties)
+        self._settle(
+            tags=tags_to_set(self.tags), properties=checks.properties(self, self.properties)
+        )
 
     def output_column(self, step: Step) -> ColumnSchema:
         return step.column.with_tags(self.tags or ()).with_properties(self.properties or {})
 
 
-def _json_value(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"{value!r} does not")
+@dataclass(frozen=True)
+class AddProperties(SchemaOp):
+    """Adds properties that JSON can hold.
+
+    >>> node = ["price"] >> AddProperties({"unit": "EUR"})
+    >>> nvt.Workflow(node).fit(pd.DataFrame({"price": [1]})).output_schema["price"].properties
+    {'unit': 'EUR'}
+    """
+
+    properties: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        self._settle(properties=checks.properties(self, self.properties))
+
+    def output_column(self, step: Step) -> ColumnSchema:
+        return step.column.with_properties(self.properties or {})
 
 
 @dataclass(frozen=True)
@@ -89,7 +98,7 @@ class AddTags(SchemaOp):
     tags: Names = ()
 
     def __post_init__(self) -> None:
-        self._settle(tags=tuple(map(str, as_names(self.tags))))
+        self._settle(tags=tags_to_set(self.tags))
 
     def output_column(self, step: Step) -> ColumnSchema:
         return step.column.with_tags(self.tags)

@@ -2,27 +2,31 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from fractions import Fraction
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from nvtab.backend import ArrayColumn, Batch, Column
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Step, bound
-from nvtab.graph.op import Scope
+from nvtab.graph.op import SAVED_IF_SET, Scope
 from nvtab.ops.support import checks
 from nvtab.ops.support.bases import BoundOp
 from nvtab.schema import ColumnSchema, Tags, as_names
 from nvtab.stats import Request
-from nvtab.stats.groups import FoldTotals
+from nvtab.stats.groups import FoldTotals, fold_of
 
 Group = tuple[str, ...]
 
 _MOST_FOLDS = 100_000  # a mean adds up all the other folds
 _USUAL_FOLDS = 5
 _LEAST_FOLD_ROWS = 10
+_FOLD = "__fold__"
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class TargetEncoding(BoundOp):
             with one for each target.
         out_col: Names for the outputs, by key and then by target.
         out_dtype: float32 or float64.
+        name_sep: What joins the keys of a group in an output's name.
+        drop_folds: If False, `__fold__` gives each fitted row's fold, and null for other rows.
 
     >>> train = pd.DataFrame({"city": ["Oslo", "Oslo", "Rome", "Rome"], "y": [1, 1, 0, 0]})
     >>> workflow = nvt.Workflow(["city"] >> TargetEncoding("y", p_smooth=2)).fit(train)
@@ -60,6 +66,8 @@ class TargetEncoding(BoundOp):
     target_mean: Any = None
     out_col: Any = None
     out_dtype: Any = "float32"
+    name_sep: str = field(default="_", metadata=SAVED_IF_SET)
+    drop_folds: bool = field(default=True, metadata=SAVED_IF_SET)
 
     takes, gives = "cat", "cont"
     replaces = False
@@ -71,7 +79,8 @@ class TargetEncoding(BoundOp):
         if len(args) == 2 or (args and "cont_target" in kwargs):
             args, kwargs = args[1:], {**kwargs, "cat_groups": args[0]}
         spelt = {"cat_groups": "columns", "cont_target": "target"}
-        return args, {spelt.get(name, name): value for name, value in kwargs.items()}
+        unset = [name for name in ("kfold", "fold_seed") if kwargs.get(name) is None]
+        return args, {spelt.get(n, n): value for n, value in kwargs.items() if n not in unset}
 
     def __post_init__(self) -> None:
         self._settle(
@@ -81,6 +90,8 @@ class TargetEncoding(BoundOp):
             out_col=as_names(self.out_col) or None,
             out_dtype=checks.float_type(self, "out_dtype", self.out_dtype or "float32"),
         )
+        if not isinstance(self.name_sep, str):
+            raise ArgumentError(f"TargetEncoding: name_sep must be text, not {self.name_sep!r}.")
         if not self.target:
             raise ArgumentError("TargetEncoding needs a target.")
         if not isinstance(self.p_smooth, Real) or not 0 <= self.p_smooth < math.inf:
@@ -90,7 +101,11 @@ class TargetEncoding(BoundOp):
 
     @property
     def scope(self) -> Scope:
-        return "all" if self.out_col else "group"
+        return "all" if self.out_col or self._gives_folds else "group"
+
+    @property
+    def _gives_folds(self) -> bool:
+        return not self.drop_folds and self.kfold > 1
 
     @property
     def dependencies(self) -> Sequence[Any]:
@@ -100,7 +115,7 @@ class TargetEncoding(BoundOp):
         """Return each output's keys, and the number of its target."""
         targets = step.dependencies.column_names
         pairs = [(group, i) for group in step.groups for i in range(len(targets))]
-        names = self.out_col or ["_".join(["TE", *group, targets[i]]) for group, i in pairs]
+        names = self.out_col or [f"TE_{self.name_sep.join(keys)}_{targets[i]}" for keys, i in pairs]
         if len(set(names)) != len(pairs):
             raise ArgumentError(
                 f"TargetEncoding makes {len(pairs)} columns, but out_col is {names}."
@@ -117,7 +132,9 @@ class TargetEncoding(BoundOp):
             checks.require(self, target, "numbers")
             self._given_prior(step, number)
         tags = frozenset({Tags.CONTINUOUS})
-        return [ColumnSchema(name, self.out_dtype, tags) for name in self._outputs(step)]
+        yield from (ColumnSchema(name, self.out_dtype, tags) for name in self._outputs(step))
+        if self._gives_folds:
+            yield ColumnSchema(_FOLD, pa.int32(), _as_numpy=True)
 
     def statistics(self, step: Step) -> Mapping[str, Request]:
         return {
@@ -147,7 +164,7 @@ class TargetEncoding(BoundOp):
                 )
 
     def required(self, step: Step, wanted: Collection[str]) -> Iterable[str]:
-        return [key for name in wanted for key in self._outputs(step)[name][0]]
+        return [key for name in wanted if name != _FOLD for key in self._outputs(step)[name][0]]
 
     def uses_positions(self, step: Step) -> bool:
         return step.out_of_fold and self.kfold > 1
@@ -163,7 +180,7 @@ class TargetEncoding(BoundOp):
                 wanted.setdefault(group, []).append(
                     bound.Target(name, f"sum_{number}", counts, priors)
                 )
-        return [
+        records: list[bound.Bound] = [
             bound.TargetMeans(
                 group,
                 step.stats[_stat_name(group)]["table"],
@@ -175,6 +192,14 @@ class TargetEncoding(BoundOp):
             )
             for group, targets in wanted.items()
         ]
+        if _FOLD in step.outputs:
+            records.append(bound.Opaque((_FOLD,), partial(self._folds, step.out_of_fold)))
+        return records
+
+    def _folds(self, out_of_fold: bool, batch: Batch) -> Mapping[str, Column]:
+        if not out_of_fold:
+            return {_FOLD: batch.backend.nulls(pa.int32(), batch.num_rows)}
+        return {_FOLD: ArrayColumn(fold_of(batch, self.kfold, self.fold_seed).astype("int32"))}
 
     def _priors(self, step: Step, totals: Mapping[str, Any], number: int) -> list[float]:
         """Return the target's mean without each fold in turn, and then with all of them."""

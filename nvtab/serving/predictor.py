@@ -11,7 +11,7 @@ import numpy as np
 from nvtab.dataset import Dataset
 from nvtab.errors import ArgumentError, DataError, GraphError
 from nvtab.extras import described_type, needing
-from nvtab.io.formats.memory import is_table
+from nvtab.io.formats.memory import in_memory, is_table
 from nvtab.serving import folders
 from nvtab.serving.activation import checked
 from nvtab.serving.scored_flow import ScoredFlow
@@ -99,6 +99,7 @@ class Predictor:
                 labels.
             state: The events that the rows look back at. Without it, a frame's see one another.
         """
+        data = in_memory(data) if is_table(data) else data
         made = self._transformed(data, state)
         if PLACE not in made:
             return made[SCORE]

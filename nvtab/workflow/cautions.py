@@ -19,6 +19,11 @@ from nvtab.stats.quantiles import Quantiles
 
 
 def cautions(plan: Plan) -> Iterator[str]:
+    if hidden := ", ".join(map(repr, plan.hidden)):
+        yield (
+            f"Two branches give different columns named {hidden}, and the left one is kept. "
+            "Leave the other out with -, or keep both with Rename."
+        )
     yield from _of_labels(plan)
     for step in plan.used.steps:
         yield from _of_padding(step)

@@ -12,6 +12,7 @@ from typing import Any
 
 from nvtab.engine import (
     Concatenated,
+    Described,
     Flow,
     GroupedByKeys,
     RandomShare,
@@ -82,7 +83,7 @@ def parts_of(flow: Flow, workers: Workers) -> Parts:
         case Concatenated():
             each = (parts_of(parent, workers).items() for parent in flow._parents)
             return dict(item for items in each for item in items)
-        case Repartitioned() | GroupedByKeys() | Sorted():
+        case Described() | Repartitioned() | GroupedByKeys() | Sorted():
             return parts_of(flow.parent, workers)
         case RandomShare() if _is_in_source_order(flow):
             whole = list(parts_of(flow.parent, workers))
@@ -101,16 +102,14 @@ def frame_digest(source: MemorySource) -> str:
 
 
 def _is_in_source_order(flow: Flow) -> bool:
-    kinds = SourceFlow | Concatenated | Repartitioned | RandomShare
+    kinds = SourceFlow | Concatenated | Described | Repartitioned | RandomShare
     return all(isinstance(each, kinds) for each in flow.lineage())
 
 
 def _files_of(flow: SourceFlow, workers: Workers) -> Parts:
-    flow.survey(workers)  # which the fit needs too, and does not repeat
-    spans = (span for spans in flow._cuts[workers.capacity].partitions for span in spans)
+    rows = flow.rows_by_file(workers)
     # Files with no rows are alike from day to day, and add nothing.
-    with_rows = {span.fragment.file.path for span in spans if span.rows and span.fragment.file}
-    files = [file for file in flow.files if file.path in with_rows]
+    files = [file for file in flow.files if rows[file.path]]
     has_footer = isinstance(flow.source, ParquetSource)
     samples = for_each_file(partial(_content_of, has_footer=has_footer), files)
     row_filter = flow.source.options.row_filter

@@ -20,3 +20,13 @@ def named_columns(definition: Definition) -> list[str]:
     selected = [node.selector.names for node in nodes if isinstance(node, Select) and node.selector]
     needed = [names_in(node.op) for node in nodes if isinstance(node, Apply)]
     return [name for names in selected + needed for name in names]
+
+
+def with_declared(schema: Schema, declared: Schema) -> Schema:
+    """Return the data's schema, with the tags and properties that were declared for its columns."""
+    return Schema(
+        c.with_tags(declared[c.name].tags).with_properties(declared[c.name].properties)
+        if c.name in declared
+        else c
+        for c in schema
+    )

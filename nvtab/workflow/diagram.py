@@ -1,10 +1,11 @@
 """A workflow as an SVG of its ops, from left to right, with a lane for each branch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
 
 from nvtab import markup
+from nvtab.graph.nodes import Apply, Drop, Node, Select, walk
 from nvtab.graph.passes import measurements_of, reads_every_row
 from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import PlannedStep, Ref
@@ -38,15 +39,34 @@ def diagram(fit: Fit, is_fitted: bool) -> str:
         for measurement in measurements_of(each):
             if measurement.step:
                 pass_of.setdefault(measurement.step, number)
-    boxes = _boxes(schedules.plan, pass_of)
+    state = "fitted" if is_fitted else "not fitted"
+    cost = f"{_count(len(passes), 'pass', 'passes')} over the data" if passes else "no statistics"
+    return _drawn(f"Workflow, {state}: {cost}", _boxes(schedules.plan, pass_of))
+
+
+def diagram_of_nodes(output: Node, names: Mapping[Node, Sequence[str]]) -> str:
+    """Draw a graph as it was written, which needs no data. `names` are the nodes' known columns."""
+    boxes: list[_Box] = []
+    ends: dict[Node, list[_Box]] = {}
+    for node in walk(output):
+        parents = [node.parent] if isinstance(node, Drop) else node.upstream
+        ends[node] = above = list(dict.fromkeys(box for each in parents for box in ends[each]))
+        if isinstance(node, Select) and node.selector:
+            tagged = [f"tagged {tag}" for tag in sorted(node.selector.tags)]
+            ends[node] = [_Box("Input", [*node.selector.names, *tagged])]
+        elif isinstance(node, Apply):
+            ends[node] = [_Box(node.op.title, names.get(node.parent, ()), sources=above)]
+        boxes += [box for box in ends[node] if box not in above]
+    return _drawn("Graph", [*boxes, _Box("Output", names.get(output, ()), sources=ends[output])])
+
+
+def _drawn(heading: str, boxes: Sequence[_Box]) -> str:
     _place(boxes)
     width, height = (max(box.corner[axis] for box in boxes) for axis in (0, 1))
     width, height = width + _WIDTH + 1, height + _HEIGHT + 1
     edges = "".join(_edge(source, box) for box in boxes for source in box.sources)
-    state = "fitted" if is_fitted else "not fitted"
-    cost = f"{_count(len(passes), 'pass', 'passes')} over the data" if passes else "no statistics"
     return (
-        f'{markup.heading(f"Workflow, {state}: {cost}")}<div style="overflow-x:auto">'
+        f'{markup.heading(heading)}<div style="overflow-x:auto">'
         f'<svg viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="11" '
         f'style="width:100%;max-width:{width}px;min-width:{width * 0.8:.0f}px" '
         f'fill="currentColor">{edges}{"".join(map(_shape, boxes))}</svg></div>'

@@ -1,7 +1,7 @@
 """What a workflow has learnt. It never changes, so a fit that fails leaves the earlier one."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ from nvtab.graph.resolve import Fitted
 from nvtab.graph.schedule import Known
 from nvtab.schema import Schema
 from nvtab.workflow.counted import Counted
-from nvtab.workflow.fingerprint import Fingerprint
+from nvtab.workflow.fingerprint import Fingerprint, steps_with_folds
 
 T = TypeVar("T")
 _MOST_SHAPES = 64
@@ -42,6 +42,15 @@ class Fit:
 
     def plan(self, **options: Any) -> Plan:
         return Plan(self.graph, self.schema, self.stats, removed=self.removed, **options)
+
+    def part(self, node: Node) -> "Fit":
+        """Return the fit of one of the graph's nodes, as if that were the output."""
+        old = {each: place for place, each in enumerate(walk(self.graph))}
+        new = {old[each]: place for place, each in enumerate(walk(node))}
+        stats = {(new[at], names): s for (at, names), s in self.stats.items() if at in new}
+        part = replace(self, graph=node, stats=stats)
+        has_folds = steps_with_folds(part.plan(out_of_fold=True))
+        return part if has_folds else replace(part, fingerprints=())
 
     def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
         """Return what serving derives from the fit for one shape of input, making it if needed.

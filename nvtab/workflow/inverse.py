@@ -11,13 +11,12 @@ import pyarrow as pa
 from nvtab import dtypes, logical_types
 from nvtab.backend import Array, ArrayColumn, Backend, Column
 from nvtab.backend.columns import flat_values, shaped_like
-from nvtab.deferred import pd
 from nvtab.errors import ArgumentError, ColumnError, NvtabWarning
 from nvtab.extras import described_type
 from nvtab.graph import bound
 from nvtab.graph.blame import blaming
 from nvtab.graph.resolve import Ref
-from nvtab.io.formats.memory import MemorySource, is_table
+from nvtab.io.formats.memory import MemorySource, in_form_of, is_table
 from nvtab.io.options import ReadOptions
 from nvtab.schema import ColumnSchema, Schema
 from nvtab.workflow.fitted import Fit
@@ -50,12 +49,7 @@ def inverse_transform(fit: Fit, frame: Any) -> Any:
     if stuck:
         message = f"The ops that made {stuck} cannot be undone, so those columns stay as they are."
         warnings.warn(message, NvtabWarning, stacklevel=3)
-    made, schema = batch.with_columns(columns), Schema(schemas.values())
-    if isinstance(frame, pa.Table | pa.RecordBatch):
-        return made.to_table(schema)
-    result: pd.DataFrame = made.to_frame(schema)
-    result.index = frame.index
-    return result
+    return in_form_of(frame, batch.with_columns(columns), Schema(schemas.values()))
 
 
 def _undone(ref: Ref, name: str, column: Column, backend: Backend) -> _Undone | None:

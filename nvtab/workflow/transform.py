@@ -16,7 +16,7 @@ from nvtab.graph.input_types import input_type
 from nvtab.graph.pipeline import Pipeline
 from nvtab.graph.plan import Plan
 from nvtab.graph.program import Program, Recall
-from nvtab.io.formats.memory import MemorySource, is_table
+from nvtab.io.formats.memory import MemorySource, in_form_of, is_table
 from nvtab.schema import ColumnSchema, Schema, Tags, missing_column
 from nvtab.workflow.fitted import Fit
 
@@ -114,18 +114,13 @@ def transformed(
     batch, has_same_rows = transform.in_memory(flow.source, recall)
     if form is not None:
         return form(batch, transform.schema)
-    if isinstance(data, pa.Table | pa.RecordBatch):
-        return batch.to_table(transform.schema)
-    frame = batch.to_frame(transform.schema)
-    if has_same_rows:
-        frame.index = data.index
-    return frame
+    return in_form_of(data, batch, transform.schema, has_same_rows)
 
 
 def _as_read(fitted: ColumnSchema, given: ColumnSchema) -> ColumnSchema:
     if pa.types.is_null(fitted.dtype):
         return replace(given, tags=fitted.tags)
-    return replace(fitted, nullable=given.nullable)
+    return replace(fitted, nullable=given.nullable, _as_numpy=given._as_numpy)
 
 
 def _outputs(plan: Plan, given: Schema, keeps_others: bool, subject: str) -> Schema:

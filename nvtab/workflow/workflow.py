@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -21,8 +22,9 @@ from nvtab.legacy import accept_only_old_arguments
 from nvtab.schema import Names, Schema, as_names, missing_column
 from nvtab.workflow import arrays, records
 from nvtab.workflow.advice import with_advice
+from nvtab.workflow.cautions import cautions
 from nvtab.workflow.coverage import coverage
-from nvtab.workflow.definition import graph_of, named_columns
+from nvtab.workflow.definition import graph_of, named_columns, with_declared
 from nvtab.workflow.diagram import diagram
 from nvtab.workflow.explain import explain
 from nvtab.workflow.fingerprint import is_out_of_fold
@@ -38,8 +40,11 @@ from nvtab.workflow.saved.store import Store
 from nvtab.workflow.served import Served, is_plainly_new
 from nvtab.workflow.state import State
 from nvtab.workflow.summary import summary
-from nvtab.workflow.transform import transformed
+from nvtab.workflow.transform import transformed, warn_now
 from nvtab.workflow.vocabulary import vocabulary
+
+# Nodes and ops hold no fit, so NVTabular's names for one look for it among these.
+LIVING: weakref.WeakValueDictionary[int, Workflow] = weakref.WeakValueDictionary()
 
 
 class Workflow(ListMethods):
@@ -60,6 +65,8 @@ class Workflow(ListMethods):
     1     4  0.0
     2     3  1.0
     """
+
+    _declared: Schema | None = None  # what `fit_schema` was told of the inputs
 
     def __init__(
         self,
@@ -86,6 +93,7 @@ class Workflow(ListMethods):
         self.client = checked_client(client)
         self._scratch = None if scratch is None else display(*locate(scratch, None))
         self._fit, self._removed, self._applied = None, (), None
+        LIVING[id(self)] = self
 
     # Fitting and transforming
 
@@ -94,10 +102,25 @@ class Workflow(ListMethods):
         self._fit = self._fitted_on(self._dataset(data, Schema()), TaskWarnings())
         return self
 
+    def fit_schema(self, schema: Schema) -> Workflow:
+        """Work out `input_schema` and `output_schema` with no data, unless there is a fit.
+
+        The schema's tags and properties then also hold for the data that the workflow is given.
+        """
+        if not isinstance(schema, Schema):
+            raise ArgumentError(
+                f"fit_schema takes a Schema, such as dataset.schema, not {described_type(schema)}."
+            )
+        plan = Fit(graph_of(self._definition, schema), schema, {}, removed=self._removed).plan()
+        for message in cautions(plan):
+            warn_now(message)
+        self._declared = schema
+        return self
+
     def transform(
         self, data: Any, *, out_of_fold: bool | None = None, state: State | None = None
     ) -> Any:
-        """Apply the fit. A Dataset gives a lazy Dataset; other data gives its like.
+        """Apply the fit. A Dataset gives a lazy Dataset, and other data its like or an Arrow table.
 
         Args:
             data: A Dataset, a frame, a list of records, or a dict of arrays, in which a single
@@ -243,6 +266,7 @@ class Workflow(ListMethods):
         return self._fit
 
     def _unfitted(self, schema: Schema) -> Fit:
+        schema = with_declared(schema, self._declared) if self._declared else schema
         schema = Schema([*schema, *(name for name in self._removed if name not in schema)])
         return Fit(graph_of(self._definition, schema), schema, {}, removed=self._removed)
 
@@ -281,19 +305,29 @@ class Workflow(ListMethods):
 
     def _before_any_data(self) -> Fit:
         """Return the graph as it is resolved if the columns that it names are the inputs."""
-        return self._unfitted(Schema(dict.fromkeys(named_columns(self._definition))))
+        named = Schema(dict.fromkeys(named_columns(self._definition)))
+        return self._unfitted(self._declared or named)
+
+    @property
+    def _is_fitted(self) -> bool:
+        return self._fit is not None
+
+    @property
+    def _resolved(self) -> Fit | None:
+        """The fit, or what `fit_schema` has left of one."""
+        return self._fit or (self._before_any_data() if self._declared else None)
 
     # Looking inside
 
     @property
     def input_schema(self) -> Schema | None:
         """The columns that the workflow reads, as they were in the fit; None before it."""
-        return self._fit.input_schema if self._fit else None
+        return fit.input_schema if (fit := self._resolved) else None
 
     @property
     def output_schema(self) -> Schema | None:
         """The columns that the workflow gives, with cardinalities; None before the fit."""
-        return self._fit.output_schema if self._fit else None
+        return fit.output_schema if (fit := self._resolved) else None
 
     @property
     def stats(self) -> Mapping[str, Mapping[str, float]]:

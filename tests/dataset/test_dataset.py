@@ -3,7 +3,6 @@ import sys
 import types
 
 import dask.dataframe as dd
-import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -145,10 +144,8 @@ def test_a_package_that_another_thread_is_still_importing_is_not_used(name, monk
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (pl.DataFrame({"a": [1]}), r"polars\.DataFrame\. Pass its (.*)\."),
         (pl.LazyFrame({"a": [1]}), r"polars\.LazyFrame\. Pass its (.*)\."),
         (pl.Series("a", [1]), r"polars\.Series\. Pass its (.*)\."),
-        (duckdb.sql("select 1 as a"), r"duckdb\.DuckDBPyRelation\. Pass its (.*)\."),
         (pd.Series([1], name="a"), r"pandas\.Series\. Pass its (.*)\."),
         ([pd.DataFrame()], r"a list of pandas\.DataFrame"),
     ],

@@ -3,7 +3,7 @@ import pytest
 
 import nvtab as nvt
 from nvtab import ColumnSelector, Tags, ops
-from nvtab.errors import ArgumentError, ColumnError, GraphError
+from nvtab.errors import ArgumentError, ColumnError, GraphError, NvtabWarning
 from tests.helpers import documented_cross, values
 
 DATA = pd.DataFrame({"a": [1, 2, 3], "b": [10, 20, 30], "c": list("xyx")})
@@ -45,10 +45,12 @@ def test_narrowing_by_a_name_that_the_node_lacks_is_an_error(narrow):
         made(narrow(["a"] >> ops.Clip(2)))
 
 
-def test_two_columns_of_one_name_are_an_error_that_rename_solves():
+def test_of_two_columns_with_one_name_the_left_is_kept_with_a_warning():
     clipped = ["a"] >> ops.Clip(2)
-    with pytest.raises(ColumnError, match="Two different columns are named 'a'.*Rename"):
-        made(clipped + "a")
+    with pytest.warns(NvtabWarning, match="different columns named 'a'.*left.*Rename"):
+        assert made(clipped + "a") == {"a": [2, 2, 3]}
+    with pytest.warns(NvtabWarning, match="different columns named 'a'"):
+        assert made("a" + clipped)["a"] == [1, 2, 3]
     assert made((clipped >> ops.Rename(name="z")) + "a") == {"z": [2, 2, 3], "a": [1, 2, 3]}
 
 

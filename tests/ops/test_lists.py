@@ -19,7 +19,7 @@ LISTS = st.lists(st.none() | st.lists(st.none() | st.integers(1, 9), max_size=7)
     st.sampled_from([None, "left", "right"]),
 )
 def test_slices_equal_pythons(cells, start, end, side):
-    cut = slice(0, start) if end is None and start >= 0 else slice(start, end)
+    cut = slice(0, start) if end is None and start > 0 else slice(start, end)
     lengths = [len(range(n)[cut]) for n in range(40)]
     longest = max(lengths)
     options = {"pad": True, "pad_value": -1, "pad_side": side} if side else {}

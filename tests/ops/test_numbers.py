@@ -176,7 +176,7 @@ def test_vectors_are_scaled_as_one_column():
         ops.Normalize(),
         ops.LogOp(),
         ops.Clip(0),
-        ops.FillMissing(),
+        ops.FillMissing(-1),
         ops.FillMedian(),
         ops.Bucketize([1]),
     ],

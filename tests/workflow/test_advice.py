@@ -76,14 +76,15 @@ def test_no_cast_is_named_for_values_that_nobody_has_seen():
 
 
 @pytest.mark.parametrize("cell", ["#DIV/0!", "$19.99"])
-@pytest.mark.parametrize("op", [ops.Normalize(), ops.FillMissing()], ids=["Normalize", "Fill"])
+@pytest.mark.parametrize("op", [ops.Normalize(), ops.FillMissing(-1), ops.FillMissing()], ids=repr)
 def test_one_bad_cell_among_numbers_is_found(cell, op, tmp_path):
+    node = ["price"] >> op >> ops.Clip(-9)  # which meets the text that FillMissing() lets through
     cells = ["1.5", "NA", "2.5", cell, "3.5"]
     (tmp_path / "x.csv").write_text("n,price\n" + "".join(f"1,{each}\n" for each in cells))
     listed = nvt.Workflow(cont_names=["price"])
     listed.add_feature(op)
-    expected = values(run(["price"] >> op, table(price=[1.5, None, 2.5, None, 3.5])))["price"]
-    for workflow in (nvt.Workflow(["price"] >> op), listed):
+    expected = values(run(node, table(price=[1.5, None, 2.5, None, 3.5])))["price"]
+    for workflow in (nvt.Workflow(node), listed):
         message = message_of(workflow.fit, nvt.Dataset(tmp_path / "x.csv"))
         assert f"{cell!r} ({tmp_path}/x.csv, line 5)" in message and "cont_names" not in message
         mended = nvt.Dataset(tmp_path / "x.csv", **option_in(message))

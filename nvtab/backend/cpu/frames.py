@@ -65,6 +65,8 @@ def _to_pandas(column: Column, schema: ColumnSchema) -> Any:
         if pat.is_floating(dtype) or (pat.is_integer(dtype) and not nullable):
             return values
         missing = np.zeros(len(values), bool) if column.valid is None else ~column.valid
+        if schema._as_numpy and not missing.any():
+            return values
         masked = pd.arrays.BooleanArray if pat.is_boolean(dtype) else pd.arrays.IntegerArray
         return masked(values, missing)
     if isinstance(column, NativeColumn) and pat.is_string(dtype):

@@ -31,6 +31,8 @@ from nvtab.io.storage import display, exists
 if TYPE_CHECKING:
     from nvtab.engine.job import Job
 
+# A Dask setting that outranks the default client: another one, or False for threads.
+CHOSEN_CLIENT = "nvtab.client"
 # By client, backend and address, as a worker need be asked about its GPU only once.
 _gpus: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 _prepared: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -39,9 +41,12 @@ _prepared: weakref.WeakSet[Any] = weakref.WeakSet()
 def active_client() -> Any:
     """Return the default client, unless this is a task: waiting on its own cluster may deadlock."""
     default_client = if_imported("distributed", "default_client")
-    if default_client is not None and current_worker() is None:
-        with contextlib.suppress(ValueError):  # there is none
-            return default_client()
+    if default_client is None or current_worker() is not None:
+        return None
+    if (chosen := dask.config.get(CHOSEN_CLIENT, None)) is not None:
+        return chosen or None
+    with contextlib.suppress(ValueError):  # there is none
+        return default_client()
     return None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,8 +17,8 @@ from nvtab.backend import Backend, Batch, Column, gpu_backend, host_backend
 from nvtab.backend.choice import is_device_frame
 from nvtab.backend.columns import flat_values
 from nvtab.backend.cpu.frames import meaning_of, series_to_arrow
-from nvtab.errors import ColumnError
-from nvtab.extras import is_instance
+from nvtab.errors import ColumnError, DataError, NvtabWarning
+from nvtab.extras import described_type, if_imported, is_instance
 from nvtab.io.options import ReadOptions
 from nvtab.io.partitions import Span
 from nvtab.io.source import Decoder, Fragment, Source, Spread
@@ -25,8 +26,45 @@ from nvtab.schema import ColumnSchema, Schema
 
 
 def is_table(data: Any) -> bool:
-    is_frame = is_instance(data, "pandas", "DataFrame") or is_device_frame(data)
-    return is_frame or isinstance(data, pa.Table | pa.RecordBatch)
+    """Return whether this is a frame, or anything but a Dataset that gives Arrow batches."""
+    is_stream = hasattr(type(data), "__arrow_c_stream__") and not hasattr(type(data), "_read_whole")
+    return _is_frame(data) or (is_stream and not _is_series(data))
+
+
+def _is_frame(data: Any) -> bool:
+    return is_instance(data, "pandas", "DataFrame") or is_device_frame(data)
+
+
+def _is_series(data: Any) -> bool:
+    return isinstance(data, pa.ChunkedArray) or type(data).__name__ == "Series"
+
+
+def in_memory(data: Any) -> Any:
+    """Return a frame as it is, and any other table as an Arrow one. That reads a stream whole."""
+    if _is_frame(data) or isinstance(data, pa.Table | pa.RecordBatch):
+        return data
+    try:
+        table = pa.RecordBatchReader.from_stream(data).read_all()
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(f"This {described_type(data)} cannot be read as Arrow: {error}") from error
+    if not len(table) and isinstance(data, pa.RecordBatchReader):
+        message = "This RecordBatchReader gave no rows. To use one twice, make a Dataset of it."
+        warnings.warn(message, NvtabWarning, stacklevel=2)
+    return table
+
+
+def in_form_of(data: Any, batch: Batch, schema: Schema, has_same_rows: bool = True) -> Any:
+    """Return a result as a frame like the given one, with its index; or else as an Arrow table."""
+    if _is_frame(data):
+        frame = batch.to_frame(schema)
+        if has_same_rows:
+            frame.index = data.index
+        return frame
+    table = batch.to_table(schema)
+    if is_instance(data, "polars", "DataFrame") or is_instance(data, "polars", "LazyFrame"):
+        frame = if_imported("polars", "DataFrame")(table)
+        return frame.lazy() if is_instance(data, "polars", "LazyFrame") else frame
+    return table
 
 
 def column_names(data: Any) -> list[str]:
@@ -83,6 +121,7 @@ class MemorySource(Source):
     def __init__(
         self, data: Any, options: ReadOptions, only: Collection[str] | None = None
     ) -> None:
+        data = in_memory(data)
         # pandas copies on write while this reference lives, so later edits do not reach us.
         self._data = data.copy(deep=False) if hasattr(data, "copy") else data
         self.options = options

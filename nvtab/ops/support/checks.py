@@ -1,5 +1,6 @@
 """Checks of arguments and input columns, with the messages that ops share."""
 
+import json
 from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any
@@ -135,3 +136,17 @@ def column_list(given: Any) -> tuple[Any, ...]:
         for item in items
         for name in ([item] if isinstance(item, Node | Selection) else as_names(item))
     )
+
+
+def properties(op: Op, given: Any) -> dict[str, Any]:
+    """Return a column's properties as they will be once they are saved."""
+    try:
+        return json.loads(json.dumps(dict(given or {}), default=_json_value))
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"{op.title}: properties must suit JSON: {error}") from None
+
+
+def _json_value(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"{value!r} does not")

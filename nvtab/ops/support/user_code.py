@@ -13,7 +13,7 @@ from nvtab.backend.cpu.frames import meaning_of
 from nvtab.errors import ColumnError
 from nvtab.graph import Step
 from nvtab.logical_types import CATEGORIES
-from nvtab.schema import ColumnSchema, Schema
+from nvtab.schema import ColumnSchema, Schema, with_nullable_types
 from nvtab.stats import SampleStatistic
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 def on_frame(function: Callable[[Any], T], step: Step, batch: Batch) -> T:
     """Run users' code on the batch as a frame, and explain failures that the data causes."""
-    schema = Schema(map(step._schema_of, batch))
+    schema = with_nullable_types(Schema(map(step._schema_of, batch)))
     try:
         return function(batch.to_frame(schema))
     except (KeyError, AttributeError) as error:

@@ -150,8 +150,8 @@ def _check_vocabs(op: Categorify, saved: Mapping[str, Any], store: Store) -> Non
 
 
 def _outline(saved: Any) -> Any:
-    """Return saved nodes without the bytes of their tables and code."""
+    """Return saved nodes without the bytes of their tables and code, or how types were spelt."""
     if isinstance(saved, dict):
-        unsteady = ("file", "pickle") if "$" in saved else ()
+        unsteady = ("file", "pickle") if "$" in saved else ("_as_numpy",)
         return {key: _outline(value) for key, value in saved.items() if key not in unsteady}
     return [_outline(item) for item in saved] if isinstance(saved, list) else saved

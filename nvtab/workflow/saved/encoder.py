@@ -120,8 +120,7 @@ class Encoder:
 
     def _fields(self, record: Any) -> dict[str, Any]:
         label = getattr(record, "label", None)
-        fields = dataclasses.fields(record)
-        names = (field.name for field in fields if field.init and field.metadata.get("saved", True))
+        names = (field.name for field in dataclasses.fields(record) if _is_saved(field, record))
         return {name: self.encode(getattr(record, name), label) for name in names}
 
     def _op(self, op: Op) -> dict[str, Any]:
@@ -160,6 +159,11 @@ class Encoder:
                 f"Two different functions or classes are named {name!r}. Give each its own label=."
             )
         return saved
+
+
+def _is_saved(field: dataclasses.Field[Any], record: Any) -> bool:
+    when = field.init and field.metadata.get("saved", True)
+    return getattr(record, field.name) != field.default if when == "if set" else when
 
 
 def _pickled(value: Any) -> str:
