@@ -18,6 +18,7 @@ nav:
       - gpu.md
       - training.md
       - custom-ops.md
+      - ecosystem.md
       - migrating.md
       - troubleshooting.md
   - Production:

@@ -90,7 +90,7 @@ def test_one_bad_cell_among_numbers_is_found(cell, op, tmp_path):
         mended = nvt.Dataset(tmp_path / "x.csv", **option_in(message))
         assert values(workflow.fit_transform(mended))["price"] == expected
     data = nvt.Dataset(put(tmp_path / "x.parquet", {"price": [*cells[:1], None, *cells[2:]]}))
-    message = message_of(nvt.Workflow(["price"] >> op).fit, data)
+    message = message_of(nvt.Workflow(node).fit, data)
     assert f"{cell!r} ({tmp_path}/x.parquet)" in message
     assert (
         values(nvt.Workflow(["price"] >> op_in(message) >> op).fit_transform(data))["price"]
