@@ -10,6 +10,8 @@ from nvtab.errors import ArgumentError
 class Distributed(ExitStack):
     """Work runs on a cluster from now until the `with` block ends, or until `close`.
 
+    As for any local cluster, a script starts it under `if __name__ == "__main__":`.
+
     Args:
         client: The client to use. By default the active one, or else that of a cluster which is
             started on this machine and stopped at the end.

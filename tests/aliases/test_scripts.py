@@ -1,6 +1,5 @@
 """Whole scripts in the manner of NVTabular's examples, checked against pandas."""
 
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,14 @@ from tests.helpers import assert_close, documented_hash, movielens, pandas_ids, 
 @pytest.fixture
 def run_script(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return lambda name: runpy.run_path(str(Path(__file__).parent / "scripts" / f"{name}.py"))
+
+    def run(name):
+        """Run it as a notebook would, and return its variables."""
+        path, variables = Path(__file__).parent / "scripts" / f"{name}.py", {"__name__": "__main__"}
+        exec(compile(path.read_text(), path, "exec"), variables)
+        return variables
+
+    return run
 
 
 def test_movielens(run_script):

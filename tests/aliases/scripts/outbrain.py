@@ -1,4 +1,4 @@
-"""Clicks on adverts to features on a cluster, as a script for NVTabular would do it."""
+"""Clicks on adverts to features on a cluster, as a notebook for NVTabular would do it."""
 
 import numpy as np
 import scipy.sparse
@@ -32,7 +32,7 @@ topics = scipy.sparse.load_npz("topics.npz")
 country = (
     ColumnSelector(["geo"]) >> (lambda col: col.str.slice(0, 2)) >> ops.Rename(postfix="_land")
 )
-places = ops.Subgraph("places", (country + ["geo"]) >> ops.FillMissing() >> ops.HashBucket(50))
+places = ops.Subgraph("places", (country + "geo") >> ops.FillMissing() >> ops.HashBucket(50))
 ages = ["published"] >> DaysSince() >> ops.FillMissing() >> ops.Clip(min_value=0)
 rates = [["ad", "page"], "ad"] >> ops.TargetEncoding(
     "clicked", kfold=None, fold_seed=None, p_smooth=10, name_sep="+", drop_folds=False
