@@ -72,6 +72,7 @@ ENCODED_AS = "encoded_as"
 _VALUE_PROPERTIES = (
     "cardinality",
     "domain",
+    "embedding_sizes",
     "padding_id",
     EMBEDDING_TABLE,
     ENCODED_AS,
@@ -135,7 +136,8 @@ class ColumnSchema:
     _as_numpy: bool = field(default=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        settle = dtypes.canonical if isinstance(self.dtype, pa.DataType) else dtypes.to_type
+        is_spelt = not isinstance(self.dtype, pa.DataType)
+        settle = dtypes.to_type if is_spelt else dtypes.canonical
         dtype, properties = settle(self.dtype), dict(self.properties)
         is_list, is_ragged = self.is_list, self.is_ragged
         if dtypes.is_list(dtype) and not is_list:
@@ -153,6 +155,7 @@ class ColumnSchema:
             "tags": _TagSet(tags | {Tags.LIST} if is_list else tags - {Tags.LIST}),
             "properties": properties,
             "is_list": is_list,
+            "_as_numpy": self._as_numpy or (is_spelt and dtypes.is_numpy_name(self.dtype)),
             "is_ragged": is_list and is_ragged is not False,
             # NaN is null, so no float column can promise to have none.
             "nullable": self.nullable or is_list or pa.types.is_floating(dtype),
@@ -216,7 +219,7 @@ class ColumnSchema:
     def with_values(self, dtype: Any, *, nullable: bool = True) -> ColumnSchema:
         """This column after an op has changed its values: what was known of them is dropped."""
         kept = {k: v for k, v in self.properties.items() if k not in _VALUE_PROPERTIES}
-        as_numpy = self._as_numpy and dtype is self.dtype
+        as_numpy = self._as_numpy and self.dtype == dtype
         return replace(self, dtype=dtype, properties=kept, nullable=nullable, _as_numpy=as_numpy)
 
     def _with_ids(

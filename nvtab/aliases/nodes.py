@@ -7,11 +7,10 @@ from nvtab.aliases.fits import agreed, fits_of
 from nvtab.aliases.members import method_of, property_of
 from nvtab.errors import ColumnError, NotFittedError, NvtabError
 from nvtab.graph import ColumnSelector, Node
-from nvtab.graph.nodes import Apply, Select, as_node, walk
+from nvtab.graph.nodes import Apply, Select, as_node, as_op, walk
 from nvtab.graph.resolve import Resolver
 from nvtab.graph.schedule import is_sampled
 from nvtab.graph.selection import Groups
-from nvtab.ops.subgraph import SubgraphName
 from nvtab.schema import Schema
 from nvtab.workflow.definition import named_columns
 from nvtab.workflow.diagram import diagram_of_nodes
@@ -126,7 +125,7 @@ def _repr_html_(self: Node) -> str:
     return graph(self).html
 
 
-@method_of(Apply)
-def __rrshift__(self: Apply, names: Any) -> Node:
-    """Allow `names >> Subgraph(...)`, where the subgraph selects among the inputs by itself."""
-    return self if isinstance(self.op, SubgraphName) else NotImplemented
+@method_of(Node)
+def __rrshift__(self: Node, columns: Any) -> Any:
+    """Refuse `names >> Subgraph(...)` as `node >> Subgraph(...)` is, with the way to write it."""
+    return as_op(self)

@@ -1,5 +1,6 @@
 """NVTabular's names on ops."""
 
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any, NoReturn
 
@@ -9,7 +10,7 @@ from nvtab.aliases.members import method_of, property_of
 from nvtab.aliases.workflows import numpy_type
 from nvtab.errors import NotFittedError
 from nvtab.graph import Op
-from nvtab.graph.nodes import as_node
+from nvtab.graph.nodes import Select, as_node
 from nvtab.ops.support.bases import ElementwiseOp
 from nvtab.workflow import Workflow
 from nvtab.workflow.fitted import Fit
@@ -30,25 +31,33 @@ _FITTED_VALUES: dict[type, dict[str, str]] = {
 }
 
 
-def _moved(name: str, replacement: str) -> property:
-    def refuse(op: Op) -> NoReturn:
-        raise AttributeError(
-            f"{op.title} has no {name!r}, as a fit belongs to the workflow. Use {replacement}."
-        )
+@dataclass(frozen=True)
+class _Moved:
+    """An attribute that cannot be read. Unlike a property, it lets a subclass set its own."""
 
-    return property(refuse)
+    name: str
+    replacement: str
+
+    def __get__(self, op: Op | None, owner: type) -> NoReturn:
+        raise AttributeError(
+            f"{owner.__name__} has no {self.name!r}, as a fit belongs to the workflow. "
+            f"Use {self.replacement}."
+        )
 
 
 for _op, _values in _FITTED_VALUES.items():
     for _name, _replacement in _values.items():
-        setattr(_op, _name, _moved(_name, _replacement))
+        setattr(_op, _name, _Moved(_name, _replacement))
 
 
 @method_of(Op)
 def transform(self: Op, col_selector: Any, df: Any) -> Any:
     """Return the op's outputs for these columns of a frame. An op with a fit needs a Workflow."""
+    selected = as_node(col_selector)
+    # As in the list API, a function of the frame sees all its columns.
+    op = self._in_table(lambda: Select(None) - selected)
     try:
-        return Workflow(as_node(col_selector) >> self).transform(df)
+        return Workflow(selected >> op).transform(df)
     except NotFittedError:
         raise NotFittedError(
             f"{self.title} needs a fit, which belongs to a workflow. Use "

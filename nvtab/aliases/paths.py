@@ -2,7 +2,8 @@
 
 import importlib
 import sys
-from types import ModuleType
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 from typing import Any
 
 from nvtab import ops
@@ -10,6 +11,7 @@ from nvtab.dataset import Dataset
 
 _PATHS: dict[str, list[Any]] = {
     "nvtab.io": [Dataset],
+    "nvtab.io.dataset": [Dataset],
     "nvtab.ops.categorify": [ops.get_embedding_sizes],
     "nvtab.ops.column_similarity": [ops.ColumnSimilarity],
     "nvtab.ops.operator": [ops.ColumnSelector, ops.Operator],
@@ -17,7 +19,7 @@ _PATHS: dict[str, list[Any]] = {
 }
 
 for _path, _members in _PATHS.items():
-    _module = sys.modules.setdefault(_path, ModuleType(_path))
+    _module = sys.modules.setdefault(_path, module_from_spec(ModuleSpec(_path, None)))
     _parent, _, _name = _path.rpartition(".")
     setattr(importlib.import_module(_parent), _name, _module)
     for _member in _members:

@@ -59,9 +59,7 @@ _init_column = ColumnSchema.__init__
 @wraps(_init_column)
 def __init__(self: ColumnSchema, *args: Any, **kwargs: Any) -> None:
     """Also take NVTabular's order of arguments, and work out the properties that it stored."""
-    if len(args) > 1 and (
-        args[1] is None or isinstance(args[1], Tags | list | tuple | set | frozenset)
-    ):
+    if len(args) > 1 and isinstance(args[1], Tags | list | tuple | set | frozenset):
         order = ("name", "tags", "properties", "dtype", "is_list", "is_ragged")
         args, kwargs = (), {**dict(zip(order, args, strict=False)), **kwargs}
     _init_column(self, *args, **{k: v for k, v in kwargs.items() if v is not None})
@@ -102,6 +100,11 @@ def first(self: Schema) -> ColumnSchema:
     if not len(self):
         raise ColumnError("This schema has no columns, so it has no first one.")
     return next(iter(self))
+
+
+@method_of(Schema)
+def get(self: Schema, col_name: str, default: Any = None) -> Any:
+    return self._columns.get(col_name, default)
 
 
 @method_of(Schema)

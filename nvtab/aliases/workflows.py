@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.aliases.fits import tied_to
@@ -35,23 +36,28 @@ def graph(self: Workflow) -> Workflow:
 
 
 @property_of(Workflow)
-def input_dtypes(self: Workflow) -> dict[str, np.dtype]:
+def input_dtypes(self: Workflow) -> dict[str, Any]:
     return _numpy_types(self.input_schema)
 
 
 @property_of(Workflow)
-def output_dtypes(self: Workflow) -> dict[str, np.dtype]:
-    """NumPy's type for each output, or for the values in its lists. Text is `object`."""
+def output_dtypes(self: Workflow) -> dict[str, Any]:
+    """NumPy's type for each output, or for the values in its lists. Text is `object`.
+
+    It is None where only a fit can tell.
+    """
     return _numpy_types(self.output_schema)
 
 
-def _numpy_types(schema: Schema | None) -> dict[str, np.dtype]:
+def _numpy_types(schema: Schema | None) -> dict[str, Any]:
     if schema is None:
         raise NotFittedError("The types follow from the data, so call fit or fit_schema first.")
     return {column.name: numpy_type(column) for column in schema}
 
 
-def numpy_type(column: ColumnSchema) -> np.dtype:
+def numpy_type(column: ColumnSchema) -> Any:
+    if pa.types.is_null(column.dtype):
+        return None
     is_plain = dtypes.storage(column.dtype) is not None and not column._extension
     dtype: Any = column.dtype.to_pandas_dtype() if is_plain else object
     return dtype if hasattr(dtype, "tz") else np.dtype(dtype)  # only pandas has a type for zones

@@ -12,8 +12,9 @@ from nvtab.engine.workers import Workers
 from nvtab.schema import Schema
 
 SAMPLE_ROWS = 10_000
-# In a Dask frame's `attrs`: the columns that may hold nulls, though their dtypes are NumPy's.
-MAY_HOLD_NULLS = "nvtab.may_hold_nulls"
+# A Dask frame may hold nulls under a declared NumPy type. If so, its `attrs` list the columns that
+# cannot, so that a Dataset of it, or of what is made from it, allows them in all the others.
+NEVER_NULL = "nvtab.never_null"
 
 
 def compute(flow: Flow, names: Sequence[str], workers: Workers) -> Batch:
@@ -50,10 +51,8 @@ def as_frame(job: Job, partitions: Partitions, schema: Schema) -> Any:
     frames = partitions.map(Batch.on, backend).map(Batch.to_frame, schema)
     refs = [job.add("nvtab-partition", next, frames.stream([i])) for i in range(frames.count)]
     meta = Batch.empty(schema, backend).to_frame(schema)
-    if backend is host_backend() and (
-        names := [c.name for c in schema if c._as_numpy and c.nullable]
-    ):
-        meta.attrs[MAY_HOLD_NULLS] = names
+    if backend is host_backend() and any(c._as_numpy and c.nullable for c in schema):
+        meta.attrs[NEVER_NULL] = [column.name for column in schema if not column.nullable]
     return job.as_frame(refs, meta, "nvtab")
 
 

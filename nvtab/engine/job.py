@@ -82,7 +82,7 @@ class Job(contextlib.AbstractContextManager["Job"]):
 
     def add_frame(self, frame: Any) -> list[TaskRef]:
         """Take in the tasks of an optimised Dask frame, and return its partitions."""
-        self.tasks.update(frame.__dask_graph__())
+        self.tasks.update(self.executor.tasks_of(frame))
         return [TaskRef(key) for key in frame.__dask_keys__()]
 
     def run_first(

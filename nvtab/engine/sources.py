@@ -11,11 +11,12 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from nvtab.backend import Backend, Batch
 from nvtab.deferred import pd
-from nvtab.engine.collect import MAY_HOLD_NULLS
+from nvtab.engine.collect import NEVER_NULL
 from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
 from nvtab.engine.parsed import ParsedPartitions
@@ -174,10 +175,11 @@ class DaskFrameFlow(Flow):
 
         meta = make_meta(self._frame)
         columns = {c.name: c for c in MemorySource(meta, ReadOptions()).schema}
-        for part in self._frame.expr.walk():
-            marked = getattr(part._meta, "attrs", {}).get(MAY_HOLD_NULLS, ())
-            for name in columns.keys() & marked:
-                columns[name] = replace(columns[name], nullable=True, _as_numpy=True)
+        attrs = (getattr(part._meta, "attrs", {}) for part in self._frame.expr.walk())
+        if lists := [each[NEVER_NULL] for each in attrs if NEVER_NULL in each]:
+            for name in columns.keys() - set().union(*lists):
+                is_plain = isinstance(meta[name].dtype, np.dtype)
+                columns[name] = replace(columns[name], nullable=True, _as_numpy=is_plain)
         vague = [name for name in columns if str(meta[name].dtype) in ("object", "category")]
         with Job(Workers.present(self._client, cpu=True)) as job:
             for ref in job.add_frame(self._frame):

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend import uuids
-from nvtab.errors import ColumnError
+from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Step, bound
 from nvtab.graph.op import SAVED_IF_SET
 from nvtab.logical_types import UUID
@@ -85,6 +85,8 @@ class ReduceDtypeSize(ElementwiseOp):
     float_dtype: Any = field(default=pa.float32(), metadata=SAVED_IF_SET)
 
     def __post_init__(self) -> None:
+        if self.float_dtype in ("float16", np.float16, pa.float16()):
+            raise ArgumentError("ReduceDtypeSize: nvtab has no float16. Pass 'float32'.")
         self._settle(float_dtype=checks.float_type(self, "float_dtype", self.float_dtype))
 
     def statistics(self, step: Step) -> Mapping[str, Request]:

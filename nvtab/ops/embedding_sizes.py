@@ -1,7 +1,7 @@
 """Suggested shapes for embedding tables."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from nvtab.errors import ArgumentError, NotFittedError, NvtabWarning
@@ -39,12 +39,16 @@ def get_embedding_sizes(
     n is the size of the column's table. Widths are clamped to `min_size` and `max_size`, and
     columns sorted by name. If some hold lists, the result is a (single-hot, multi-hot) pair.
     Targets and columns tagged as continuous are left out. The pairs of a column and its history
-    also tell the model layers to give them one table.
+    also tell the model layers to give them one table. A column's property `embedding_sizes` may
+    set a `dimension`, or a larger `cardinality`.
     """
     if not 0 < min_size <= max_size:
         raise ArgumentError(f"Expected 0 < min_size <= max_size, but got {min_size}, {max_size}.")
     if not getattr(source, "_is_fitted", True):
-        raise NotFittedError("Embedding sizes follow from the data, so fit the workflow first.")
+        raise NotFittedError(
+            "Embedding sizes follow from the data, so fit the workflow first. To ask one of its "
+            "nodes, keep the workflow in a variable."
+        )
     if not (isinstance(source, Schema) or hasattr(source, "output_schema")):
         raise ArgumentError(
             "get_embedding_sizes takes a workflow, a node or a schema, not a "
@@ -52,18 +56,24 @@ def get_embedding_sizes(
         )
     schema = source if isinstance(source, Schema) else source.output_schema
     features = schema.excluding_by_tag([Tags.TARGET, Tags.CONTINUOUS])
-    columns = [column for column in features if column.properties.get("cardinality")]
-    tables = _shared_tables(columns)
+    columns = [c for c in features if c.properties.get("cardinality") or _declared_sizes(c)]
+    tables = _shared_tables([column for column in columns if "cardinality" in column.properties])
     single: Sizes = {}
     multi: Sizes = {}
     for column in sorted(columns, key=lambda column: column.name):
-        size = column.properties["cardinality"]
-        shape = (size, embedding_width(size, min_size, max_size))
+        declared = _declared_sizes(column)
+        size = max(column.properties.get("cardinality") or 0, declared.get("cardinality", 0))
+        shape = (size, declared.get("dimension") or embedding_width(size, min_size, max_size))
         padding = column.properties.get("padding_id", 0) if column.is_list else 0
         if padding != 0 or column.name in tables:
             shape = TableShape.of(shape, tables.get(column.name), padding)
         (multi if column.is_list else single)[column.name] = shape
     return (single, multi) if multi else single
+
+
+def _declared_sizes(column: ColumnSchema) -> Mapping[str, int]:
+    """Return what a user has set. A plain copy lacks the sizes that an alias works out."""
+    return dict(column.properties).get("embedding_sizes", {})
 
 
 def embedding_width(rows: int, least: int = 16, most: int = 512) -> int:

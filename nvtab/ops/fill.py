@@ -73,7 +73,7 @@ class FillMissing(_Fill):
 
     def _value(self, step: Step) -> Any:
         is_text = step.column.dtype == pa.string() and Tags.CONTINUOUS not in step.column.tags
-        return "0" if is_text and repr(self.fill_val) == "0" else self.fill_val
+        return "0" if is_text and self.fill_val == 0 else self.fill_val
 
     def _filled_schema(self, step: Step) -> ColumnSchema:
         column, value = step.column, self._value(step)

@@ -24,11 +24,16 @@ class ListMethods:
     _definition: Definition
     _fit: Fit | None
     _removed: tuple[str, ...]
+    _declared: Schema | None = None  # what `fit_schema` was told of the inputs
     _applied: Dataset | None
     _dataset: Callable[..., Dataset]
     fit: Callable[..., Any]
     transform: Callable[..., Any]
     fit_transform: Callable[..., Any]
+
+    @property
+    def _saved(self) -> document.Saved:
+        return document.Saved(self._definition, self._fit, self._removed, self._declared)
 
     def add_feature(self, operators: Any) -> None:
         """Add an op, or a list of them as a chain. Feature ops run before all preprocess ops."""
@@ -109,13 +114,7 @@ class ListMethods:
         if self._fit is None:
             raise NotFittedError("There are no statistics to save. Fit the workflow first.")
         store = Store(path, storage_options)
-        document.save(
-            store,
-            self._definition,
-            self._fit,
-            self._removed,
-            Encoder(store.add_table, False, False),
-        )
+        document.save(store, self._saved, Encoder(store.add_table, False, False))
 
     def load_stats(self, path: Any, *, storage_options: Mapping[str, Any] | None = None) -> None:
         """Take the fit that a workflow of the same ops has saved."""

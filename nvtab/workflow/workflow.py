@@ -66,8 +66,6 @@ class Workflow(ListMethods):
     2     3  1.0
     """
 
-    _declared: Schema | None = None  # what `fit_schema` was told of the inputs
-
     def __init__(
         self,
         output_node: Any = None,
@@ -105,7 +103,7 @@ class Workflow(ListMethods):
     def fit_schema(self, schema: Schema) -> Workflow:
         """Work out `input_schema` and `output_schema` with no data, unless there is a fit.
 
-        The schema's tags and properties then also hold for the data that the workflow is given.
+        Its tags and properties then also hold for the data of each later fit; its types do not.
         """
         if not isinstance(schema, Schema):
             raise ArgumentError(
@@ -385,13 +383,7 @@ class Workflow(ListMethods):
         Your own functions and op classes are saved by name, unless `allow_pickle` embeds them.
         """
         store = Store(path, storage_options)
-        document.save(
-            store,
-            self._definition,
-            self._fit,
-            self._removed,
-            Encoder(store.add_table, allow_pickle),
-        )
+        document.save(store, self._saved, Encoder(store.add_table, allow_pickle))
 
     @classmethod
     def load(
@@ -411,7 +403,7 @@ class Workflow(ListMethods):
         """
         workflow = cls(client=client, cat_names=[], scratch=scratch)
         loaded = document.load(Store(path, storage_options), functions or {}, allow_pickle)
-        workflow._definition, workflow._fit, workflow._removed = loaded
+        workflow._definition, workflow._fit, workflow._removed, workflow._declared = loaded
         return workflow
 
     def __getstate__(self) -> dict[str, Any]:

@@ -191,3 +191,21 @@ def test_distributed_starts_a_cluster_on_loopback_and_stops_it():
         assert running_in(os.getpid) == set(started.client.run(os.getpid).values())
     assert started.client.status == "closed"
     assert running_in(os.getpid) == {os.getpid()}
+
+
+def test_a_text_file_is_read_in_the_types_of_a_schema_or_of_the_fit(tmp_path):
+    (tmp_path / "x.csv").write_text("v\n1.10\n1.1\n1e5\n")
+    text, assigned = Schema([ColumnSchema("v", str)]), nvt.Dataset(tmp_path / "x.csv")
+    assigned.schema = text
+    reopened = nvt.Dataset(nvt.Dataset(tmp_path / "x.csv"), dtypes={"v": str})
+    for data in (nvt.Dataset(tmp_path / "x.csv", schema=text), assigned, reopened):
+        assert values(data) == {"v": ["1.10", "1.1", "1e5"]}
+    workflow = nvt.Workflow(["v"] >> ops.Categorify()).fit(table(v=["1.1", "1.10", "x"]))
+    for options in ({"schema": Schema(["v"])}, {"columns": "v"}):
+        untyped = nvt.Dataset(nvt.Dataset(tmp_path / "x.csv"), **options)
+        assert values(workflow.transform(untyped)) == {"v": [4, 3, 2]}
+
+
+def test_threads_fetch_what_a_cluster_holds(client):
+    held = nvt.Dataset(DATA, npartitions=2, client=client).persist()
+    assert held.compute(scheduler="synchronous").equals(DATA)

@@ -120,7 +120,7 @@ def test_output_dtypes_can_be_given_to_to_parquet(tmp_path):
 def subgraphs():
     ids = ops.Subgraph("ids", ["city"] >> ops.Categorify())
     inner = ops.Subgraph("places", ids + (["city"] >> ops.TargetEncoding("y", p_smooth=0)))
-    return (["age"] >> ops.Subgraph("ages", ["age"] >> ops.Normalize())) + inner
+    return ops.Subgraph("ages", ["age"] >> ops.Normalize()) + inner
 
 
 def test_a_subworkflow_has_its_share_of_the_fit_also_once_saved(tmp_path):
@@ -141,8 +141,9 @@ def test_subgraphs_that_cannot_be_had_are_refused():
     part = ops.Subgraph("both", ["city", "age"] >> ops.Categorify())
     with pytest.raises(NotFittedError, match="Categorify on 'age' was not fitted"):
         nvt.Workflow(part["city"]).fit(DATA).get_subworkflow("both")
-    with pytest.raises(ArgumentError, match=r"Subgraph\(name, columns >> op\)"):
-        ["age"] >> ops.Clip(0) >> part
+    for left in (["age"], ["age"] >> ops.Clip(0)):
+        with pytest.raises(ArgumentError, match=r"Subgraph\(name, columns >> op\)"):
+            left >> part
 
 
 def test_a_hidden_column_is_warned_of_in_the_fit_and_not_when_serving():
@@ -153,3 +154,21 @@ def test_a_hidden_column_is_warned_of_in_the_fit_and_not_when_serving():
     assert workflow.transform_row({"city": "Rome", "age": 1}) == {"city": 4, "age": 1}
     assert values(workflow.transform(nvt.Dataset(DATA)))["city"] == [3, 4, 3]
     assert workflow.output_schema["city"].tags == {Tags.CATEGORICAL}
+
+
+def test_what_fit_schema_declared_is_saved(tmp_path):
+    node = ColumnSelector(tags="mine") >> ops.LambdaOp(abs)
+    nvt.Workflow(node).fit_schema(Schema([ColumnSchema("age", tags="mine")])).save(tmp_path)
+    loaded = nvt.Workflow.load(tmp_path, functions={"abs": abs})
+    assert loaded.output_dtypes == {"age": None}
+    assert values(loaded.fit_transform(DATA)) == {"age": [20, 30, 40]}
+
+
+def test_declared_embedding_sizes_hold():
+    def sized(node, **sizes):
+        return node >> ops.AddProperties({"embedding_sizes": sizes})
+
+    node = sized(["y"], cardinality=2, dimension=3) + sized(
+        ["city"] >> ops.Categorify(), dimension=4
+    )
+    assert nvt.get_embedding_sizes(nvt.Workflow(node).fit(DATA)) == {"city": (5, 4), "y": (2, 3)}

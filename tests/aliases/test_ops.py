@@ -52,6 +52,8 @@ def test_float_dtype_sets_the_type_of_floats():
         made = run(list(data) >> ops.ReduceDtypeSize(float_dtype=dtype), data)
         assert made.dtypes.tolist() == [dtype, dtype, np.int8]
         assert made["wide"][0] == dtype(0.1)
+    with pytest.raises(ArgumentError, match="no float16"):
+        ops.ReduceDtypeSize(np.float16)
 
 
 def test_kind_ext_tells_the_format_of_a_path(tmp_path):
@@ -79,6 +81,8 @@ def test_an_op_with_no_fit_transforms_a_frame_by_itself():
     assert values(ops.Clip(25).transform(ages, DATA)) == {"age": [25, None, 30, 70]}
     assert values(ops.Dropna().transform(col_selector=ages, df=DATA)) == {"age": [20, 30, 70]}
     assert values(ops.Rename(name="b").transform(ColumnSelector("y"), DATA)) == {"b": [1, 0, 1, 1]}
+    times_y = ops.LambdaOp(lambda age, frame: age * frame["y"])
+    assert values(times_y.transform(ages, DATA)) == {"age": [20, None, 30, 70]}
     with pytest.raises(NotFittedError, match=r"Workflow\(columns >> op\)\.fit"):
         ops.Normalize().transform(ages, DATA)
 

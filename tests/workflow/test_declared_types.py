@@ -56,6 +56,8 @@ def test_a_datasets_dtypes_are_declared_too():
         data = nvt.Dataset(WHOLE, dtypes=dtypes)
         assert data.compute()["a"].dtype == np.int8
         assert nvt.Workflow(nvt.ColumnSelector("a")).transform(data).compute()["a"].dtype == np.int8
+    schema = nvt.Schema([nvt.ColumnSchema("a", np.int64)])
+    assert nvt.Dataset(WHOLE, schema=schema).compute()["a"].dtype == np.int64
     assert nvt.Dataset(WHOLE).compute()["a"].dtype == pd.Int64Dtype()
 
 
@@ -67,5 +69,5 @@ def test_a_function_gets_one_type_whatever_the_partition_holds():
 
 def test_nulls_pass_through_a_dask_frame_of_a_declared_type():
     made = nvt.Workflow(["a"] >> ops.Cast("int16")).transform(nvt.Dataset(GAPPED, npartitions=3))
-    frame = made.to_ddf().assign(b=1)
-    assert values(nvt.Dataset(frame)) == {"a": [1, 0, None], "b": [1, 1, 1]}
+    frame = made.to_ddf().assign(b=lambda each: each["a"] + 1).rename(columns={"a": "c"})
+    assert values(nvt.Dataset(frame)) == {"c": [1, 0, None], "b": [2, 1, None]}

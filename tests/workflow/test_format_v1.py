@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import nvtab as nvt
+from nvtab import ops
 from tests.helpers import FIXTURES, assert_close, values
 
 FOLDER = FIXTURES / "workflow_v1"
@@ -61,3 +62,12 @@ def test_pickled_ops_statistics_and_lambdas_still_run():
         for column, cells in expected.items():
             assert_close(out[column], cells)
     assert workflow.fit(data).transform_row(data.iloc[1].to_dict())["a"] == (5 - 3) / 8
+
+
+def test_saved_stats_fit_ops_that_have_gained_fields_since():
+    joined = ["k"] >> ops.JoinExternal(pd.DataFrame({"k": [1, 2], "z": [10, 30]}), "k")
+    cast = joined["z"] >> ops.Cast("int16") >> ops.LambdaOp(doubled, dtype="int32")
+    encoded = ["k"] >> ops.TargetEncoding("y", p_smooth=0) >> ops.ReduceDtypeSize()
+    workflow = nvt.Workflow((cast >> ops.NormalizeMinMax()) + encoded)
+    workflow.load_stats(FIXTURES / "stats_v1")  # fitted on k = 1, 2, 2 and y = 1, 0, 1
+    assert workflow.transform_row({"k": 2}) == {"z": 1, "TE_k_y": 0.5}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -56,6 +56,10 @@ class Executor(ABC):
     @abstractmethod
     def value_node(self, job: Job, key: Any, value: Any) -> Any:
         """Return the node of a graph that gives this value."""
+
+    def tasks_of(self, frame: Any) -> Mapping[Any, Any]:
+        """Return a Dask frame's tasks, in a form that these workers can run."""
+        return frame.__dask_graph__()
 
     @abstractmethod
     def lazy_pass(self, job: Job, result: TaskRef) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ from nvtab.engine.shuffle.pieces import Split
 from nvtab.engine.shuffle.through_dask import shuffle_through_dask
 from nvtab.engine.stopping import stop_when
 from nvtab.engine.tasks import DataNode, Graph, Task, TaskRef
+from nvtab.extras import is_instance
 from nvtab.io.scratch import Scratch
 
 if TYPE_CHECKING:
@@ -66,6 +67,13 @@ class Threads(Executor):
 
     def value_node(self, job: Job, key: Any, value: Any) -> Any:
         return DataNode(key, value)
+
+    def tasks_of(self, frame: Any) -> Mapping[Any, Any]:
+        """Partitions that were persisted on a cluster are fetched from it."""
+        return {
+            key: Task(key, task.result) if is_instance(task, "distributed", "Future") else task
+            for key, task in frame.__dask_graph__().items()
+        }
 
     def lazy_pass(self, job: Job, result: TaskRef) -> Any:
         return Task(result.key, _RunOnce(job.graph([result]), result.key))

@@ -61,10 +61,11 @@ def in_form_of(data: Any, batch: Batch, schema: Schema, has_same_rows: bool = Tr
             frame.index = data.index
         return frame
     table = batch.to_table(schema)
-    if is_instance(data, "polars", "DataFrame") or is_instance(data, "polars", "LazyFrame"):
-        frame = if_imported("polars", "DataFrame")(table)
-        return frame.lazy() if is_instance(data, "polars", "LazyFrame") else frame
-    return table
+    return (
+        if_imported("polars", "DataFrame")(table)
+        if is_instance(data, "polars", "DataFrame")
+        else table
+    )
 
 
 def column_names(data: Any) -> list[str]:

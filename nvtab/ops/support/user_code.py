@@ -28,6 +28,8 @@ def on_frame(function: Callable[[Any], T], step: Step, batch: Batch) -> T:
         for name in [*step.inputs.column_names, *step.dependencies.column_names]:
             if name not in batch and repr(name) in str(error):
                 raise ColumnError(f"it needs {name!r}, which this data does not give.") from error
+        if isinstance(error, KeyError):
+            error.add_note(f"The frame has {list(batch)}. Name further columns as dependencies.")
         raise
     except TypeError as error:
         ordered = [column for column in schema if CATEGORIES in column.properties]

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from nvtab.errors import PathNotFoundError, SavedWorkflowError
 from nvtab.graph import Node
 from nvtab.graph.nodes import Apply, walk
 from nvtab.ops import Categorify
-from nvtab.schema import schema_from_json, schema_to_json
+from nvtab.schema import Schema, schema_from_json, schema_to_json
 from nvtab.workflow.counted import Counted
 from nvtab.workflow.definition import Definition, graph_of
 from nvtab.workflow.fingerprint import Fingerprint
@@ -19,24 +19,22 @@ from nvtab.workflow.saved.encoder import Encoder
 from nvtab.workflow.saved.store import Store
 
 
-def save(
-    store: Store,
-    definition: Definition,
-    fit: Fit | None,
-    removed: tuple[str, ...],
-    encoder: Encoder,
-) -> None:
+class Saved(NamedTuple):
+    """`removed` is from `remove_inputs`, and `declared` from `fit_schema`."""
+
+    definition: Definition
+    fit: Fit | None
+    removed: tuple[str, ...]
+    declared: Schema | None
+
+
+def save(store: Store, saved: Saved, encoder: Encoder) -> None:
     # The list API's compiled graph is saved too, so that the fit outlives changes to the compiler.
-    saved_fit = None if fit is None else _encode_fit(fit, encoder)
-    saved_definition = _encode_definition(definition, encoder)
-    store.commit(
-        {
-            "definition": saved_definition,
-            "fit": saved_fit,
-            "removed": list(removed),
-            "nodes": encoder.nodes,
-        }
-    )
+    fit = None if saved.fit is None else _encode_fit(saved.fit, encoder)
+    definition = _encode_definition(saved.definition, encoder)
+    declared = {"declared": schema_to_json(saved.declared)} if saved.declared else {}
+    body = {"definition": definition, "fit": fit, "removed": list(saved.removed)}
+    store.commit({**body, "nodes": encoder.nodes, **declared})
 
 
 def _encode_definition(definition: Definition, encoder: Encoder) -> Any:
@@ -67,15 +65,11 @@ def _encode_fit(fit: Fit, encoder: Encoder) -> dict[str, Any]:
     }
 
 
-def load(
-    store: Store, functions: Mapping[str, Any], allow_pickle: bool
-) -> tuple[Definition, Fit | None, tuple[str, ...]]:
+def load(store: Store, functions: Mapping[str, Any], allow_pickle: bool) -> Saved:
     return store.read(lambda body: _decode(body, Decoder(store, functions, allow_pickle)))
 
 
-def _decode(
-    body: Mapping[str, Any], decoder: Decoder
-) -> tuple[Definition, Fit | None, tuple[str, ...]]:
+def _decode(body: Mapping[str, Any], decoder: Decoder) -> Saved:
     decoder.decode_nodes(body["nodes"])
     saved, fit = decoder.decode(body["definition"]), None
     if body["fit"] is not None:
@@ -88,7 +82,8 @@ def _decode(
     removed = tuple(body["removed"])
     if not isinstance(definition, Node | Recording) or not all(type(n) is str for n in removed):
         raise TypeError("its graph or its removed inputs are of the wrong kind")
-    return definition, fit, removed
+    declared = schema_from_json(body["declared"]) if "declared" in body else None
+    return Saved(definition, fit, removed, declared)
 
 
 def _decode_fit(body: Mapping[str, Any], graph: Node, nodes: list[Node], decoder: Decoder) -> Fit:
@@ -150,8 +145,8 @@ def _check_vocabs(op: Categorify, saved: Mapping[str, Any], store: Store) -> Non
 
 
 def _outline(saved: Any) -> Any:
-    """Return saved nodes without the bytes of their tables and code, or how types were spelt."""
+    """Return saved nodes without the bytes of their tables and code, or what format 1 lacks."""
     if isinstance(saved, dict):
-        unsteady = ("file", "pickle") if "$" in saved else ("_as_numpy",)
+        unsteady = ("file", "pickle") if "$" in saved else ("_as_numpy", "key_schema")
         return {key: _outline(value) for key, value in saved.items() if key not in unsteady}
     return [_outline(item) for item in saved] if isinstance(saved, list) else saved
