@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nvtab import dtypes
+from nvtab.backend.columns import ArrayColumn
+from nvtab.backend.cpu import arrow
 from nvtab.backend.cpu.parquet import thrift
 from nvtab.backend.cpu.parquet.page_writer import Chunk, shrinks
 from nvtab.deferred import pc
@@ -65,13 +67,20 @@ def _encodings(table: pa.Table, compression: str) -> dict[str, Any]:
                 packed[path], codecs[path] = "DELTA_BINARY_PACKED", "none"
         elif dtypes.family(values.type) == "text":
             dictionary.append(path)
-        elif pa.types.is_floating(values.type) and not shrinks(values.to_numpy()):
+        elif pa.types.is_floating(values.type) and not shrinks(_floats(values)):
             codecs[path] = "none"
     return {
         "use_dictionary": dictionary,
         "column_encoding": packed,
         "compression": codecs if compression == "auto" else compression,
     }
+
+
+def _floats(values: pa.ChunkedArray) -> Any:
+    """Arrow's own `to_numpy` would import pandas."""
+    column = arrow.from_arrow(values)
+    assert isinstance(column, ArrayColumn)
+    return column.values
 
 
 def _packs(integers: pa.ChunkedArray) -> bool:
