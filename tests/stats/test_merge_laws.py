@@ -25,7 +25,7 @@ from nvtab.stats.groups import FoldTotals, GroupAggregates
 from nvtab.stats.histogram import Histogram
 from nvtab.stats.keyed import KeyedStatistic
 from nvtab.stats.profile import Profile
-from nvtab.stats.quantiles import Quantiles, interpolate
+from nvtab.stats.quantiles import QuantileGrid, Quantiles, QuantilesAndRange, interpolate
 from nvtab.stats.ranges import IsBinary, LengthRange, Range
 from nvtab.stats.shares import Nulls, Outside, Unseen
 from nvtab.stats.totals import AGGREGATES
@@ -148,6 +148,16 @@ CASES = {
         Quantiles(("x",), 4),
         lambda cuts: [interpolate(cut, 4) for cut in cuts],
         lambda f: f["x"].quantile([0.25, 0.5, 0.75]).tolist(),
+    ),
+    "quantile grid": (
+        QuantileGrid(("x",), 4),
+        same,
+        lambda f: f["x"].quantile([0, 0.25, 0.5, 0.75, 1]).tolist(),
+    ),
+    "quantiles and range": (
+        QuantilesAndRange(("x",), 2),
+        lambda found: [*(interpolate(cut, 2) for cut in found["cuts"]), *found["range"]],
+        lambda f: f["x"].agg(["median", "min", "max"]).tolist(),
     ),
     "range": (Range(("n",)), same, lambda f: [f["n"].min(), f["n"].max()]),
     "unseen": (
