@@ -11,6 +11,8 @@ from nvtab.export.dates import date_part
 from nvtab.export.hashes import hash_column
 from nvtab.export.values import NotExportableError, Value, clip, constant, require_exact, where
 from nvtab.graph import bound
+from nvtab.graph.bound import normal
+from nvtab.graph.bound.ranks import MARGIN
 from nvtab.graph.bound.widening import clip_bounds, type_with
 
 _TINY = 1e-5
@@ -45,6 +47,8 @@ def mapped(record: bound.Elementwise, subject: str, column: Flat) -> Flat:
             return Flat.of(_scaled(record, column).astype(dtypes.storage(record.dtype)))
         case bound.Midpoint(dtype=dtype):
             return Flat.of(_like(column, dtypes.number_dtype(dtype).type(0.5)), column.nulls)
+        case bound.Rank():
+            return Flat.of(_ranked(record, column).astype(dtypes.storage(record.dtype)))
         case bound.Bucket():
             return _bucketed(record, column)
         case bound.DatePart(part=part):
@@ -83,6 +87,25 @@ def _scaled(record: bound.Affine, column: Flat) -> Value:
     if record.spread != 1 and abs(record.spread - 1) < 1e-6:
         return (distances * 2) / (record.spread * 2)
     return distances / record.spread
+
+
+def _ranked(record: bound.Rank, column: Flat) -> Value:
+    x, (least, greatest) = casts.floats(column), record.fitted_range
+    require_exact(x)  # the share jumps at a tie
+    places = search(record.segments.start[1:], x)
+    start, tied, base, length, rise = (constant(each)[places] for each in record.segments)
+    between = base + (clip(x, least, greatest) - start) / length * rise
+    shares = where(x.equals(start), tied, between)
+    if not record.is_normal:
+        return shares
+    near = x.astype(record.margin_type)
+    shares = where((near + MARGIN).astype("float64") > greatest, 1, shares)
+    shares = where((near - MARGIN).astype("float64") < least, 0, shares)
+    from_half = shares - 0.5
+    beyond = clip(where(from_half < 0, shares, 1 - shares), low=normal.LEAST_SHARE)
+    far = normal.tail(beyond.call("Log").call("Neg").call("Sqrt"))
+    is_far = from_half.call("Abs") > normal.CENTRE_REACH
+    return where(is_far, where(from_half < 0, far.call("Neg"), far), normal.centre(from_half))
 
 
 def _bucketed(record: bound.Bucket, column: Flat) -> Flat:

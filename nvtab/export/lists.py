@@ -4,9 +4,20 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab.export import casts
-from nvtab.export.columns import Flat, Lists, filled, lists_from, matrix_from, offsets_of
-from nvtab.export.values import Value, arange, clip, compress, node
+from nvtab.export.columns import (
+    Column,
+    Flat,
+    Lists,
+    add_at,
+    filled,
+    lists_from,
+    matrix_from,
+    offsets_of,
+    owners,
+)
+from nvtab.export.values import Value, arange, clip, compress, constant, either, node, unless, where
 from nvtab.graph import bound
+from nvtab.graph.bound.lookups import FIRST_UNSEEN_ID
 from nvtab.graph.bound.widening import type_with
 
 
@@ -30,6 +41,24 @@ def sliced(record: bound.SliceLists, column: Lists, subject: str) -> Lists:
     places, is_used = (starts + within).reshape(-1), ((within >= 0) & (within < kept)).reshape(-1)
     padded = matrix_from(items, places, is_used, filled(items.dtype, record.pad_value))
     return Lists(arange(column.offsets.measure()) * width, padded, None)
+
+
+def indicators(record: bound.Indicators, column: Column, rows: Value, subject: str) -> Lists:
+    """`column` holds the ids, and `rows` is the number of rows."""
+    items, width = column.items if isinstance(column, Lists) else column, record.width
+    ids = items.values.astype("int64")
+    is_idle = either(
+        items.mask, None if record.padding_id is None else ids.equals(record.padding_id)
+    )
+    ids = where(is_idle, 0, ids)
+    if not record.lookup:
+        is_alien = (ids < 0) | (ids >= record.cardinality)
+        ids = unless(is_alien, ids, f"{subject}: its ids end at {record.cardinality - 1}")
+        ids = where(ids >= width, FIRST_UNSEEN_ID, ids)
+    owner = owners(column.offsets) if isinstance(column, Lists) else arange(rows)
+    marks = where(is_idle, 0, constant(1, "float32").expand(ids.measure(), None))
+    counts = add_at(rows * width, owner * width + ids, marks)
+    return Lists(arange(rows + 1) * width, Flat.of(clip(counts, high=1)), None)
 
 
 def _place(index: int, lengths: Value) -> Value:

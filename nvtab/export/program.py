@@ -111,6 +111,9 @@ def _outputs(
             made = each_value(lambda flat: lookups.ids(record, tables, [flat]), columns[key])
         case bound.Lookup():
             made = lookups.ids(record, tables, named(record.keys))
+        case bound.Indicators(lookup=lookup):
+            ids = _outputs(lookup, columns, tables, rows, subject) if lookup else columns
+            made = lists.indicators(record, ids[record.input], rows, subject)
         case bound.FindRows():
             made = Flat.of(tables.find(record.table, named(record.keys)))
         case bound.GroupValues(found=str(found)) | bound.TargetMeans(found=str(found)):

@@ -199,7 +199,8 @@ def require_exact(floats: Value) -> None:
     if any(v.op in _INEXACT and v.dtype == "float64" for v in in_order([floats], unrounded)):
         raise NotExportableError(
             "its values come from exp, log1p or a power, whose last digit differs between "
-            "runtimes and would change ids. Put Cast('float32') after the Formula, and fit again."
+            "runtimes and would change ids or ranks. Put Cast('float32') after the op that makes "
+            "them, and fit again."
         )
 
 

@@ -31,7 +31,9 @@ from nvtab.ops.metadata import (
 from nvtab.ops.negatives import NegativeSample
 from nvtab.ops.normalize import Normalize, NormalizeMinMax
 from nvtab.ops.numeric import Clip, LogOp
+from nvtab.ops.one_hot import OneHot
 from nvtab.ops.past import History, Rolling, Sessionize, TimeSince
+from nvtab.ops.quantile_scaling import QuantileTransform, RobustScale
 from nvtab.ops.rows import Dropna, Filter
 from nvtab.ops.similarity import ColumnSimilarity
 from nvtab.ops.target_encoding import TargetEncoding
@@ -67,9 +69,12 @@ __all__ = [
     "NegativeSample",
     "Normalize",
     "NormalizeMinMax",
+    "OneHot",
     "Operator",
+    "QuantileTransform",
     "ReduceDtypeSize",
     "Rename",
+    "RobustScale",
     "Rolling",
     "Sessionize",
     "Split",

@@ -134,6 +134,7 @@ def train(
         if init_from is not None:
             raise ColumnError(mismatch)
         warnings.warn(mismatch, NvtabWarning, stacklevel=2)
+    meanings = workflow and meanings_of(workflow._fitted("train"), ids, training.cont_names)
     description = {
         "model": config,
         **columns,
@@ -141,7 +142,7 @@ def train(
         # From these two a Predictor knows whether the model gives logits.
         "binary_labels": is_binary,
         "loss": None if loss is None else loss_name(loss),
-        "ids": None if workflow is None else meanings_of(workflow._fitted("train"), ids),
+        "ids": meanings,
     }
     task = loop.Task(
         settings=settings,

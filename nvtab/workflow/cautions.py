@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from nvtab.graph import bound
 from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import PlannedStep, Ref
 from nvtab.ops import (
@@ -11,11 +12,13 @@ from nvtab.ops import (
     JoinGroupby,
     ListSlice,
     NegativeSample,
+    OneHot,
     TargetEncoding,
 )
 from nvtab.schema import Tags
 from nvtab.stats import Moments, Vocabulary
 from nvtab.stats.quantiles import Quantiles
+from nvtab.workflow.lineage import lineage
 
 
 def cautions(plan: Plan) -> Iterator[str]:
@@ -23,6 +26,7 @@ def cautions(plan: Plan) -> Iterator[str]:
     for step in plan.used.steps:
         yield from _of_padding(step)
         yield from _of_negatives(step)
+        yield from _of_cut_ids(step)
         yield from (f"{step.op.title}: {each}." for each in _idle_options(step))
 
 
@@ -80,6 +84,19 @@ def _of_negatives(step: PlannedStep) -> Iterator[str]:
             f"{step.op.title} takes the rows that NegativeSample adds for events. To see only real "
             "ones, put it before NegativeSample."
         )
+
+
+def _of_cut_ids(step: PlannedStep) -> Iterator[str]:
+    if not isinstance(step.op, OneHot):
+        return
+    for record in step.bound:
+        if isinstance(record, bound.Indicators) and record.width < record.cardinality:
+            lookups = (bound.lookup_in(link.record) for link in lineage(step.reads[record.input]))
+            if any(lookup and lookup.offset for lookup in lookups):
+                yield (
+                    f"OneHot's max_size cuts the ids of {record.input!r}, which single_table has "
+                    "moved, so frequent values count as unseen. Put OneHot on the values instead."
+                )
 
 
 def _idle_options(step: PlannedStep) -> Iterator[str]:

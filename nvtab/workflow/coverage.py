@@ -35,11 +35,12 @@ def coverage(fit: Fit, flow: Flow, workers: Workers) -> pd.DataFrame:
 
 def _share_for(record: bound.Bound) -> Share | None:
     """Return what to measure of a record's inputs, if it knows anything of the fitted ones."""
+    record = bound.lookup_in(record) or record
     match record:
         case bound.Keyed(keys, table):
             return Unseen(keys, table)
-        case bound.Affine(input=name, fitted_range=(least, greatest)):
-            return Outside((name,), least, greatest)
+        case bound.Affine() | bound.Rank():
+            return Outside((record.input,), *record.fitted_range)
         case bound.Midpoint(input=name, fitted_value=value):
             return Outside((name,), value, value)
     return None

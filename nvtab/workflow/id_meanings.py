@@ -13,16 +13,23 @@ from nvtab.schema import Schema
 from nvtab.stats.digest import RowsDigest
 from nvtab.stats.table import ROW
 from nvtab.workflow.fitted import Fit
+from nvtab.workflow.lineage import lineage
 
 # For each column, each step that gives ids on the way to it. It is saved in `model.json`.
 Meanings = Mapping[str, Sequence[Mapping[str, Any]]]
 _MakesIds = bound.Lookup | bound.Hash | bound.Cross | bound.Bucket
 
 
-def meanings_of(fit: Fit, columns: Schema) -> Meanings:
-    """Leave out the columns that were made or renamed after the workflow."""
+def meanings_of(fit: Fit, columns: Schema, conts: Sequence[str] = ()) -> Meanings:
+    """Leave out the columns that were made or renamed after the workflow.
+
+    Of `conts`, OneHot's count too, since their positions are ids.
+    """
     plan = fit.plan()
-    names = (name for name in columns.column_names if name in plan.outputs)
+    names = [name for name in columns.column_names if name in plan.outputs]
+    for name in filter(plan.outputs.__contains__, conts):
+        if any(isinstance(link.record, bound.Indicators) for link in lineage(plan.outputs[name])):
+            names.append(name)
     return {name: [_meaning(each) for each in _id_makers(plan, name)] for name in names}
 
 
@@ -58,7 +65,7 @@ def _id_makers(plan: Plan, name: str) -> list[_MakesIds]:
     return [
         record
         for step in plan.trace([plan.outputs[name]]).needed
-        for record in step.planned.bound
+        for record in (bound.lookup_in(each) or each for each in step.planned.bound)
         if isinstance(record, _MakesIds) and step.writes.keys() & set(record.outputs)
     ]
 

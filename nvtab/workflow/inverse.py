@@ -9,14 +9,14 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab import dtypes, logical_types
-from nvtab.backend import Array, ArrayColumn, Backend, Column
+from nvtab.backend import Array, ArrayColumn, Backend, Column, ListColumn
 from nvtab.backend.columns import flat_values, shaped_like
 from nvtab.deferred import pd
 from nvtab.errors import ArgumentError, ColumnError, NvtabWarning
 from nvtab.extras import described_type
 from nvtab.graph import bound
 from nvtab.graph.blame import blaming
-from nvtab.graph.resolve import Ref
+from nvtab.graph.resolve import PlannedStep, Ref
 from nvtab.io.formats.memory import MemorySource, is_table
 from nvtab.io.options import ReadOptions
 from nvtab.schema import ColumnSchema, Schema
@@ -66,7 +66,7 @@ def _undone(ref: Ref, name: str, column: Column, backend: Backend) -> _Undone | 
     was, given = None, ColumnSchema(name, column.dtype).dtype
     for step, record, source in lineage(ref):
         with blaming(step.label):
-            parts = _inputs(record, column, backend)
+            parts = _inputs(step, record, column, backend)
         if parts is None:
             if source is None and was is None:
                 return None
@@ -88,7 +88,7 @@ def _undone(ref: Ref, name: str, column: Column, backend: Backend) -> _Undone | 
 
 
 def _inputs(
-    record: bound.Bound | None, column: Column, backend: Backend
+    step: PlannedStep, record: bound.Bound | None, column: Column, backend: Backend
 ) -> dict[str, Column] | None:
     """Return the inputs from which a record makes this column, or None if it has no inverse."""
 
@@ -103,9 +103,36 @@ def _inputs(
             return {name: mapped(lambda x: x * 0 + value)}  # null stays null
         case bound.Log1p(input=name):
             return {name: mapped(backend.xp.expm1)}
+        case bound.Rank(input=name, values_at=values_at):
+            return {name: mapped(lambda x: backend.xp.asarray(values_at(backend.to_host(x))))}
+        case bound.Indicators(input=name, lookup=lookup):
+            ids = _hot_ids(column, record.width, step.step.inputs[name].is_list, backend)
+            return _keys(lookup, ids, backend) if lookup else {name: ids}
         case bound.Lookup():
             return _keys(record, column, backend)
     return None
+
+
+def _hot_ids(column: Column, width: int, were_lists: bool, backend: Backend) -> Column:
+    """Return where each list is greatest, or null if it has nothing above 0.
+
+    If the ids were lists, return all positions above 0.5. Either rule also reads a model's scores.
+    """
+    if not isinstance(column, ListColumn):
+        raise ColumnError(f"expected lists of {width} values, but got one value a row.")
+    xp, lengths = backend.xp, column.lengths
+    is_there = xp.ones(len(column), bool) if column.valid is None else column.valid
+    if (is_odd := is_there & (lengths != width)).any():
+        found = int(lengths[is_odd][0])
+        raise ColumnError(f"expected lists of {width} values, but one holds {found}.")
+    floats = backend.floats(column.values)
+    matrix = xp.zeros((len(column), width), floats.dtype)
+    matrix[is_there] = xp.where(floats == floats, floats, 0).reshape(-1, width)
+    if not were_lists:
+        return ArrayColumn(matrix.argmax(axis=1), matrix.max(axis=1) > 0)
+    is_hot = matrix > 0.5
+    ids = ArrayColumn(xp.flatnonzero(is_hot) % width)
+    return ListColumn(backend.offsets(is_hot.sum(axis=1)), ids, column.valid)
 
 
 def _keys(lookup: bound.Lookup, column: Column, backend: Backend) -> dict[str, Column]:

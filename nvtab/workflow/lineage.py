@@ -31,7 +31,7 @@ def _source(record: bound.Bound | None, output: str) -> str | None:
     match record:
         case bound.Copy() | bound.Cast() | bound.Fill() | bound.Clip() | bound.SliceLists():
             return record.input
-        case bound.Log1p() | bound.Affine() | bound.Midpoint():
+        case bound.Log1p() | bound.Affine() | bound.Midpoint() | bound.Rank() | bound.Indicators():
             return record.input
         case bound.Lookup(keys=(key,)):
             return key

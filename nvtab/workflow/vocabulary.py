@@ -8,7 +8,7 @@ from nvtab import logical_types
 from nvtab.backend import Batch, host_backend
 from nvtab.backend.cpu import python_values
 from nvtab.deferred import pd
-from nvtab.graph.bound import Lookup
+from nvtab.graph.bound import Lookup, lookup_in
 from nvtab.graph.resolve import PlannedStep
 from nvtab.schema import ColumnSchema, Schema, missing_column
 from nvtab.stats.table import ROW
@@ -17,15 +17,14 @@ from nvtab.workflow.lineage import lineage
 
 
 def vocabulary(fit: Fit, column: str) -> pd.DataFrame:
-    """Return the ids, values and counts behind an output, or behind any column of Categorify."""
+    """Return the ids, values and counts behind an output, or behind any column that is encoded."""
     plan = fit.plan()
     lookups: dict[str, tuple[Lookup, PlannedStep]] = {}
     for step in plan.used.steps:
-        for record in step.bound:
-            if isinstance(record, Lookup):
-                lookups.setdefault(record.output, (record, step))
+        for lookup in filter(None, map(lookup_in, step.bound)):
+            lookups.setdefault(lookup.output, (lookup, step))
     for name, ref in plan.outputs.items():
-        if found := [(r, step) for step, r, _ in lineage(ref) if isinstance(r, Lookup)]:
+        if found := [(each, step) for step, r, _ in lineage(ref) if (each := lookup_in(r))]:
             lookups[name] = found[0]
     if column not in lookups:
         raise missing_column(column, lookups, "the columns that Categorify encodes")

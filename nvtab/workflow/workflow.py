@@ -328,8 +328,8 @@ class Workflow:
     def coverage(self, data: Any) -> Any:
         """Return a frame of each column's shares of `nulls`, `unseen` and `outside_range` values.
 
-        Values are unseen if a fitted table lacks them, and outside the range if Normalize or
-        NormalizeMinMax met none so small or so large. NaN marks what the fit cannot tell.
+        Values are unseen if a fitted table lacks them, and outside the range if an op that
+        scales them met none so small or so large. NaN marks what the fit cannot tell.
         """
         fit = self._fitted("coverage")
         dataset = self._dataset(data, fit.schema)

@@ -35,6 +35,13 @@ def test_op_keeps_the_contract_and_equals_the_cpu(gpu, op, columns):
     check_op(op, sample(), columns)
 
 
+def test_one_hot_of_ids_equals_the_cpu(gpu):
+    ids = ["city", "tags"] >> ops.Categorify() >> ops.OneHot(max_size=5)
+    node = ids + (["at"] >> ops.DateParts("month") >> ops.OneHot())
+    made = (nvt.Workflow(node).fit_transform(nvt.Dataset(sample(), cpu=c)) for c in (False, True))
+    _assert_same(*map(arrow, made), in_order=True)
+
+
 @pytest.mark.parametrize("name", ["cut", "shared keys", "groups"])
 def test_sharded_fits_serve_on_either_backend(gpu, name, little_memory, tmp_path):
     data = {cpu: nvt.Dataset(TRAIN[:1500], npartitions=2, cpu=cpu) for cpu in (True, False)}

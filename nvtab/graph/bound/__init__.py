@@ -32,7 +32,9 @@ from nvtab.graph.bound.lookups import (
     TargetMeans,
 )
 from nvtab.graph.bound.negatives import AddNegatives, DrawItems
+from nvtab.graph.bound.one_hot import Indicators, lookup_in
 from nvtab.graph.bound.past import Elapsed, LastKnown, LastValues, SessionStart, Window
+from nvtab.graph.bound.ranks import Rank
 from nvtab.graph.bound.rolling import Aggregates
 from nvtab.graph.bound.similarity import RowProduct
 
@@ -61,6 +63,7 @@ __all__ = [
     "Fused",
     "GroupValues",
     "Hash",
+    "Indicators",
     "IsNull",
     "Join",
     "Keyed",
@@ -71,6 +74,7 @@ __all__ = [
     "Midpoint",
     "Name",
     "Opaque",
+    "Rank",
     "ReadAs",
     "RowProduct",
     "SessionStart",
@@ -80,4 +84,5 @@ __all__ = [
     "TargetMeans",
     "Term",
     "Window",
+    "lookup_in",
 ]
