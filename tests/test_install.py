@@ -20,7 +20,8 @@ def settings():
 before = settings()
 import nvtab
 assert settings() == before
-print(sorted({"torch", "keras", "tensorflow", "cudf", "distributed"} & sys.modules.keys()))
+optional = {"torch", "keras", "tensorflow", "cudf", "distributed", "sklearn", "scipy"}
+print(sorted(optional & sys.modules.keys()))
 """
 
 
@@ -37,7 +38,10 @@ import sys
 import nvtab as nvt
 print(sorted({"pandas", "numba", "dask"} & sys.modules.keys()))
 numbers = ["x"] >> nvt.ops.FillMissing() >> nvt.ops.Normalize()
-workflow = nvt.Workflow((["id"] >> nvt.ops.Categorify()) + numbers)
+ranks = numbers >> nvt.ops.RobustScale() >> nvt.ops.QuantileTransform("normal")
+hot = ["id"] >> nvt.ops.OneHot()
+more = (ranks + hot) >> nvt.ops.Rename(postfix="_")
+workflow = nvt.Workflow((["id"] >> nvt.ops.Categorify()) + numbers + more)
 workflow.fit_transform(nvt.Dataset("x.pq")).to_parquet("out")
 print("pandas" in sys.modules)
 """

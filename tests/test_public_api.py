@@ -33,6 +33,7 @@ MODULES = [
     "nvtab.loader.torch",
     "nvtab.ops",
     "nvtab.serving",
+    "nvtab.sklearn",
     "nvtab.testing",
     "nvtab.training",
     "nvtab.training.flyte",
