@@ -17,7 +17,7 @@ from nvtab.io.formats.csv.dialect import Dialect
 from nvtab.io.formats.csv.options import CsvOptions
 from nvtab.io.formats.csv.parser import parse_columns
 from nvtab.io.formats.csv.sampling import cleaned
-from nvtab.io.formats.csv.text_file import Stream
+from nvtab.io.formats.ranges import RangeReader
 from nvtab.io.options import ReadOptions
 from nvtab.schema import Schema
 
@@ -43,14 +43,14 @@ class ByteRange:
 
 
 @dataclass
-class CsvDecoder:
+class CsvDecoder(RangeReader):
     wanted: Schema
     options: ReadOptions
     csv: CsvOptions
-    stream: Stream | None = None
 
     def read(self, handle: ByteRange, max_rows: int, backend: Backend) -> Iterator[Batch]:
-        dialect, data = handle.csv_file.dialect, self._bytes(handle)
+        dialect = handle.csv_file.dialect
+        data = self.read_range(dialect.text, handle.start, handle.stop)
         places = [i for i, name in enumerate(dialect.names) if name is None or name in self.wanted]
 
         def block() -> TextBlock:
@@ -110,16 +110,3 @@ class CsvDecoder:
             f"Pass {spelt}a type that holds it, such as dtypes={{{name!r}: {wider!r}}}; or "
             f"na_values=[{cell!r:.80}] if it means null."
         )
-
-    def _bytes(self, handle: ByteRange) -> bytes:
-        text, stream = handle.csv_file.dialect.text, self.stream
-        if stream is None or stream.text != text or stream.position > handle.start:
-            self.close()
-            stream = self.stream = text.open()
-        stream.skip_to(handle.start)
-        return stream.read(handle.stop - handle.start)
-
-    def close(self) -> None:
-        if self.stream is not None:
-            self.stream.close()
-            self.stream = None

@@ -4,7 +4,7 @@ import re
 import sys
 from dataclasses import dataclass
 
-from nvtab.io.formats.csv.text_file import TextFile
+from nvtab.io.formats.text_file import TextFile
 
 UNIT_SEPARATOR = "\x1f"
 

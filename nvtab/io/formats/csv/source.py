@@ -22,13 +22,13 @@ from nvtab.io.formats.csv.blocks import text_blocks
 from nvtab.io.formats.csv.cells import Spelling
 from nvtab.io.formats.csv.decoder import ByteRange, CsvDecoder, CsvFile
 from nvtab.io.formats.csv.dialect import Dialect
-from nvtab.io.formats.csv.encoding import WINDOWS
 from nvtab.io.formats.csv.footer import refuse_totals
 from nvtab.io.formats.csv.inference import TEXT, infer
 from nvtab.io.formats.csv.options import CsvOptions
 from nvtab.io.formats.csv.sampling import cleaned, sample
 from nvtab.io.formats.csv.sniffing import match_key, sniff_dialect
-from nvtab.io.formats.csv.text_file import TextFile
+from nvtab.io.formats.encoding import WINDOWS
+from nvtab.io.formats.text_file import TextFile
 from nvtab.io.options import ReadOptions
 from nvtab.io.source import Decoder, FileSource, Fragment, Source, Spread
 from nvtab.schema import ColumnSchema, Schema

@@ -14,7 +14,7 @@ import pyarrow as pa
 from nvtab.errors import DataError
 from nvtab.io.failures import raise_unless_damage
 from nvtab.io.files import File
-from nvtab.io.formats.csv.encoding import narrow_encoding, wide_encoding
+from nvtab.io.formats.encoding import narrow_encoding, wide_encoding
 
 _COMPRESSIONS = {
     b"\x1f\x8b": "gzip",
