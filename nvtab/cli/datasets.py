@@ -8,6 +8,7 @@ from typing import Any
 
 from nvtab.dataset import Dataset
 from nvtab.errors import ArgumentError
+from nvtab.io.formats import READERS
 
 _CSV_OPTIONS = {
     "sep": "the separator; \\t for a tab",
@@ -42,7 +43,7 @@ def register(commands: Any) -> None:
 
 def add_source(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", help="a folder, file, glob or URL")
-    parser.add_argument("--engine", choices=["parquet", "csv", "avro"])
+    parser.add_argument("--engine", choices=list(READERS))
     parser.add_argument("--columns", type=_listed, help="the columns to keep, as a,b,c")
     parser.add_argument("--dtypes", type=_listed, help="types, as zip=str,id=hex")
     parser.add_argument("--version", type=_version, help="of a Delta Lake or Iceberg table")

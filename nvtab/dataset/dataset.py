@@ -51,7 +51,7 @@ class Dataset:
     Args:
         source: A file, folder, glob, list of those or fsspec URL; a Delta Lake or Iceberg table; a
             pandas, cuDF or Dask frame, or an Arrow table.
-        engine: "parquet", "csv" or "avro". By default the names and first bytes of files tell.
+        engine: "parquet", "csv", "avro", "jsonl", "orc" or "tfrecord". By default the files tell.
         part_size: The most bytes that a partition takes in memory, or text like "100MB".
         part_mem_fraction: The same, as a share of the memory of one worker thread or GPU.
         npartitions: A number of partitions of equal length, instead of a size.

@@ -47,6 +47,7 @@ class RemoteFile(io.RawIOBase):
 
     def __init__(self, opened: Any, file: object) -> None:
         self._opened, self._file = opened, file
+        self.failure: Exception | None = None  # for parsers that keep nothing of it
 
     def readable(self) -> bool:
         return True
@@ -58,8 +59,12 @@ class RemoteFile(io.RawIOBase):
         return self._opened.seek(offset, whence)
 
     def read(self, size: int | None = -1) -> bytes:
-        with from_storage(self._file):
-            return self._opened.read(size)
+        try:
+            with from_storage(self._file):
+                return self._opened.read(size)
+        except Exception as error:
+            self.failure = error
+            raise
 
     def readinto(self, buffer: Any) -> int:
         data = self.read(len(buffer))

@@ -13,6 +13,7 @@ from nvtab.io import hive
 from nvtab.io.files import File
 from nvtab.io.formats import (
     FORMATS,
+    LEADING,
     PACKED,
     READERS,
     WRITERS,
@@ -29,6 +30,10 @@ from nvtab.io.storage import display, exists
 
 # What lies beside data in a folder without being data.
 _BYSTANDERS = r"(?i)^(readme|licen[cs]e)\b|\.(md|json|ya?ml|pbtxt|crc|log|py|ipynb|html|pdf|png)$"
+_SIDE_JSON = (
+    r"(?i)^(readme|licen[cs]e)\b"
+    r"|(^|\.)(schema|metadata|manifest|dataset_infos?|workflow|model)\.json$"
+)
 _CONVERSIONS = {
     "polars.DataFrame": "to_arrow()",
     "polars.LazyFrame": "collect().to_arrow()",
@@ -103,27 +108,38 @@ def is_in_written_format(file: File) -> bool:
     return engine_by_magic(file) in WRITERS
 
 
+def _is_bystander(file: File) -> bool:
+    return engine_by_name(file) not in LEADING and bool(re.search(_BYSTANDERS, file.name))
+
+
+def _may_be_json_lines(file: File) -> bool:
+    return engine_by_name(file) == "jsonl" and not re.search(_SIDE_JSON, file.name)
+
+
 def _data_files(files: Sequence[File], engine: str | None) -> list[File]:
     """Return the files of a folder that are data. None that may hold rows is passed over."""
     fs, root = files[0].fs, files[0].root
-    files = [
-        file for file in files if engine_by_name(file) or not re.search(_BYSTANDERS, file.name)
-    ]
+    listed, files = files, [file for file in files if not _is_bystander(file)]
+    named = {engine_by_name(file) for file in files} - {None}
+    named = named & LEADING or named
+    # `.json` is mostly a side file's ending, so it counts only where nothing else is the data.
+    if engine == "jsonl" or (engine is None and (not files or named == {"jsonl"})):
+        files = [file for file in listed if not _is_bystander(file) or _may_be_json_lines(file)]
     if not files:
         raise PathNotFoundError(f"There are no data files in {display(fs, root)}.")
-    named = {engine_by_name(file) for file in files} - {None}
     if engine is None and "parquet" in named and exists(fs, posixpath.join(root, SUMMARY)):
         engine = "parquet"
     if engine is None and len(named) != 1:
         return files
     engine = engine or named.pop()
+    has_magic = any(each.magic for each in FORMATS if each.name == engine)
 
     def is_data(file: File) -> bool:
         if by_name := engine_by_name(file):
             return by_name == engine
-        if engine == "csv":
+        if not has_magic:
             has_ending = re.search(r"\.[a-z]\w*$", re.sub(r"\.(gz|bz2|zst)$", "", file.name))
-            return "csv" not in named or not has_ending
+            return engine not in named or not has_ending
         return engine not in named or engine_by_magic(file) == engine
 
     named = {engine_by_name(file) for file in files}
@@ -150,12 +166,14 @@ def _engine_of(files: Sequence[File], format_options: Mapping[str, Any]) -> str:
     for file in files:
         is_text = "sep" in format_options or re.search(rf"\.txt$|{PACKED}", file.name.lower())
         engine = engine_by_name(file) or engine_by_magic(file) or ("csv" if is_text else None)
+        if engine == "orc" and is_text and not engine_by_name(file):
+            engine = "csv"  # a header may start with those letters, as ORCID does
         if engine is None and bytes(file.read(0, 4)) == b"PARE":
             engine = "parquet"  # whose reader says that it is encrypted
         if engine is None:
             raise DataError(
                 f"The format of {file} shows neither in its name nor in its first bytes. "
-                "If it is delimited text, pass engine='csv'."
+                "If it is delimited text, pass engine='csv'; or else 'jsonl' or 'tfrecord'."
             )
         examples.setdefault(engine, file)
     if len(examples) > 1:

@@ -7,7 +7,7 @@ from typing import Any
 
 from nvtab.errors import ArgumentError, OutputExistsError
 from nvtab.io.files import File
-from nvtab.io.formats import engine_by_name
+from nvtab.io.formats import LEADING, engine_by_name
 from nvtab.io.formats.parquet.footers import SUMMARY
 from nvtab.io.listing import UNFINISHED, is_hidden, walk
 from nvtab.io.opening import is_in_written_format
@@ -60,7 +60,7 @@ def replaced_files(fs: Any, target: str, overwrite: bool) -> list[str]:
     old = [name for name in _SIDE_FILES if name in found]
     for file in (File.from_info(fs, found[n], target) for n in sorted(found) if not is_hidden(n)):
         is_ours = is_in_written_format(file)
-        if (is_ours or engine_by_name(file)) and not overwrite:
+        if (is_ours or engine_by_name(file) in LEADING) and not overwrite:
             raise OutputExistsError(
                 f"{display(fs, target)} already holds data, such as {file.relative_path}. "
                 "Pass overwrite=True to replace it, or choose another folder."

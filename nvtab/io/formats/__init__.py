@@ -8,8 +8,11 @@ from nvtab.io.files import File
 from nvtab.io.formats.avro import AvroSource
 from nvtab.io.formats.csv import CsvSource
 from nvtab.io.formats.hugectr import BinaryOutput
+from nvtab.io.formats.jsonl import JsonLinesSource
+from nvtab.io.formats.orc import OrcSource
 from nvtab.io.formats.parquet.output import ParquetOutput
 from nvtab.io.formats.parquet.source import ParquetSource
+from nvtab.io.formats.tfrecord import TfRecordSource
 from nvtab.io.output import Output
 from nvtab.io.source import FileSource
 
@@ -23,6 +26,7 @@ class FileFormat:
         magic: The bytes that its files start with, if there are such.
         reader: The source that reads it, or None.
         writer: The output that writes it, or None.
+        gives_way: Whether its files are passed over in a folder that holds a format which does not.
     """
 
     name: str
@@ -30,6 +34,7 @@ class FileFormat:
     magic: bytes | None = None
     reader: type[FileSource] | None = None
     writer: Callable[..., Output] | None = None
+    gives_way: bool = False
 
     def matches_name(self, file: File) -> bool:
         return bool(re.search(self.endings, file.name.lower()))
@@ -37,15 +42,22 @@ class FileFormat:
 
 PACKED = r"\.(gz|bz2|zst|zip|xz)$"
 _PARQUET_ENDINGS = r"\.(parquet|parq|pq)(\.(\d+|snappy|sz|gzip|gz|zstd|zst|lz4|brotli|br))?$"
+_TFRECORD_ENDINGS = r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.gz(ip)?)?(-\d+-of-\d+)?$"
 
 FORMATS = (
     FileFormat("parquet", _PARQUET_ENDINGS, b"PAR1", ParquetSource, ParquetOutput),
     FileFormat("csv", rf"\.(csv|tsv|psv|tab)($|{PACKED})", reader=CsvSource),
     FileFormat("avro", r"\.avro$", b"Obj\x01", AvroSource),
+    FileFormat(
+        "jsonl", rf"\.(jsonl|ndjson|json)($|{PACKED})", None, JsonLinesSource, gives_way=True
+    ),
+    FileFormat("orc", r"\.orc$", b"ORC", OrcSource, gives_way=True),
+    FileFormat("tfrecord", _TFRECORD_ENDINGS, None, TfRecordSource, gives_way=True),
     FileFormat("hugectr", r"^part_.*\.data$", writer=BinaryOutput),
 )
 READERS = {each.name: each.reader for each in FORMATS if each.reader}
 WRITERS = {each.name: each.writer for each in FORMATS if each.writer}
+LEADING = {each.name for each in FORMATS if each.reader and not each.gives_way}
 
 
 def engine_by_name(file: File) -> str | None:
