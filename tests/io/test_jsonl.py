@@ -75,7 +75,8 @@ def test_the_same_rows_are_read_however_they_are_saved(name, data, tmp_path, any
         (["2024-01-02"], pa.string()),
         (["NaN", 'a\\"NaN', "\\", "x" * 100_000], pa.string()),
         ([[], None, [None, 1], [0.5]], pa.list_(pa.float64())),
-        ([[None, None], None, []], pa.list_(pa.null())),
+        ([[], None, []], pa.list_(pa.null())),
+        ([[None, None], []], pa.list_(pa.float64())),
         ([[[1]], [[2**63]]], pa.list_(pa.list_(pa.uint64()))),
         ([{"at": "2024-01-02"}, None], pa.struct({"at": pa.string()})),
     ],
@@ -85,6 +86,13 @@ def test_a_column_gets_the_type_that_holds_all_its_values(cells, dtype, tmp_path
     path = column(tmp_path, cells)
     assert nvt.Dataset(path).schema["x"].arrow_type == dtype
     assert stored(path)["x"].to_pylist() == cells
+
+
+def test_nested_values_that_are_always_null_can_be_written(tmp_path):
+    rows = [{"cart": [{"sku": 1, "coupon": None}] * 3, "tags": [], "none": [None, None]}]
+    written = nvt.Dataset(put_rows(tmp_path / "in/a.jsonl", rows)).to_parquet(tmp_path / "out")
+    assert stored(tmp_path / "out").to_pylist() == rows
+    assert written.num_rows == 1
 
 
 def test_nan_is_null(tmp_path):
@@ -115,6 +123,14 @@ def test_values_that_no_type_holds_are_named_and_can_be_left_out(
     with pytest.raises(DataError, match=f"{cause}.*columns="):
         ids(path)
     assert ids(path, columns=["id"]) == list(range(len(cells)))
+
+
+def test_an_id_with_a_decimal_point_is_not_rounded_in_silence(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"id": 1234567890123456800.0}\n')
+    assert ids(tmp_path) == [1.2345678901234568e18]
+    (tmp_path / "a.jsonl").write_text('{"id": 9007199254740993.0}\n')
+    with pytest.raises(DataError, match="too large for a float.*line 1"):
+        ids(tmp_path)
 
 
 def test_dtypes_allow_rounding_and_make_times(tmp_path):

@@ -76,6 +76,14 @@ def test_a_time_beyond_nanoseconds_is_refused_and_can_be_left_out(tmp_path):
     assert ids(path, columns=["id"]) == [1]
 
 
+def test_a_union_is_refused_and_can_be_left_out(tmp_path):
+    union = pa.UnionArray.from_sparse(pa.array([0], pa.int8()), [pa.array([1]), pa.array(["a"])])
+    path = put_orc(tmp_path / "a.orc", {"odd": union, "id": [1]})
+    with pytest.raises(DataError, match="'odd' in .*a.orc holds a union"):
+        ids(path)
+    assert ids(path, columns=["id"]) == [1]
+
+
 def test_orc_cut_anywhere_is_named(tmp_path):
     path = put_orc(tmp_path / "a.orc", {"id": range(1000)})
     whole = path.read_bytes()

@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from nvtab.deferred import Deferred
 from nvtab.errors import DataError
-from nvtab.io.formats.jsonl_types import Kind, Place, kinds_in_array, kinds_in_value
+from nvtab.io.formats.jsonl_types import Kind, Place, kinds_in_array, kinds_in_value, parse_float
 from nvtab.io.formats.ranges import MAX_RECORD_BYTES, Range
 
 _arrow_json = Deferred("pyarrow.json")
+_decode = json.JSONDecoder(parse_float=parse_float).decode
 
 Kinds = dict[tuple[Place, Kind], None]  # a set that keeps its order
 
@@ -62,7 +63,8 @@ class Lines:
                     _parse(line, options)
                 except pa.ArrowInvalid as own:
                     cause = str(own).removesuffix(" in row 0").rstrip(". ")
-                    raise self._fault(index, line, f"cannot be read: {cause}.") from None
+                    hint = " JSON has no Infinity; write null." if b"Infinity" in line else ""
+                    raise self._fault(index, line, f"cannot be read: {cause}.{hint}") from None
             raise DataError(f"{self._span.text} cannot be read as JSON Lines: {error}") from None
 
     def survey(self, is_wanted: Callable[[str], bool]) -> tuple[int, Kinds]:
@@ -115,7 +117,7 @@ class Lines:
     def _rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
         for index, line in self._lines():
             try:
-                row = json.loads(line.decode())
+                row = _decode(line.decode())
             except UnicodeDecodeError:
                 raise self._fault(index, line, "is not UTF-8. Save the file as that.") from None
             except (ValueError, RecursionError) as error:

@@ -4,6 +4,7 @@ A type follows from a set of kinds, so it does not depend on where in the data e
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from decimal import Decimal
 from enum import Enum
 from itertools import combinations
 from typing import Any, NoReturn
@@ -56,6 +57,14 @@ _TYPES = {
 }
 
 
+def parse_float(text: str) -> float | Decimal:
+    """Return a Decimal for a whole number, such as 9007199254740993.0, that no float spells."""
+    value = float(text)
+    if abs(value) < _EXACT or not text.endswith(".0"):
+        return value
+    return value if Decimal(text) in (Decimal(value), Decimal(repr(value))) else Decimal(text)
+
+
 def kinds_in_value(value: Any, place: Place) -> Iterator[tuple[Place, Kind]]:
     """Yield the kinds in what Python's `json` has read."""
     if isinstance(value, dict):
@@ -64,8 +73,10 @@ def kinds_in_value(value: Any, place: Place) -> Iterator[tuple[Place, Kind]]:
             yield from kinds_in_value(item, (*place, key))
     elif isinstance(value, list):
         yield place, Kind.ARRAY
-        for item in value or [None]:
+        for item in value:
             yield from kinds_in_value(item, (*place, None))
+    elif isinstance(value, Decimal):
+        yield from [(place, Kind.FLOAT), (place, Kind.LARGE)]
     elif type(value) in _PLAIN:
         yield place, _PLAIN[type(value)]
     else:
@@ -88,7 +99,8 @@ def kinds_in_array(array: pa.Array, place: Place) -> Iterator[tuple[Place, Kind]
             yield from kinds_in_array(array.field(index), (*place, field.name))
     elif pa.types.is_list(array.type):
         yield place, Kind.ARRAY
-        yield from kinds_in_array(array.values, (*place, None))
+        if array.offsets[-1].as_py():
+            yield from kinds_in_array(array.values, (*place, None))
     elif pa.types.is_integer(array.type):
         for extreme in pc.min_max(array).as_py().values():
             yield from kinds_in_value(extreme, place)
@@ -141,11 +153,14 @@ class Types:
                     place, [one, other], "Write them as text" if is_in_object else rounding
                 )
         if Kind.ARRAY in kinds:
-            return pa.list_(self._at((*place, None), may_round))
+            items = (*place, None)
+            return pa.list_(self._at(items, may_round) if items in self._kinds else pa.null())
         if Kind.OBJECT in kinds:
             keys = self._keys.get(place, [])
             return pa.struct({key: self._at((*place, key), False) for key in keys})
-        return next((dtype for kind, dtype in _TYPES.items() if kind in kinds), pa.null())
+        # Arrow miscounts values of type null within a list.
+        unknown = pa.float64() if None in place else pa.null()
+        return next((dtype for kind, dtype in _TYPES.items() if kind in kinds), unknown)
 
     def _refuse(self, place: Place, kinds: list[Kind], remedy: str) -> NoReturn:
         name = "".join("[]" if key is None else f".{key}" for key in place)[1:]

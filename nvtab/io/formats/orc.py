@@ -42,6 +42,8 @@ class OrcSource(FileSource):
             with _opened(file) as orc:
                 schema = pa.schema(each for each in orc.schema if self.options.may_read(each.name))
             check_shape(schema, file)
+            if union := next((each.name for each in schema if _has_union(each.type)), None):
+                raise DataError(f"{union!r} in {file} holds a union. Leave it out with columns=.")
             return Schema.from_arrow(schema)
 
         return for_each_file(read, self.files)
@@ -104,6 +106,11 @@ def _read(orc: Any, index: int, names: Sequence[str]) -> list[pa.Array]:
     stripe = stripe.select(names)
     stripe.validate(full=True)  # ORC has no checksums, and damaged offsets must not be followed
     return stripe.columns
+
+
+def _has_union(dtype: pa.DataType) -> bool:
+    inner = (dtype.field(i).type for i in range(dtype.num_fields))
+    return pa.types.is_union(dtype) or any(map(_has_union, inner))
 
 
 def _stripes(file: File) -> list[_Stripe]:
