@@ -56,7 +56,7 @@ class Dataset:
         source: A file, folder, glob, list of those or fsspec URL; a Delta Lake or Iceberg table; a
             pandas, cuDF or Dask frame; another Dataset; or anything with `__arrow_c_stream__`,
             such as an Arrow table, a Polars frame or a DuckDB result, which is read into memory.
-        engine: "parquet", "csv" or "avro". By default the names and first bytes of files tell.
+        engine: "parquet", "csv", "avro", "jsonl", "orc" or "tfrecord". By default the files tell.
         part_size: The most bytes that a partition takes in memory, or text like "100MB".
         part_mem_fraction: The same, as a share of the memory of one worker thread or GPU.
         npartitions: A number of partitions of equal length, instead of a size.
