@@ -119,7 +119,8 @@ def as_type(array: pa.Array, dtype: pa.DataType) -> pa.Array:
     """Return stored values in a type from `storage_field`."""
     if isinstance(dtype, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(dtype, array.cast(dtype.storage_type))
-    return array.cast(dtype)
+    # Arrow's cast of lists of nulls to their own type makes a broken array.
+    return array if array.type == dtype else array.cast(dtype)
 
 
 def restored(array: pa.Array, properties: Properties) -> pa.Array:

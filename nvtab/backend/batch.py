@@ -137,7 +137,9 @@ class Batch(Mapping[str, Column]):
         """An Arrow table of the schema's columns, with their extension types and order."""
         arrays, fields = [], []
         for column, field in zip(schema, schema.to_arrow(), strict=True):
-            array = self.backend.to_arrow(self._conformed(column)).cast(field.type)
+            array = logical_types.as_type(
+                self.backend.to_arrow(self._conformed(column)), field.type
+            )
             arrays.append(logical_types.restored(array, column.properties))
             marked = logical_types.storage_field(field, column.properties)
             fields.append(marked.with_type(arrays[-1].type))

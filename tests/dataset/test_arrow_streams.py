@@ -117,3 +117,10 @@ def test_a_query_that_stops_early_lets_the_process_end():
     )
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=90)
     assert (ended.returncode, ended.stdout, ended.stderr) == (0, "[(0,)]\n", "")
+
+
+def test_lists_of_nothing_but_nulls_are_streamed_and_written(tmp_path):
+    cells = [[None, None, None], [None]]
+    data = nvt.Dataset(pa.concat_tables([table(x=cells)] * 2))
+    assert pa.table(data).to_pydict() == {"x": cells * 2}
+    assert pa.table(data.to_parquet(tmp_path)).to_pydict() == {"x": cells * 2}

@@ -46,7 +46,7 @@ def _one_array(chunked: pa.ChunkedArray, dtype: pa.DataType) -> pa.Array:
         return chunked.chunk(0)
     if chunked.num_chunks == 0:
         return pa.nulls(0, dtype)
-    if isinstance(chunked.type, _UNCASTABLE):
+    if isinstance(chunked.type, _UNCASTABLE) or dtype == pa.list_(pa.null()):
         return pa.concat_arrays(chunked.chunks)
     return pa.concat_arrays(chunked.cast(held_type(dtype)).chunks)
 
