@@ -2,9 +2,10 @@
 
 import hashlib
 import os
+import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -13,18 +14,20 @@ from nvtab.backend import Backend, Batch, gpu_backend, host_backend
 from nvtab.backend.choice import usable
 from nvtab.dataset import Dataset
 from nvtab.engine import RandomAccess, local_threads
-from nvtab.errors import ArgumentError, DataError, NotFittedError
+from nvtab.errors import ArgumentError, DataError, NotFittedError, NvtabWarning
 from nvtab.extras import if_imported
 from nvtab.io.sizes import as_count
 from nvtab.legacy import accept_only_old_arguments
 from nvtab.loader import background
 from nvtab.loader.blocks import Block, rebatched
 from nvtab.loader.forms import Form
+from nvtab.loader.iterator import Batches
 from nvtab.loader.plan import Chunk, Plan
+from nvtab.loader.position import Pass, Position
 from nvtab.loader.progress import Progress
+from nvtab.loader.state import WORKER, options_of, position_in, state_at
 from nvtab.workflow import Workflow
 
-FORMAT_VERSION = 1
 _MOST_THREADS = 4
 _BATCHES_AHEAD = 8
 
@@ -83,18 +86,25 @@ class BaseLoader:
             dataset._flow, self._names, dataset._workers(), self._backend, ignores_widening
         )
         self._unranked = replace(self._unranked, counts=tuple(self._partitions.rows))
+        self._digest = hashlib.sha256(repr(list(self._partitions.rows)).encode()).hexdigest()[:16]
 
     def _cut_as_for(self, state: Mapping[str, Any]) -> None:
         """Take the first release's partitions, if it was those that the state was saved with."""
-        if self._dataset is not None and state.get("partitions") != self._settings()["partitions"]:
-            ours = self._partitions, self._unranked
+        if self._dataset is not None and state.get("partitions") != self._digest:
+            ours = self._partitions, self._unranked, self._digest
             self._cut(self._dataset, ignores_widening=True)
-            if state.get("partitions") != self._settings()["partitions"]:
-                self._partitions, self._unranked = ours
+            if state.get("partitions") != self._digest:
+                self._partitions, self._unranked, self._digest = ours
 
-    def _plan(self) -> Plan:
-        rank, ranks = self._ranks or self._default_ranks()
-        return replace(self._unranked, rank=rank, ranks=ranks)
+    def _plan(self, start: Position | None = None) -> Plan:
+        """The plan of a whole epoch, or of what is left of one at `start`."""
+        rank, ranks = self._own_ranks()
+        earlier = start.on(ranks).earlier if start else ()
+        return replace(self._unranked, rank=rank, ranks=ranks, earlier=earlier)
+
+    def _own_ranks(self) -> tuple[int, int]:
+        """This process's rank, and the number of ranks."""
+        return self._ranks or self._default_ranks()
 
     def _default_ranks(self) -> tuple[int, int]:
         group = if_imported("torch", "distributed")
@@ -104,7 +114,7 @@ class BaseLoader:
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker is no member of the process group, and cannot use the Dataset's client.
-        return {**vars(self), "_ranks": self._ranks or self._default_ranks(), "_dataset": None}
+        return {**vars(self), "_ranks": self._own_ranks(), "_dataset": None}
 
     def __len__(self) -> int:
         """The number of batches in an epoch, which is the same on every rank."""
@@ -112,68 +122,73 @@ class BaseLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the next pass. A state just loaded for this epoch is kept."""
-        if as_count("epoch", epoch, 0) != self._progress.next_epoch:
-            self._progress.move_to(int(epoch), 0)
+        if as_count("epoch", epoch, 0) != self._progress.upcoming().epoch:
+            self._progress.move_to(Position(int(epoch)))
         else:
-            self._progress.finish(0, 1)  # the rest of a pass that was broken off is given up
+            self._progress.give_up()
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values from which a loader with the same data and options goes on, on any rank."""
-        epoch, step = self._progress.position()
-        return {"format_version": FORMAT_VERSION, "epoch": epoch, "step": step, **self._settings()}
+        return self._state_at(self._progress.position())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass start at the first batch that had not been handed out."""
-        if not isinstance(state, Mapping) or not {"format_version", "epoch", "step"} <= set(state):
-            raise ArgumentError(f"This is not the state_dict of a loader: {state!r}.")
-        if state["format_version"] > FORMAT_VERSION:
-            raise ArgumentError(
-                f"This state is in format {state['format_version']}, but this nvtab reads formats "
-                f"up to {FORMAT_VERSION}. Upgrade nvtab."
-            )
-        if state["step"]:
-            self._cut_as_for(state)
-        # Between epochs nothing is left over, so the data, the batches and the ranks may change.
-        for name, ours in self._settings().items() if state["step"] else ():
+        """Make the next pass give the rows that had not been handed out, on any number of ranks."""
+        position = position_in(state)
+        if WORKER in state:
+            raise ArgumentError("This is the state of one worker. Pass that of its DataLoader.")
+        # Between epochs nothing is left over, so the data and the options may change.
+        if position.step:
+            self._require_settings_of(state)
+        self._progress.move_to(position)
+
+    def _state_at(self, position: Position) -> dict[str, Any]:
+        _, ranks = self._own_ranks()
+        return state_at(position.on(ranks)) | self._settings()
+
+    def _settings(self) -> dict[str, Any]:
+        return {**options_of(self._unranked), "partitions": self._digest}
+
+    def _require_settings_of(self, state: Mapping[str, Any]) -> None:
+        self._cut_as_for(state)
+        for name, ours in self._settings().items():
             if state.get(name) != ours:
                 raise ArgumentError(
                     f"This state was saved in mid-epoch with other {name} ({state.get(name)!r}, "
                     f"not {ours!r}), so rows would be lost or repeated. Use set_epoch instead."
                 )
-        self._progress.move_to(*(as_count(name, state[name], 0) for name in ("epoch", "step")))
-
-    def _settings(self) -> dict[str, Any]:
-        settings = asdict(self._plan())
-        counts = repr(list(settings.pop("counts"))).encode()
-        del settings["rank"]
-        return {**settings, "partitions": hashlib.sha256(counts).hexdigest()[:16]}
 
     def __iter__(self) -> Iterator[Any]:
-        return self._own_pass()
+        return Batches(self._next_pass, self._run)
 
-    def _own_pass(self) -> Generator[Any]:
-        # Trainers call `iter` just to see that it works, which must not use up an epoch.
-        yield from self._pass(0, 1)
+    def _next_pass(self, worker: int = 0, workers: int = 1) -> Pass:
+        """The pass that would start now."""
+        _, ranks = self._own_ranks()
+        start = self._progress.upcoming(worker).on(ranks)
+        return Pass.of(start, self._plan(start).steps, workers)
 
-    def _pass(self, worker: int, workers: int) -> Generator[Any]:
-        """One worker's run of the batches of the next epoch."""
-        plan = self._plan()
-        epoch, start = self._progress.begin(worker, workers)
-        turn, left = self._progress.turn, max(plan.steps - start, 0)
-        first, last = (start + left * each // workers for each in (worker, worker + 1))
+    def _run(self, current: Pass, worker: int = 0) -> Generator[Any]:
+        """Begin one worker's share of a pass now, and return its batches."""
+        plan, share, epoch = self._plan(current.start), current.shares[worker], current.start.epoch
+        if plan.stranded and worker == 0:
+            warnings.warn(
+                f"{plan.stranded:,} of the {plan.deal.rows:,} rows that remain of epoch {epoch} "
+                f"are left out, as they are too few to give each of {plan.ranks} ranks a batch.",
+                NvtabWarning,
+                stacklevel=3,
+            )
+        self._progress.begin(current, worker)
 
         def tracked() -> Generator[Any]:
-            with closing(self._batches(plan, epoch, first, last, workers)) as batches:
-                for step, batch in enumerate(batches, first + 1):
-                    is_latest = turn == self._progress.turn
-                    if is_latest and step < last:
-                        self._progress.reach(epoch, step)
-                    elif is_latest:
-                        self._progress.finish(worker, workers)
+            batches = self._batches(plan, epoch, share.reached, share.last, len(current.shares))
+            with closing(batches):
+                for batch in batches:
+                    share.reached += 1
+                    if share.reached == share.last:
+                        self._progress.finish(current, worker)
                     yield batch
 
-        if first == last:
-            self._progress.finish(worker, workers)
+        if share.reached == share.last:
+            self._progress.finish(current, worker)
         return tracked()
 
     def _batches(
@@ -195,10 +210,15 @@ class BaseLoader:
                 for block in rebatched(blocks, plan.sizes(first, last), self._backend.xp):
                     yield self._converted(self._form.batch(block, self._backend))
 
-        return background.prefetched(made(), _BATCHES_AHEAD)
+        with closing(background.prefetched(made(), _BATCHES_AHEAD)) as batches:
+            yield from map(self._delivered, batches)
 
     def _converted(self, batch: Any) -> Any:
         """The batch as a framework wants it. This runs in the background."""
+        return batch
+
+    def _delivered(self, batch: Any) -> Any:
+        """The converted batch as the caller gets it. This runs on the caller's thread."""
         return batch
 
     def _block(self, chunk: Chunk) -> tuple[Block, int]:

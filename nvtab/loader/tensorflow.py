@@ -10,6 +10,7 @@ from nvtab.extras import needing
 from nvtab.loader.core import BaseLoader, loaded_dataset
 from nvtab.loader.fields import Field
 from nvtab.loader.forms import Dicts, roles
+from nvtab.loader.position import Position
 from nvtab.loader.trees import map_arrays
 from nvtab.schema import Names, Schema, Tags
 from nvtab.workflow import Workflow
@@ -34,7 +35,7 @@ def _keras_shard() -> tuple[int, int] | None:
     return distribution.data_shard_id, distribution.num_data_shards
 
 
-class _Batches(BaseLoader):
+class _KerasBatches(BaseLoader):
     def _default_ranks(self) -> tuple[int, int]:
         return _keras_shard() or super()._default_ranks()
 
@@ -91,13 +92,13 @@ class KerasSequenceLoader(keras.utils.PyDataset):
         features = [*map(Field.categorical, cats), *map(Field.continuous, conts)]
         targets = [Field.by_tags(column, only_numbers=True) for column in labels]
         form = Dicts(data.schema, features, targets, embeddings)
-        self._loader = _Batches(data, form, batch_size, **options)
+        self._loader = _KerasBatches(data, form, batch_size, **options)
         tagged = [(cats, Tags.CATEGORICAL), (conts, Tags.CONTINUOUS), (labels, Tags.TARGET)]
         self.schema = Schema(column.with_tags(tag) for group, tag in tagged for column in group)
         self._lock = threading.RLock()  # TensorFlow asks from threads of its own
         self._stream: Generator[Any] | None = None
         self._asked: set[int] = set()  # by Keras, from the stream
-        self._start: dict[str, Any] = {}  # the state before the stream
+        self._start = Position(0)  # where the stream began
         self._next_index: int | None = None  # if the stream serves plain indexing instead
         self._in_epoch = self._has_just_begun = False
         self._was_measured = False  # through `num_batches`, since the last batch
@@ -166,22 +167,22 @@ class KerasSequenceLoader(keras.utils.PyDataset):
 
     def _start_stream(self) -> None:
         self._end_stream()
-        self._start = self._loader.state_dict()
-        self._stream = self._loader._pass(0, 1)
+        current = self._loader._next_pass()
+        self._start, self._stream = current.start, self._loader._run(current)
 
     def _end_stream(self) -> None:
         with self._lock:
             if self._stream is not None:
                 self._stream.close()
             if 0 < len(self._asked) <= min(_PEEK, len(self) - 1):
-                self._loader.load_state_dict(self._start)  # a peek uses up nothing
+                self._loader._progress.move_to(self._start)  # a peek uses up nothing
             self._stream, self._asked, self._next_index = None, set(), None
 
     def _next(self) -> Any:
         assert self._stream is not None
         batch = next(self._stream, None)
         if batch is None:  # a resumed epoch is shorter than the length that Keras goes by
-            self._stream = self._loader._pass(0, 1)
+            self._stream = self._loader._run(self._loader._next_pass())
             batch = next(self._stream)
         if len(self._asked) == len(self):
             self._stream.close()
@@ -191,7 +192,7 @@ class KerasSequenceLoader(keras.utils.PyDataset):
         loader = self._loader
         if index != self._next_index:
             self._end_stream()
-            epoch = loader._progress.next_epoch
+            epoch = loader._progress.upcoming().epoch
             self._stream = loader._batches(loader._plan(), epoch, index, len(self))
         assert self._stream is not None
         self._next_index = index + 1

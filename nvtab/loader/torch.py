@@ -1,7 +1,7 @@
 """Loaders for PyTorch."""
 
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Generator, Iterator, Mapping
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from nvtab.extras import needing
 from nvtab.loader import loader
 from nvtab.loader.core import BaseLoader, loaded_dataset
 from nvtab.loader.forms import Triple, roles
+from nvtab.loader.position import Pass
+from nvtab.loader.state import WORKER, from_torchdata, position_in, share_in, worker_part
 from nvtab.loader.trees import map_arrays
 from nvtab.schema import Names
 from nvtab.workflow import Workflow
@@ -23,22 +25,53 @@ __all__ = ["DLDataLoader", "Loader", "TorchAsyncItr"]
 
 
 class _Tensors(BaseLoader, IterableDataset[Any]):
+    # Only a DataLoader's worker sets these: its latest pass, and one that it was told to resume.
+    _worker_pass: Pass | None = None
+    _resumed_pass: Pass | None = None
+
     def __init__(self, *arguments: Any, device: Any = None, **options: Any) -> None:
         self.device = _checked(device)
         super().__init__(*arguments, **options)
         # A DataLoader's workers get copies of the loader, which must all move on to a new epoch.
-        self._progress.slots = torch.from_numpy(self._progress.slots).share_memory_()
+        self._progress.memory = torch.from_numpy(self._progress.memory).share_memory_()
 
     def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()
         if worker is None:
-            return self._on_device(self._own_pass())
+            return super().__iter__()
         if self._backend.name != "cpu" or (self.device is not None and self.device.type != "cpu"):
             raise ArgumentError(
                 "Workers hand over host tensors. Use num_workers=0; or Dataset(cpu=True), and no "
                 "device=."
             )
-        return self._pass(worker.id, worker.num_workers)
+        self._worker_pass = self._resumed_pass or self._next_pass(worker.id, worker.num_workers)
+        self._resumed_pass = None
+        return self._run(self._worker_pass, worker.id)
+
+    def state_dict(self) -> dict[str, Any]:
+        """As `nvtab.loader.Loader.state_dict`. Within a worker, the state of that worker alone."""
+        worker = get_worker_info()
+        if worker is None:
+            return super().state_dict()
+        current = self._resumed_pass or self._worker_pass
+        current = current or self._next_pass(worker.id, worker.num_workers)
+        return self._state_at(current.start) | worker_part(current, worker.id)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """As `nvtab.loader.Loader.load_state_dict`. It takes a StatefulDataLoader's state too."""
+        worker = get_worker_info()
+        if worker is None:
+            super().load_state_dict(from_torchdata(state))
+            return
+        start, (_, ranks) = position_in(state), self._own_ranks()
+        if state.get(WORKER) != [worker.id, worker.num_workers] or start.ranks != ranks:
+            raise ArgumentError(
+                "A worker can only resume its own state, on the same number of ranks. Pass the "
+                "whole state to the load_state_dict of nvtab's loader, before the workers start."
+            )
+        self._require_settings_of(state)
+        self._resumed_pass = Pass.of(start, self._plan(start).steps, worker.num_workers)
+        self._resumed_pass.shares[worker.id] = share_in(state)
 
     def _converted(self, batch: Any) -> Any:
         return map_arrays(self._tensor, batch)
@@ -50,14 +83,12 @@ class _Tensors(BaseLoader, IterableDataset[Any]):
         is_for_gpu = self.device is not None and self.device.type == "cuda"
         return tensor.pin_memory() if is_for_gpu else tensor
 
-    def _on_device(self, batches: Generator[Any]) -> Generator[Any]:
-        # Copied on the caller's thread, so that the copy is ordered on the caller's stream.
+    def _delivered(self, batch: Any) -> Any:
+        # Copied here, so that the copy is ordered on the caller's stream.
         def moved(tensor: torch.Tensor) -> torch.Tensor:
             return tensor.to(self.device, non_blocking=tensor.is_pinned())
 
-        with closing(batches):
-            for batch in batches:
-                yield batch if self.device is None else map_arrays(moved, batch)
+        return batch if self.device is None else map_arrays(moved, batch)
 
 
 def _checked(device: Any) -> torch.device | None:
@@ -121,13 +152,32 @@ class TorchAsyncItr(_Tensors):
 
 
 class DLDataLoader(DataLoader[Any]):
-    """A DataLoader over one of these loaders, for code that wants one. It has a length."""
+    """A DataLoader over one of these loaders, for code that wants one. It has a length.
+
+    It tells the loader which of its workers' batches were used, so `state_dict` works in mid-epoch.
+    """
 
     def __init__(self, dataset: Any, batch_size: int | None = None, **options: Any) -> None:
         if batch_size is not None:
             raise ArgumentError("The loader makes the batches, so give batch_size to it instead.")
         options["collate_fn"] = options.get("collate_fn") or _unchanged
         super().__init__(dataset, batch_size=None, **options)
+
+    def __iter__(self) -> Iterator[Any]:
+        loader = self.dataset
+        if not (self.num_workers and self.in_order and isinstance(loader, _Tensors)):
+            return super().__iter__()
+        current = loader._progress.latest = loader._next_pass(0, self.num_workers)
+        return _counted(super().__iter__(), current)
+
+
+def _counted(batches: Iterator[Any], current: Pass) -> Generator[Any]:
+    """A DataLoader takes a batch from each worker in turn, and skips those that have run out."""
+    turns = (share for share in cycle(current.shares) if share.reached < share.last)
+    for batch in batches:
+        if not current.is_over:
+            next(turns).reached += 1
+        yield batch
 
 
 def _unchanged(batch: Any) -> Any:

@@ -15,6 +15,7 @@ import torch.distributed as dist
 
 from nvtab.errors import ArgumentError, TrainingError
 from nvtab.framework_utils.torch.layers import PADDING_IDS
+from nvtab.loader.position import Position
 from nvtab.loader.torch import TorchAsyncItr
 from nvtab.training import artifacts, metrics, ranking
 from nvtab.training.hyperparameters import INCIDENTAL, Hyperparameters
@@ -81,7 +82,7 @@ class _Rank:
         else:
             self.optimizer = torch.optim.SGD(parameters, rate, self.settings.momentum)
         self.epochs: list[dict[str, Any]] = []
-        self.steps_done = 0  # in the epoch that follows those
+        self.position = Position(0)  # in the epoch that follows those
         self.totals = [0.0, 0.0]  # the loss and the rows of this epoch so far, over all ranks
         self.saved_at = time.monotonic()
         self.keys: np.ndarray | None = None  # on rank 0, a number for each validation row's key
@@ -122,7 +123,7 @@ class _Rank:
             self._train(parallel, epoch)
             record = {"epoch": epoch + 1, "train_loss": self.totals[0] / self.totals[1]}
             self.epochs.append(record | self._validate())
-            self.steps_done, self.totals = 0, [0.0, 0.0]
+            self.position, self.totals = Position(epoch + 1), [0.0, 0.0]
             self._checkpoint()
             self._log_epoch()
         results = {**self.epochs[-1], "history": self.epochs[:-1]}
@@ -140,25 +141,26 @@ class _Rank:
     def _train(self, parallel: torch.nn.Module, epoch: int) -> None:
         loader, ranks = self.task.train, self.place.world_size
         loader.set_epoch(epoch)
-        plans = [replace(loader._plan(), rank=rank) for rank in range(ranks)]
-        steps, vote = len(loader), StopVote(self.sigterm, ranks, self.device)
+        start = self.position = loader._next_pass().start
+        plan, vote = loader._plan(start), StopVote(self.sigterm, ranks, self.device)
         recent = torch.zeros(2, dtype=torch.float64, device=self.device)
         parallel.train()
         with closing(iter(loader)) as batches:  # type: ignore[type-var]
-            for step, (cats, conts, labels) in enumerate(batches, self.steps_done):
+            for step, (cats, conts, labels) in enumerate(batches, start.step):
                 self._seed(epoch, step)
                 loss = self.loss(*metrics.paired(parallel(cats, conts), labels))
                 # DDP averages over ranks, but their last batches can differ in size.
-                rows = sum(next(plan.sizes(step, step + 1)) for plan in plans)
+                rows = sum(next(plan.deal.sizes(rank, step, step + 1)) for rank in range(ranks))
                 self.optimizer.zero_grad()
                 (loss * (len(labels) * ranks / rows)).backward()
                 self.optimizer.step()
                 recent[0] += loss.detach() * len(labels)
                 recent[1] += len(labels)
-                self.steps_done = step + 1
-                must_stop, is_last = vote.says_stop(), self.steps_done == steps
-                if must_stop or is_last or self.steps_done % self.settings.log_interval == 0:
-                    self._report(recent, f"epoch {epoch + 1}, step {self.steps_done} of {steps}")
+                done = step + 1
+                self.position = replace(start, step=done)
+                must_stop, is_last = vote.says_stop(), done == plan.steps
+                if must_stop or is_last or done % self.settings.log_interval == 0:
+                    self._report(recent, f"epoch {epoch + 1}, step {done} of {plan.steps}")
                     if must_stop:
                         self._stop()
                     is_due = time.monotonic() - self.saved_at >= self.task.checkpoint_seconds
@@ -170,7 +172,7 @@ class _Rank:
         # A launcher kills the other ranks once one has ended, so all wait for the checkpoint.
         self._from_first(None)
         raise Stopped(
-            f"Stopped by SIGTERM after step {self.steps_done} of epoch {len(self.epochs) + 1}. "
+            f"Stopped by SIGTERM after step {self.position.step} of epoch {len(self.epochs) + 1}. "
             f"Run this again to resume from the checkpoint in {self.task.checkpoint_dir}."
         )
 
@@ -258,13 +260,12 @@ class _Rank:
 
     def _checkpoint(self) -> None:
         if self.place.rank == 0:
-            # After its last batch the loader is in the next epoch, but validation is still to do.
-            position = {"epoch": len(self.epochs), "step": self.steps_done}
             state = {
                 "identity": self._identity(),
                 "model": self.model.state_dict(),
                 "optimizer": self.optimizer.state_dict(),
-                "loader": self.task.train.state_dict() | position,
+                # After its last batch the loader is in the next epoch, but validation is to come.
+                "loader": self.task.train._state_at(self.position),
                 "epochs": self.epochs,
                 "totals": self.totals,
             }
@@ -282,8 +283,8 @@ class _Rank:
             self.optimizer.load_state_dict(state["optimizer"])
             self.task.train.load_state_dict(state["loader"])
             self.epochs, self.totals = state["epochs"], state["totals"]
-            self.steps_done = state["loader"]["step"]
-            self._log(f"resuming after {len(self.epochs)} epochs and {self.steps_done} steps")
+            self.position = self.task.train._progress.upcoming()
+            self._log(f"resuming after {len(self.epochs)} epochs and {self.position.step} steps")
 
     def _is_of_this_run(self, state: Mapping[str, Any]) -> bool:
         """Return False for the checkpoint that the starting weights came from. Refuse any other."""

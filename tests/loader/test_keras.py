@@ -82,6 +82,12 @@ def test_short_epochs_go_on_through_the_data_and_leave_predict_in_order(tmp_path
     assert model.predict(loader, verbose=0).tolist() == list(range(421))
 
 
+def test_a_pass_that_was_broken_off_leaves_predict_whole_and_in_order(tmp_path, model):
+    loader = loader_of(uneven_files(tmp_path))
+    next(iter(loader))
+    assert model.predict(loader, verbose=0).tolist() == list(range(421))
+
+
 def test_plain_indexing_gives_that_batch():
     loader = loader_of(numbered(0, 50), 8)
     assert [loader[i][0]["row"][0] for i in (3, 0, 1, -1, 3)] == [24, 0, 8, 48, 24]

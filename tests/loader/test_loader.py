@@ -110,7 +110,7 @@ def test_a_state_from_other_settings_is_refused_in_mid_epoch():
     with pytest.raises(ArgumentError, match=r"other batch_size \(4, not 5\)"):
         other.load_state_dict(loader.state_dict())
     with pytest.raises(ArgumentError, match="Upgrade nvtab"):
-        loader.load_state_dict({**loader.state_dict(), "format_version": 2})
+        loader.load_state_dict({**loader.state_dict(), "format_version": 3})
 
 
 def test_types_follow_the_tags_and_a_workflow_is_applied_while_loading():

@@ -106,7 +106,7 @@ def test_inside_a_dataloader_each_row_comes_once_in_a_new_order(tmp_path, option
 
 def test_a_mid_epoch_state_is_refused_where_workers_hide_it():
     loader = Loader(numbered(0, 100), 2)
-    batches = iter(DLDataLoader(loader, num_workers=1))
+    batches = iter(DataLoader(loader, batch_size=None, num_workers=1))
     next(batches)
     with pytest.raises(RuntimeError, match="num_workers=0"):
         loader.state_dict()

@@ -77,6 +77,28 @@ class Evicted(Plain):
         return super().forward(cats, self.noise(conts))
 
 
+class Witness(nn.Module):
+    """Has a weight for each row, and notes each step's rows. Rank 1 is killed at `dies_at`."""
+
+    def __init__(self, rows, folder, dies_at=None):
+        super().__init__()
+        self.weights = nn.Parameter(torch.zeros(rows))
+        self.folder, self.dies_at, self.steps = folder, dies_at, 0
+
+    def forward(self, cats, conts):
+        rank = torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
+        self.steps += 1
+        if self.steps == self.dies_at and rank == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        with open(self.folder / f"{rank}.jsonl", "a") as notes:
+            print(cats[:, 0].tolist(), file=notes)
+        return self.weights[cats[:, 0]]
+
+
+def mean_output(output, labels):
+    return output.mean()
+
+
 class Digits(nn.Module):
     def __init__(self):
         super().__init__()

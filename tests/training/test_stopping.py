@@ -1,5 +1,6 @@
 """Runs that fail or get SIGTERM, and their reruns."""
 
+import json
 import os
 import re
 import signal
@@ -8,14 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from unittest import mock
 
+import pandas as pd
 import pytest
 import torch
 
+import nvtab as nvt
 from nvtab.errors import TrainingError
 from nvtab.training import Hyperparameters, Placement, artifacts, train
 from tests.helpers import ROOT
 from tests.training.launching import OFFLINE, free_port, torchrun
-from tests.training.models import Evicted, Fragile
+from tests.training.models import Evicted, Fragile, Witness, mean_output
 
 # An epoch is 11 training steps and 4 of validation.
 ALONE = Hyperparameters(batch_size=96, test_batch_size=100)
@@ -77,6 +80,41 @@ def test_a_signal_while_the_model_is_saved_is_not_lost(clicks, tmp_path, handler
 def test_a_program_that_ignores_sigterm_trains_on(clicks, tmp_path, handler):
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     assert train(*clicks, tmp_path / "m", ALONE, factory=partial(Evicted, 4))["epoch"] == 2
+
+
+def test_a_run_killed_on_two_ranks_and_on_three_ends_on_one_with_each_row_used_once(tmp_path):
+    rows, folder = 203, tmp_path / "m"
+    data = nvt.Dataset(pd.DataFrame({"row": range(rows), "y": 0.5}), npartitions=5)
+    settings = Hyperparameters(
+        epochs=1, batch_size=8, optimizer="sgd", learning_rate=1, momentum=0, log_interval=2
+    )
+    options = {"cats": ["row"], "labels": ["y"], "loss": mean_output, "checkpoint_seconds": 0}
+
+    def run(ranks, dies_at=None):
+        (tmp_path / str(ranks)).mkdir()
+        factory = partial(Witness, rows, tmp_path / str(ranks), dies_at)
+        train(data, None, folder, settings, factory=factory, nproc=ranks, **options)
+
+    def noted(ranks):
+        """The rows of each step, over all ranks."""
+        own = [(tmp_path / f"{ranks}/{rank}.jsonl").read_text() for rank in range(ranks)]
+        steps = zip(*(notes.splitlines() for notes in own), strict=False)
+        return [[row for batch in step for row in json.loads(batch)] for step in steps]
+
+    for ranks, dies_at, saved in [(2, 6, 4), (3, 4, 6)]:
+        with pytest.raises(TrainingError, match="Rank 1 .*signal 9"):
+            run(ranks, dies_at)
+        assert position(folder) == (0, saved)
+    run(1)
+
+    # The steps after a checkpoint were lost with their process.
+    steps = noted(2)[:4] + noted(3)[:2] + noted(1)
+    assert sorted(row for step in steps for row in step) == list(range(rows))
+    # A step of SGD on the mean lowers the weight of each of its rows by 1 / their number.
+    expected = torch.zeros(rows)
+    for step in steps:
+        expected[step] = -1 / len(step)
+    torch.testing.assert_close(torch.load(folder / "model.pth")["weights"], expected)
 
 
 UNDER_TORCHRUN = """
