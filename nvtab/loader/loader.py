@@ -3,14 +3,15 @@
 from typing import Any, ClassVar
 
 from nvtab.errors import ColumnError
-from nvtab.loader.core import BaseLoader, loaded_dataset, local_backend
+from nvtab.loader.core import loaded_dataset, local_backend
 from nvtab.loader.fields import Field
 from nvtab.loader.forms import Dicts
+from nvtab.loader.legacy import WithOldNames
 from nvtab.schema import Names, Tags
 from nvtab.workflow import Workflow
 
 
-class Loader(BaseLoader):
+class Loader(WithOldNames):
     """Yields `(features, targets)` in NumPy, or in CuPy on a GPU. Each pass is an epoch.
 
     A scalar column is `[B]`, a fixed-length list `[B, L]`, and a ragged list `{col}__values` and

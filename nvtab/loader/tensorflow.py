@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from nvtab.extras import needing
-from nvtab.loader.core import BaseLoader, loaded_dataset
+from nvtab.loader.core import loaded_dataset
 from nvtab.loader.fields import Field
 from nvtab.loader.forms import Dicts, roles
+from nvtab.loader.legacy import WithOldKerasNames, WithOldNames, keras_roles, keras_source
 from nvtab.loader.position import Position
 from nvtab.loader.trees import map_arrays
 from nvtab.schema import Names, Schema, Tags
@@ -18,7 +19,7 @@ from nvtab.workflow import Workflow
 with needing("tensorflow", "nvtab.loader.tensorflow"):
     import keras
 
-__all__ = ["KerasSequenceLoader"]
+__all__ = ["KerasSequenceLoader", "KerasSequenceValidater"]
 
 # Keras looks at so many batches to learn their shapes, and then starts again.
 _PEEK = 2
@@ -35,7 +36,7 @@ def _keras_shard() -> tuple[int, int] | None:
     return distribution.data_shard_id, distribution.num_data_shards
 
 
-class _KerasBatches(BaseLoader):
+class _KerasBatches(WithOldNames):
     def _default_ranks(self) -> tuple[int, int]:
         return _keras_shard() or super()._default_ranks()
 
@@ -59,7 +60,7 @@ def _for_keras(array: Any) -> Any:
     return torch.from_dlpack(array)
 
 
-class KerasSequenceLoader(keras.utils.PyDataset):
+class KerasSequenceLoader(WithOldKerasNames, keras.utils.PyDataset):
     """`(features, targets)` for `fit`, `evaluate` and `predict`. It takes `Loader`'s options too.
 
     With no labels a batch is `(features,)`. Rows are read in a stream, so only `shuffle=` here
@@ -87,8 +88,9 @@ class KerasSequenceLoader(keras.utils.PyDataset):
         **options: Any,
     ) -> None:
         super().__init__()
-        data = loaded_dataset(paths_or_dataset, workflow)
-        cats, conts, labels = roles(data.schema, cat_names, cont_names, label_names)
+        data = loaded_dataset(keras_source(paths_or_dataset, options), workflow)
+        named = keras_roles(cat_names, cont_names, label_names, options)
+        cats, conts, labels = roles(data.schema, *named)
         features = [*map(Field.categorical, cats), *map(Field.continuous, conts)]
         targets = [Field.by_tags(column, only_numbers=True) for column in labels]
         form = Dicts(data.schema, features, targets, embeddings)
@@ -197,3 +199,19 @@ class KerasSequenceLoader(keras.utils.PyDataset):
         assert self._stream is not None
         self._next_index = index + 1
         return next(self._stream)
+
+
+class KerasSequenceValidater(keras.callbacks.Callback):
+    """NVTabular's callback, which does what `fit(validation_data=dataloader)` does.
+
+    It adds the `val_` metrics to each epoch's logs, so put it before the callbacks that read them.
+    """
+
+    def __init__(self, dataloader: Any) -> None:
+        super().__init__()
+        self.dataloader = dataloader
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        found = self.model.evaluate(self.dataloader, verbose=0, return_dict=True)
+        if logs is not None:
+            logs.update({f"val_{name}": value for name, value in found.items()})

@@ -9,8 +9,9 @@ import numpy as np
 from nvtab.errors import ArgumentError
 from nvtab.extras import needing
 from nvtab.loader import loader
-from nvtab.loader.core import BaseLoader, loaded_dataset
+from nvtab.loader.core import loaded_dataset
 from nvtab.loader.forms import Triple, roles
+from nvtab.loader.legacy import NOT_GIVEN, WithOldNames, collating
 from nvtab.loader.position import Pass
 from nvtab.loader.state import WORKER, from_torchdata, position_in, share_in, worker_part
 from nvtab.loader.trees import map_arrays
@@ -24,7 +25,7 @@ with needing("torch", "nvtab.loader.torch"):
 __all__ = ["DLDataLoader", "Loader", "TorchAsyncItr"]
 
 
-class _Tensors(BaseLoader, IterableDataset[Any]):
+class _Tensors(WithOldNames, IterableDataset[Any]):
     # Only a DataLoader's worker sets these: its latest pass, and one that it was told to resume.
     _worker_pass: Pass | None = None
     _resumed_pass: Pass | None = None
@@ -157,10 +158,8 @@ class DLDataLoader(DataLoader[Any]):
     It tells the loader which of its workers' batches were used, so `state_dict` works in mid-epoch.
     """
 
-    def __init__(self, dataset: Any, batch_size: int | None = None, **options: Any) -> None:
-        if batch_size is not None:
-            raise ArgumentError("The loader makes the batches, so give batch_size to it instead.")
-        options["collate_fn"] = options.get("collate_fn") or _unchanged
+    def __init__(self, dataset: Any, batch_size: int | None = NOT_GIVEN, **options: Any) -> None:
+        options["collate_fn"] = collating(options.get("collate_fn"), batch_size)
         super().__init__(dataset, batch_size=None, **options)
 
     def __iter__(self) -> Iterator[Any]:
@@ -178,7 +177,3 @@ def _counted(batches: Iterator[Any], current: Pass) -> Generator[Any]:
         if not current.is_over:
             next(turns).reached += 1
         yield batch
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 from packaging.version import Version
 
-from nvtab.loader.tensorflow import KerasSequenceLoader
+import nvtab as nvt
+from nvtab.errors import ArgumentError
+from nvtab.loader.tensorflow import KerasSequenceLoader, KerasSequenceValidater
 from tests.helpers import ROOT
 from tests.loader.data import numbered, uneven_files
 
@@ -100,6 +102,61 @@ def test_a_state_resumes_in_mid_epoch():
     next(iter(broken))
     resumed.load_state_dict(broken.state_dict())
     assert [y.tolist() for _, y in resumed] == [y.tolist() for _, y in whole][1:]
+
+
+def test_the_validater_gives_the_metrics_of_validation_data(tmp_path, model):
+    train, valid = loader_of(uneven_files(tmp_path), 100), loader_of(numbered(0, 50))
+    validater = KerasSequenceValidater(valid)
+    history = model.fit(train, epochs=2, callbacks=[validater], verbose=0).history
+    assert (history["once"], history["val_once"]) == ([421] * 2, [50] * 2)
+    assert history["val_loss"] == pytest.approx([np.mean((np.arange(50) / 2) ** 2)] * 2)
+
+
+def test_a_map_gives_keras_sample_weights_and_next_takes_no_rows_from_it(model):
+    loader = loader_of(numbered(0, 50)).map(
+        lambda x, y: (x, y[:, None], (y == 10).astype("float32"))
+    )
+    assert loader.peek()[1][0] == next(loader)[1][0] == 0 and next(loader)[1][0] == 8
+    assert loader.num_rows_processed == 32
+    loader.stop()
+    assert model.evaluate(loader, verbose=0, return_dict=True)["loss"] == pytest.approx(100 / 50)
+
+
+def test_engine_and_reader_kwargs_say_how_paths_are_read(tmp_path):
+    (tmp_path / "rows.data").write_text("1|2\n3|4\n")
+    options = {"engine": "csv", "reader_kwargs": {"sep": "|", "names": ["a", "y"]}, "device": "cpu"}
+    ((features, y),) = KerasSequenceLoader(tmp_path / "rows.data", 2, ["y"], ["a"], **options)
+    assert (features["a"].tolist(), y.tolist()) == ([1, 3], [2, 4])
+
+
+def test_a_schema_or_feature_columns_choose_the_columns():
+    from tensorflow import feature_column as fc
+
+    given = nvt.Dataset(numbered(0, 4)).schema
+    tags = {"tags": "categorical", "row": "continuous", "half": "target"}
+    schema = nvt.Schema(given[name].with_tags(tag) for name, tag in tags.items())
+    ids = fc.embedding_column(fc.categorical_column_with_identity("tags", 4), 2)
+    columns = [ids, fc.bucketized_column(fc.numeric_column("row"), [1])]
+    padded = {"sparse_names": ["tags"], "sparse_max": {"tags": 2}, "sparse_as_dense": True}
+    for options in ({"schema": schema}, {"feature_columns": columns, "label_names": ["half"]}):
+        ((features, y),) = KerasSequenceLoader(numbered(0, 4), 4, **options, **padded)
+        assert {n: a.dtype.name for n, a in features.items()} == {"tags": "int64", "row": "float32"}
+        assert features["tags"].tolist() == [[0, 0], [1, 0], [2, 2], [0, 0]]
+        assert y.tolist() == [0, 0.5, 1, 1.5]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"device": 1}, "CUDA_VISIBLE_DEVICES"),
+        ({"reader_kwargs": {"sep": "|"}}, "Give them to the Dataset"),
+        ({"feature_columns": []}, "either feature_columns, or cat_names"),
+        ({"schema": ["row"]}, "must be a Schema"),
+    ],
+)
+def test_an_old_argument_that_cannot_be_followed_is_refused(options, message):
+    with pytest.raises(ArgumentError, match=message):
+        loader_of(nvt.Dataset(numbered(0, 4)), **options)
 
 
 @pytest.mark.skipif(keras.backend.backend() == "torch", reason="it starts its own runs on torch")
