@@ -64,9 +64,10 @@ $(OLDEST)/.installed: pyproject.toml
 		--constraint $(OLDEST)/constraints.txt --editable ".[dev]"
 	touch $@
 
-$(SERVING)/.installed: pyproject.toml
+$(SERVING)/.installed: tests/integrations/torchrec-requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(SERVING)
 	$(SERVING)/bin/python -m pip install --quiet --editable ".[test-integrations]"
+	$(SERVING)/bin/python -m pip install --quiet --no-deps --requirement $<
 	touch $@
 
 $(TRITON)/.installed: tests/integrations/triton-requirements.txt

@@ -31,9 +31,9 @@ def torchrun(*arguments):
     return [BIN / "torchrun", *launcher.split(), *arguments]
 
 
-def recipe(language, words):
+def recipe(language, words, name="training"):
     """The one block of the manual's page that is in this language and has these words."""
-    page = (ROOT / "docs/training.md").read_text()
+    page = (ROOT / f"docs/{name}.md").read_text()
     blocks = re.findall(rf"^```{language}\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)
     (block,) = (block for block in blocks if words in block)
     return block
