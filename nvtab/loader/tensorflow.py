@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from nvtab.extras import needing
-from nvtab.loader.core import BaseLoader, loaded_dataset
+from nvtab.loader.core import loaded_dataset
 from nvtab.loader.fields import Field
 from nvtab.loader.forms import Dicts, roles
+from nvtab.loader.legacy import WithOldKerasNames, WithOldNames, keras_roles, keras_source
+from nvtab.loader.position import Position
 from nvtab.loader.trees import map_arrays
 from nvtab.schema import Names, Schema, Tags
 from nvtab.workflow import Workflow
@@ -17,7 +19,7 @@ from nvtab.workflow import Workflow
 with needing("tensorflow", "nvtab.loader.tensorflow"):
     import keras
 
-__all__ = ["KerasSequenceLoader"]
+__all__ = ["KerasSequenceLoader", "KerasSequenceValidater"]
 
 # Keras looks at so many batches to learn their shapes, and then starts again.
 _PEEK = 2
@@ -34,7 +36,7 @@ def _keras_shard() -> tuple[int, int] | None:
     return distribution.data_shard_id, distribution.num_data_shards
 
 
-class _Batches(BaseLoader):
+class _KerasBatches(WithOldNames):
     def _default_ranks(self) -> tuple[int, int]:
         return _keras_shard() or super()._default_ranks()
 
@@ -58,7 +60,7 @@ def _for_keras(array: Any) -> Any:
     return torch.from_dlpack(array)
 
 
-class KerasSequenceLoader(keras.utils.PyDataset):
+class KerasSequenceLoader(WithOldKerasNames, keras.utils.PyDataset):
     """`(features, targets)` for `fit`, `evaluate` and `predict`. It takes `Loader`'s options too.
 
     With no labels a batch is `(features,)`. Rows are read in a stream, so only `shuffle=` here
@@ -86,18 +88,19 @@ class KerasSequenceLoader(keras.utils.PyDataset):
         **options: Any,
     ) -> None:
         super().__init__()
-        data = loaded_dataset(paths_or_dataset, workflow)
-        cats, conts, labels = roles(data.schema, cat_names, cont_names, label_names)
+        data = loaded_dataset(keras_source(paths_or_dataset, options), workflow)
+        named = keras_roles(cat_names, cont_names, label_names, options)
+        cats, conts, labels = roles(data.schema, *named)
         features = [*map(Field.categorical, cats), *map(Field.continuous, conts)]
         targets = [Field.by_tags(column, only_numbers=True) for column in labels]
         form = Dicts(data.schema, features, targets, embeddings)
-        self._loader = _Batches(data, form, batch_size, **options)
+        self._loader = _KerasBatches(data, form, batch_size, **options)
         tagged = [(cats, Tags.CATEGORICAL), (conts, Tags.CONTINUOUS), (labels, Tags.TARGET)]
         self.schema = Schema(column.with_tags(tag) for group, tag in tagged for column in group)
         self._lock = threading.RLock()  # TensorFlow asks from threads of its own
         self._stream: Generator[Any] | None = None
         self._asked: set[int] = set()  # by Keras, from the stream
-        self._start: dict[str, Any] = {}  # the state before the stream
+        self._start = Position(0)  # where the stream began
         self._next_index: int | None = None  # if the stream serves plain indexing instead
         self._in_epoch = self._has_just_begun = False
         self._was_measured = False  # through `num_batches`, since the last batch
@@ -166,22 +169,22 @@ class KerasSequenceLoader(keras.utils.PyDataset):
 
     def _start_stream(self) -> None:
         self._end_stream()
-        self._start = self._loader.state_dict()
-        self._stream = self._loader._pass(0, 1)
+        current = self._loader._next_pass()
+        self._start, self._stream = current.start, self._loader._run(current)
 
     def _end_stream(self) -> None:
         with self._lock:
             if self._stream is not None:
                 self._stream.close()
             if 0 < len(self._asked) <= min(_PEEK, len(self) - 1):
-                self._loader.load_state_dict(self._start)  # a peek uses up nothing
+                self._loader._progress.move_to(self._start)  # a peek uses up nothing
             self._stream, self._asked, self._next_index = None, set(), None
 
     def _next(self) -> Any:
         assert self._stream is not None
         batch = next(self._stream, None)
         if batch is None:  # a resumed epoch is shorter than the length that Keras goes by
-            self._stream = self._loader._pass(0, 1)
+            self._stream = self._loader._run(self._loader._next_pass())
             batch = next(self._stream)
         if len(self._asked) == len(self):
             self._stream.close()
@@ -191,8 +194,24 @@ class KerasSequenceLoader(keras.utils.PyDataset):
         loader = self._loader
         if index != self._next_index:
             self._end_stream()
-            epoch = loader._progress.next_epoch
+            epoch = loader._progress.upcoming().epoch
             self._stream = loader._batches(loader._plan(), epoch, index, len(self))
         assert self._stream is not None
         self._next_index = index + 1
         return next(self._stream)
+
+
+class KerasSequenceValidater(keras.callbacks.Callback):
+    """NVTabular's callback, which does what `fit(validation_data=dataloader)` does.
+
+    It adds the `val_` metrics to each epoch's logs, so put it before the callbacks that read them.
+    """
+
+    def __init__(self, dataloader: Any) -> None:
+        super().__init__()
+        self.dataloader = dataloader
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        found = self.model.evaluate(self.dataloader, verbose=0, return_dict=True)
+        if logs is not None:
+            logs.update({f"val_{name}": value for name, value in found.items()})
