@@ -3,10 +3,10 @@
 from typing import Any, ClassVar
 
 from nvtab.errors import ColumnError
+from nvtab.loader.aliases import WithOldNames
 from nvtab.loader.core import loaded_dataset, local_backend
 from nvtab.loader.fields import Field
 from nvtab.loader.forms import Dicts
-from nvtab.loader.legacy import WithOldNames
 from nvtab.schema import Names, Tags
 from nvtab.workflow import Workflow
 

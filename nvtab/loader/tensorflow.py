@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from nvtab.extras import needing
+from nvtab.loader.aliases import WithOldKerasNames, WithOldNames, keras_roles, keras_source
 from nvtab.loader.core import loaded_dataset
 from nvtab.loader.fields import Field
 from nvtab.loader.forms import Dicts, roles
-from nvtab.loader.legacy import WithOldKerasNames, WithOldNames, keras_roles, keras_source
 from nvtab.loader.position import Position
 from nvtab.loader.trees import map_arrays
 from nvtab.schema import Names, Schema, Tags

@@ -9,9 +9,9 @@ import numpy as np
 from nvtab.errors import ArgumentError
 from nvtab.extras import needing
 from nvtab.loader import loader
+from nvtab.loader.aliases import NOT_GIVEN, WithOldNames, collating
 from nvtab.loader.core import loaded_dataset
 from nvtab.loader.forms import Triple, roles
-from nvtab.loader.legacy import NOT_GIVEN, WithOldNames, collating
 from nvtab.loader.position import Pass
 from nvtab.loader.state import WORKER, from_torchdata, position_in, share_in, worker_part
 from nvtab.loader.trees import map_arrays
