@@ -169,7 +169,7 @@ def test_outputs_can_be_written_to_without_changing_x():
         (["c"] >> ops.OneHot() >> ops.ListSlice(3, 99), ["c_a", "c__null"]),
         (["c"] >> ops.OneHot(), ["c__padding", "c__null", "c__unseen", "c_a", "c__null_"]),
         (["c"] >> ops.HashBucket(2) >> ops.OneHot(), ["c_0", "c_1"]),
-        (["c"] >> ops.OneHot() >> ops.ListSlice(3, 5, pad=True), ["c_0", "c_1"]),
+        (["c"] >> ops.OneHot() >> ops.ListSlice(4, 6, pad=True), ["c_0", "c_1"]),
         (
             ["c"]
             >> ops.Categorify(num_buckets=2)

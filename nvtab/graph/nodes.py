@@ -145,6 +145,8 @@ def as_node(columns: Any) -> Node:
     """
     if isinstance(columns, Node):
         return columns
+    if hasattr(columns[0] if isinstance(columns, list) and columns else columns, "_as_op"):
+        raise ArgumentError("A graph starts with its columns, as in ['age'] >> op >> next_op.")
     if not isinstance(columns, list) or not _holds_nodes(columns):
         return Select(as_selection(columns))
     if len(columns) == 1 and isinstance(columns[0], Node):

@@ -21,7 +21,8 @@ from nvtab.schema import ColumnSchema
 from nvtab.stats import Request
 
 Scope = Literal["column", "group", "all"]
-Kind = Literal["cat", "cont", "either", "table"]
+# "flags" are zeros and ones, which an op on all the continuous columns leaves as they are.
+Kind = Literal["cat", "cont", "flags", "either", "table"]
 # For a field that is newer than a saved format, so that stats saved without it still fit the op.
 SAVED_IF_SET = {"saved": "if set"}
 

@@ -54,15 +54,17 @@ class PartitionReader:
     filtered_on: Sequence[str]
     options: ReadOptions
     backend: Backend
+    is_retyped: bool  # whether some column is wanted in a fit's type rather than its own
 
     @staticmethod
     def of(source: Source, names: Sequence[str], backend: Backend) -> "PartitionReader":
         schema, options = source.schema, source.options
         tested = options.row_filter.columns(schema) if options.row_filter else []
         decoded = schema.select_by_name(dict.fromkeys([*names, *tested]))
-        wanted = retyped(schema.select_by_name(names), source.key_types)
+        wanted = retyped(schema.select_by_name(names), source.fitted_types)
         decoder = source.decoder(decoded.column_names)
-        return PartitionReader(decoder, decoded, wanted, tested, options, backend)
+        is_retyped = not source.fitted_types.keys().isdisjoint(names)
+        return PartitionReader(decoder, decoded, wanted, tested, options, backend, is_retyped)
 
     def partitions(self, partitions: Sequence[Partition]) -> Iterator[Batch]:
         decoder, backend = copy.copy(self.decoder), self.backend
@@ -91,7 +93,7 @@ class PartitionReader:
         if self.options.row_filter is not None:
             rows = self.options.row_filter.kept_rows(batch.select(self.filtered_on), self.decoded)
             batch = batch.select(self.wanted.column_names).take(rows)
-        return batch.conform(self.wanted) if any(c.name in self.wanted for c in lacking) else batch
+        return batch.conform(self.wanted) if self.is_retyped else batch
 
     def _parsed(self, raw: Batch, name: str) -> Column:
         column = raw[name]

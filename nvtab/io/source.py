@@ -68,7 +68,7 @@ class Source(ABC):
     is_parsed = False  # whether decoding costs so much that a fit should keep what it decodes
     sliceable = False  # whether `slice` works
     keeps_codes = True  # whether to decode to dictionary codes, where the files have them
-    key_types: Mapping[str, pa.DataType] = {}  # of hive keys, where a fit had others than `schema`
+    fitted_types: Mapping[str, pa.DataType] = {}  # of loosely typed columns
 
     @property
     @abstractmethod
@@ -81,7 +81,7 @@ class Source(ABC):
 
     def shown_schema(self, named: Collection[str] = ()) -> Schema:
         """Return the columns that a Dataset has. An index is among them only if it is asked for."""
-        schema = retyped(self.options.chosen(self.schema), self.key_types)
+        schema = retyped(self.options.chosen(self.schema), self.fitted_types)
         hidden = self.index_columns - {*named, *self.options.types, *(self.options.columns or ())}
         return Schema(column for column in schema if column.name not in hidden)
 
@@ -133,7 +133,7 @@ class FileSource(Source):
 
     def expecting(self, names: Collection[str], fitted: Schema) -> Source:
         """Give hive keys their fitted types: `month=10` is text if `month=09` made it so."""
-        keys = self._folder_keys() if len(fitted) else ()
+        keys = self._loosely_typed() if len(fitted) else ()
         types = {
             name: fitted[name].dtype
             for name in keys
@@ -145,10 +145,11 @@ class FileSource(Source):
         if not types:
             return self
         source = copy.copy(self)
-        source.key_types = types
+        source.fitted_types = types
         return source
 
-    def _folder_keys(self) -> set[str]:
+    def _loosely_typed(self) -> set[str]:
+        """Return the columns whose types are only inferred: by default the hive keys."""
         keys = {name for file in self.files for name in hive.keys_of(file) if name in self.schema}
         return keys and keys.difference(*(schema.column_names for schema in self.stored_schemas()))
 

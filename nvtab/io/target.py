@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from nvtab.errors import ArgumentError, OutputExistsError
+from nvtab.io.data_files import is_in_written_format
 from nvtab.io.files import File
 from nvtab.io.formats import LEADING, engine_by_name
 from nvtab.io.formats.parquet.footers import SUMMARY
 from nvtab.io.listing import UNFINISHED, is_hidden, walk
-from nvtab.io.opening import is_in_written_format
 from nvtab.io.storage import display, exists, is_file, is_local
 from nvtab.io.table_folders import TableFolder, table_above, table_among
 

@@ -41,7 +41,7 @@ class OneHot(BoundOp):
     _: KW_ONLY
     max_size: checks.PerColumn = 0
 
-    takes, gives = "cat", "cont"
+    takes, gives = "cat", "flags"
 
     def __post_init__(self) -> None:
         sizes = checks.per_column(self, "max_size", self.max_size or 0, 0, _WIDEST)

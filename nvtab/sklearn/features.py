@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -93,22 +94,17 @@ def _names(workflow: Workflow, ref: Ref) -> tuple[str, ...]:
 
 def _one_hot_labels(workflow: Workflow, ref: Ref) -> list[str] | None:
     """Return what each position stands for, if the list is OneHot's over a vocabulary."""
-    slices, width = list[bound.SliceLists](), None
-    for _, record, _ in lineage(ref):
-        if width is None and isinstance(record, bound.SliceLists):
-            slices.insert(0, record)
-        elif width is None and isinstance(record, bound.Indicators):
-            width = record.width
-        elif width and not isinstance(record, bound.Lookup | _KeepsIds):
-            return None
-        if lookup := bound.lookup_in(record):
-            if width is None or any(each.padded_length for each in slices):
-                return None
-            labels = _labels(lookup, workflow.vocabulary(ref.schema.name), width)
-            for each in slices:
-                labels = labels[each.start : each.stop]
-            return labels
-    return None
+    records = [link.record for link in lineage(ref)]
+    place = next((i for i, each in enumerate(records) if isinstance(each, bound.Indicators)), None)
+    if place is None:
+        return None
+    hot = cast(bound.Indicators, records[place])
+    kept = hot.kept_by([r for r in reversed(records[:place]) if isinstance(r, bound.SliceLists)])
+    maker = next((each for each in records[place + 1 :] if not isinstance(each, _KeepsIds)), None)
+    lookup = hot.lookup or maker
+    if kept is None or not isinstance(lookup, bound.Lookup):
+        return None
+    return _labels(lookup, workflow.vocabulary(ref.schema.name), hot.width)[kept.start : kept.stop]
 
 
 def _labels(lookup: bound.Lookup, vocabulary: pd.DataFrame, width: int) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -58,9 +58,12 @@ def _undone(ref: Ref, name: str, column: Column, backend: Backend) -> _Undone | 
     The result is empty if the column needs no undoing, and None if it cannot be undone.
     """
     was, given = None, ColumnSchema(name, column.dtype).dtype
+    slices: list[bound.SliceLists] = []
     for step, record, source in lineage(ref):
+        if isinstance(record, bound.SliceLists):
+            slices.insert(0, record)
         with blaming(step.label):
-            parts = _inputs(step, record, column, backend)
+            parts = _inputs(step, record, column, backend, slices)
         if parts is None:
             if source is None and was is None:
                 return None
@@ -82,9 +85,16 @@ def _undone(ref: Ref, name: str, column: Column, backend: Backend) -> _Undone | 
 
 
 def _inputs(
-    step: PlannedStep, record: bound.Bound | None, column: Column, backend: Backend
+    step: PlannedStep,
+    record: bound.Bound | None,
+    column: Column,
+    backend: Backend,
+    slices: Sequence[bound.SliceLists],
 ) -> dict[str, Column] | None:
-    """Return the inputs from which a record makes this column, or None if it has no inverse."""
+    """Return the inputs from which a record makes this column, or None if it has no inverse.
+
+    `slices` have cut the column since.
+    """
 
     def mapped(function: Callable[[Array], Array]) -> Column:
         floats = backend.floats(flat_values(column)).astype("float64")
@@ -100,18 +110,22 @@ def _inputs(
         case bound.Rank(input=name, values_at=values_at):
             return {name: mapped(lambda x: backend.xp.asarray(values_at(backend.to_host(x))))}
         case bound.Indicators(input=name, lookup=lookup):
-            ids = _hot_ids(column, record.width, step.step.inputs[name].is_list, backend)
+            kept = record.kept_by(slices)
+            if not kept:
+                raise ColumnError("its lists were padded or emptied, so they cannot be undone.")
+            ids = _hot_ids(column, kept, step.step.inputs[name].is_list, backend)
             return _keys(lookup, ids, backend) if lookup else {name: ids}
         case bound.Lookup():
             return _keys(record, column, backend)
     return None
 
 
-def _hot_ids(column: Column, width: int, were_lists: bool, backend: Backend) -> Column:
+def _hot_ids(column: Column, kept: range, were_lists: bool, backend: Backend) -> Column:
     """Return where each list is greatest, or null if it has nothing above 0.
 
     If the ids were lists, return all positions above 0.5. Either rule also reads a model's scores.
     """
+    width = len(kept)
     if not isinstance(column, ListColumn):
         raise ColumnError(f"expected lists of {width} values, but got one value a row.")
     xp, lengths = backend.xp, column.lengths
@@ -123,9 +137,9 @@ def _hot_ids(column: Column, width: int, were_lists: bool, backend: Backend) -> 
     matrix = xp.zeros((len(column), width), floats.dtype)
     matrix[is_there] = xp.where(floats == floats, floats, 0).reshape(-1, width)
     if not were_lists:
-        return ArrayColumn(matrix.argmax(axis=1), matrix.max(axis=1) > 0)
+        return ArrayColumn(kept.start + matrix.argmax(axis=1), matrix.max(axis=1) > 0)
     is_hot = matrix > 0.5
-    ids = ArrayColumn(xp.flatnonzero(is_hot) % width)
+    ids = ArrayColumn(kept.start + xp.flatnonzero(is_hot) % width)
     return ListColumn(backend.offsets(is_hot.sum(axis=1)), ids, column.valid)
 
 

@@ -54,7 +54,7 @@ class Recording:
             if op.takes == "table" and kind is None:
                 if len(chain) > 1:
                     raise GraphError(f"{op.title} works on the whole table. Add it by itself.")
-            elif current and op.takes not in ("either", current):
+            elif current in ("cat", "cont") and op.takes not in ("either", current):
                 raise GraphError(
                     f"{op.title} works on {_WORDS[op.takes]}, but here it would get "
                     f"{_WORDS[current]}. Add it with add_feature or add_preprocess, by itself."

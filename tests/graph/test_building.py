@@ -122,3 +122,8 @@ def test_brackets_round_a_node_make_a_group():
         assert nvt.Workflow(left >> combo).fit_transform(data).equals(expected)
     assert list(expected) == ["u_m"]
     assert list(nvt.Workflow([u, m] >> combo).fit_transform(data)) == ["u", "m"]
+
+
+def test_a_chain_of_ops_is_told_to_start_with_columns():
+    with pytest.raises(ArgumentError, match="starts with its columns"):
+        ops.FillMedian() >> ops.RobustScale()

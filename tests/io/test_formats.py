@@ -101,11 +101,11 @@ def test_json_beside_other_data_is_a_side_file(name, tmp_path):
 @each_format
 def test_parquet_is_written_and_read_beside_these_formats(engine, tmp_path):
     write(tmp_path / f"log.{engine}", engine, id=[9])
-    (tmp_path / "config.json").write_text('{"id": 8}')
+    (tmp_path / "schema.json").write_text('{"id": 8}')
     numbered(2).to_parquet(tmp_path)
     (tmp_path / "_metadata").unlink()
     assert ids(tmp_path) == [0, 1]
-    assert ids(tmp_path, engine=engine) == ([8, 9] if engine == "jsonl" else [9])
+    assert ids(tmp_path, engine=engine) == [9]
 
 
 def test_json_files_are_data_where_nothing_else_is(tmp_path):
@@ -114,10 +114,28 @@ def test_json_files_are_data_where_nothing_else_is(tmp_path):
         nvt.Dataset(tmp_path)
     put_rows(tmp_path / "a.json", [{"id": 1}])
     assert ids(tmp_path) == [1]
-    put_rows(tmp_path / "b.ndjson", [{"id": 2}])
+    put_rows(tmp_path / "b.log", [{"id": 2}])
     put_rows(tmp_path / "c", [{"id": 3}])
     assert ids(tmp_path, engine="jsonl") == [1, 2, 3]
+    put_rows(tmp_path / "e.ndjson", [{"id": 5}])
+    with pytest.warns(NvtabWarning, match=r"a\.json is taken for a side file"):
+        assert ids(tmp_path, engine="jsonl") == [2, 3, 5]
     write(tmp_path / "d.orc", "orc", id=[4])
     (tmp_path / "c").unlink()
     with pytest.raises(DataError, match="several formats"):
         nvt.Dataset(tmp_path)
+
+
+@pytest.mark.parametrize("other", ["b.jsonl.lz4", "b.json.snappy", "b.txt", "0"])
+def test_a_file_that_may_hold_rows_is_not_passed_over_beside_json_lines(other, tmp_path):
+    put_rows(tmp_path / "a.jsonl", [{"id": 1}])
+    (tmp_path / other).write_text("id\n2\n")
+    for engine in (None, "jsonl"):
+        with pytest.raises(DataError, match=f"/{other}"):
+            ids(tmp_path, engine=engine)
+
+
+def test_first_bytes_tell_json_lines_from_csv(tmp_path):
+    put_rows(tmp_path / "rows.txt", [{"id": 1, "b": 2}])
+    (tmp_path / "people.txt").write_text("ORCID,id\nx,2\n")
+    assert (ids(tmp_path / "rows.txt"), ids(tmp_path / "people.txt")) == ([1], [2])

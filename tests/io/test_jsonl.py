@@ -249,3 +249,26 @@ def test_rows_are_those_of_pythons_json_however_they_are_cut(
         found = stored(path, npartitions=count)
     assert found.column_names == names
     assert found.to_pylist() == [{name: row.get(name) for name in names} for row in read]
+
+
+def test_a_fitted_workflow_reads_times_and_ids_as_in_its_fit(tmp_path):
+    train = pd.DataFrame({"at": pd.to_datetime(["2020-05-01"] * 2), "id": ["7", "x"]})
+    node = (["at"] >> ops.DateParts("hour")) + (["id"] >> ops.Categorify())
+    path = put_rows(tmp_path / "a.jsonl", [{"at": "2024-01-01T10:00:00.000", "id": 7}])
+    made = nvt.Workflow(node).fit(train).transform(nvt.Dataset(path))
+    assert values(made) == {"at_hour": [10], "id": [3]}
+
+
+def test_a_filter_by_time_warns_unless_the_text_is_read_as_times(tmp_path):
+    path = put_rows(tmp_path / "a.jsonl", [{"id": 1, "at": "2024-01-01T10:00:00.000"}])
+    afternoon = [("at", ">=", "2024-01-01 12:00")]
+    with pytest.warns(NvtabWarning, match="compares it as text"):
+        ids(path, filters=afternoon)
+    assert ids(path, filters=afternoon, dtypes={"at": "datetime64[us]"}) == []
+
+
+def test_packed_tables_in_one_object_each_are_warned_of(tmp_path):
+    for name in "ab":
+        pd.DataFrame({"id": [1, 2]}).to_json(tmp_path / f"{name}.json.gz")
+    with pytest.warns(NvtabWarning, match="one JSON object"):
+        assert nvt.Dataset(tmp_path).num_rows == 2

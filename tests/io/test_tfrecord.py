@@ -149,3 +149,9 @@ def test_a_worker_reads_records_and_leaves_its_devices_for_the_user_to_set_up(tm
     with Cluster(tmp_path, workers=1) as cluster:  # the shared one is spared TensorFlow's memory
         assert ids(path, client=cluster.client, npartitions=2) == list(range(9))
         assert list(cluster.client.run(set_up_devices).values()) == [2]
+
+
+def test_a_list_is_empty_also_in_a_file_that_has_no_value_for_it(tmp_path):
+    put_examples(tmp_path / "a.tfrecord", [{"id": [1], "seen": [5, 6]}])
+    put_examples(tmp_path / "b.tfrecord", [{"id": [2], "seen": []}])
+    assert values(nvt.Dataset(tmp_path)) == {"id": [1, 2], "seen": [[5, 6], []]}

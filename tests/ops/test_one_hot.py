@@ -156,3 +156,21 @@ def test_ids_that_do_not_go_by_count_are_never_cut_silently():
 def test_an_impossible_max_size_is_refused(size):
     with pytest.raises(ArgumentError, match="max_size"):
         ops.OneHot(max_size=size)
+
+
+def test_the_inverse_allows_for_reserved_positions_that_were_cut():
+    workflow = nvt.Workflow(["city"] >> ops.OneHot() >> ops.ListSlice(3, 9))
+    made = workflow.fit(table(city=["Rome", "Oslo"])).transform(
+        table(city=["Rome", "Bern", "Oslo"])
+    )
+    assert values(made)["city"] == [[0, 1], [0, 0], [1, 0]]
+    assert values(workflow.inverse_transform(made))["city"] == ["Rome", None, "Oslo"]
+
+
+def test_an_op_on_all_continuous_columns_leaves_the_zeros_and_ones():
+    workflow = nvt.Workflow(cat_names=["city"], cont_names=["age"])
+    workflow.add_cat_preprocess(ops.OneHot())
+    workflow.add_cont_preprocess(ops.NormalizeMinMax())
+    workflow.add_cont_preprocess(ops.LogOp())
+    made = values(workflow.fit_transform(table(city=["Oslo", "Oslo"], age=[1, 3])))
+    assert made == {"city": [[0, 0, 0, 1]] * 2, "age": [0, pytest.approx(np.log(2))]}

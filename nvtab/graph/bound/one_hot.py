@@ -1,6 +1,6 @@
 """The record that turns ids into lists of zeros and ones."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -9,6 +9,7 @@ from nvtab.backend import Array, Backend, Batch, Column, ListColumn, coded
 from nvtab.backend.columns import ArrayColumn, all_valid, flat_values
 from nvtab.errors import ColumnError
 from nvtab.graph.bound.base import Bound, OneColumn
+from nvtab.graph.bound.lists import SliceLists
 from nvtab.graph.bound.lookups import FIRST_UNSEEN_ID, Lookup
 
 _MOST_CELLS = 2**31 - 1  # Arrow counts a column's items in int32
@@ -43,6 +44,15 @@ class Indicators(OneColumn):
         cells.fill(0)
         cells[places if is_hot is None else places[is_hot]] = 1
         return {self.output: ListColumn(offsets, ArrayColumn(cells))}
+
+    def kept_by(self, slices: Sequence[SliceLists]) -> range | None:
+        """Return the ids that are left once the lists are sliced, or None if they are padded."""
+        kept = range(self.width)
+        for each in slices:
+            kept = kept[each.start : each.stop]
+            if each.padded_length not in (None, len(kept)):
+                return None
+        return kept
 
     def _ids(self, values: Column, backend: Backend) -> tuple[Array, Array | None]:
         """Return each value's position, and whether it has one."""

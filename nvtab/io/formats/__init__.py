@@ -26,7 +26,7 @@ class FileFormat:
         magic: The bytes that its files start with, if there are such.
         reader: The source that reads it, or None.
         writer: The output that writes it, or None.
-        gives_way: Whether its files are passed over in a folder that holds a format which does not.
+        leads: Whether a folder that has its files holds no data of the formats that do not.
     """
 
     name: str
@@ -34,7 +34,7 @@ class FileFormat:
     magic: bytes | None = None
     reader: type[FileSource] | None = None
     writer: Callable[..., Output] | None = None
-    gives_way: bool = False
+    leads: bool = False
 
     def matches_name(self, file: File) -> bool:
         return bool(re.search(self.endings, file.name.lower()))
@@ -45,19 +45,17 @@ _PARQUET_ENDINGS = r"\.(parquet|parq|pq)(\.(\d+|snappy|sz|gzip|gz|zstd|zst|lz4|b
 _TFRECORD_ENDINGS = r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.gz(ip)?)?(-\d+-of-\d+)?$"
 
 FORMATS = (
-    FileFormat("parquet", _PARQUET_ENDINGS, b"PAR1", ParquetSource, ParquetOutput),
-    FileFormat("csv", rf"\.(csv|tsv|psv|tab)($|{PACKED})", reader=CsvSource),
-    FileFormat("avro", r"\.avro$", b"Obj\x01", AvroSource),
-    FileFormat(
-        "jsonl", rf"\.(jsonl|ndjson|json)($|{PACKED})", None, JsonLinesSource, gives_way=True
-    ),
-    FileFormat("orc", r"\.orc$", b"ORC", OrcSource, gives_way=True),
-    FileFormat("tfrecord", _TFRECORD_ENDINGS, None, TfRecordSource, gives_way=True),
+    FileFormat("parquet", _PARQUET_ENDINGS, b"PAR1", ParquetSource, ParquetOutput, leads=True),
+    FileFormat("csv", rf"\.(csv|tsv|psv|tab)($|{PACKED})", reader=CsvSource, leads=True),
+    FileFormat("avro", r"\.avro$", b"Obj\x01", AvroSource, leads=True),
+    FileFormat("jsonl", rf"\.(jsonl|ndjson|json)($|{PACKED})", b'{"', JsonLinesSource),
+    FileFormat("orc", r"\.orc$", b"ORC", OrcSource),
+    FileFormat("tfrecord", _TFRECORD_ENDINGS, reader=TfRecordSource),
     FileFormat("hugectr", r"^part_.*\.data$", writer=BinaryOutput),
 )
 READERS = {each.name: each.reader for each in FORMATS if each.reader}
 WRITERS = {each.name: each.writer for each in FORMATS if each.writer}
-LEADING = {each.name for each in FORMATS if each.reader and not each.gives_way}
+LEADING = {each.name for each in FORMATS if each.leads}
 
 
 def engine_by_name(file: File) -> str | None:

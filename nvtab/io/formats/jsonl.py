@@ -3,11 +3,14 @@
 Any line may bring a new key or a wider type, so the schema takes a pass over all of them.
 """
 
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
+from pathlib import PurePath
 
 import pyarrow as pa
 
@@ -18,6 +21,7 @@ from nvtab.io.formats.jsonl_lines import Kinds, Lines, whole_lines
 from nvtab.io.formats.jsonl_types import Kind, Place, Types
 from nvtab.io.formats.ranges import Range, RangeReader, survey_ranges
 from nvtab.io.formats.text_file import TextFile
+from nvtab.io.options import ReadOptions
 from nvtab.io.source import (
     MAX_COLUMNS,
     MAX_NESTING,
@@ -52,9 +56,18 @@ class JsonLinesSource(FileSource):
     @cached_property
     def _surveys(self) -> list[_Survey]:
         surveys = for_each_file(self._survey, self.files)
-        if len(surveys) == 1 and self.files[0].name.lower().endswith(".json"):
-            _warn_of_document(self.files[0], surveys[0])
+        if all(map(_is_one_document, self.files, surveys)):
+            _warn(
+                f"{self.files[0]} is one JSON object, so it is read as one row. If that is right, "
+                "name it .jsonl. If it holds a table, write that with one object on each line, as "
+                "pandas' to_json(orient='records', lines=True) does."
+            )
         return surveys
+
+    def _loosely_typed(self) -> set[str]:
+        """JSON has no times, and its writers differ on whether an id is in quotes."""
+        loose = (c for c in self.schema if c.dtype == pa.string() or pa.types.is_integer(c.dtype))
+        return super()._loosely_typed() | {column.name for column in loose if not column.is_list}
 
     def _survey(self, file: File) -> _Survey:
         def examine(span: Range, data: bytes) -> tuple[Range, int, Kinds]:
@@ -83,6 +96,7 @@ class JsonLinesSource(FileSource):
         own = list(map(self._own_types, self._surveys))
         types = Types(seen, partial(_locate, seen), "To read both as one type, pass dtypes=")
         shared = {n: types.of(n) for n in types.names if self.options.type_of(n) is None}
+        _warn_of_times_as_text(self.options, shared)
         schemas = []
         for file, survey, columns in zip(self.files, self._surveys, own, strict=True):
             fields = {name: shared.get(name, dtype) for name, dtype in columns.items()}
@@ -140,13 +154,24 @@ def _check_limits(file: File, seen: _FirstSeen) -> None:
         raise DataError(f"{deepest[0]!r} in {file} nests more than {MAX_NESTING} levels deep.")
 
 
-def _warn_of_document(file: File, survey: _Survey) -> None:
+def _is_one_document(file: File, survey: _Survey) -> bool:
     """A whole table in one object, as pandas writes by default, is also one valid row."""
     columns = [kinds.keys() for place, kinds in survey.seen.items() if len(place) == 1]
-    if sum(survey.rows.values()) == 1 and any(k & {Kind.OBJECT, Kind.ARRAY} for k in columns):
-        message = (
-            f"{file} is one JSON object, so it is read as one row. If that is right, name it "
-            ".jsonl. If it holds a table, write that with one object on each line, as pandas' "
-            "to_json(orient='records', lines=True) does."
-        )
-        warnings.warn(message, NvtabWarning, stacklevel=2)
+    is_nested = any(kinds & {Kind.OBJECT, Kind.ARRAY} for kinds in columns)
+    return is_nested and sum(survey.rows.values()) == 1 and ".json" in PurePath(file.name).suffixes
+
+
+def _warn_of_times_as_text(options: ReadOptions, types: Mapping[str, pa.DataType]) -> None:
+    """As text, "2024-01-01T10:00" comes after "2024-01-01 12:00"."""
+    alternatives = options.row_filter.alternatives if options.row_filter else None
+    for name, _, value in chain.from_iterable(alternatives or ()):
+        is_time = isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d[ T]\d", value)
+        if is_time and types.get(name) == pa.string():
+            _warn(
+                f"{name!r} is text in JSON, so the filter compares it as text. To compare times, "
+                f"pass dtypes={{{name!r}: 'datetime64[us]'}}."
+            )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, NvtabWarning, stacklevel=3)

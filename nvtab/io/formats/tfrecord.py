@@ -59,7 +59,7 @@ class TfRecordSource(FileSource):
         if lists := {c.name for c in fitted if c.is_list and c.name in self.schema}:
             source = copy.copy(self)
             source._fitted_lists = lists
-            del source.schema
+            del source.schema  # which is cached
         return FileSource.expecting(source, names, fitted)
 
     @cached_property
@@ -136,6 +136,10 @@ class _TfRecordDecoder(RangeReader):
             if types[name] == pa.binary() and name not in handle.binary:
                 lists = lists.cast(pa.large_list(pa.string()))
             columns[name] = backend.from_arrow(lists if self.wanted[name].is_list else _only(lists))
+        for name in types.keys() - columns.keys():  # no record of this file has a value there
+            if self.wanted[name].is_list:
+                empty = pa.repeat(pa.scalar([], self.wanted[name].arrow_type), handle.rows)
+                columns[name] = backend.from_arrow(empty)
         yield Batch(columns, handle.rows, backend, origin=str(span.text))
 
 
@@ -165,7 +169,7 @@ def _records(span: Range, data: bytes) -> np.ndarray:
     (size, count), parser = _whole_records(data), _parser()
     if size < len(data):
         raise DataError(
-            f"{span.text} is cut short, corrupt or not TFRecord, plain or with gzip: the record at "
+            f"{span.text} is cut short, corrupt or not TFRecord (ZLIB is not read): the record at "
             f"byte {span.start + size:,} runs past the end of the file, or past the limit of "
             f"{MAX_RECORD_BYTES >> 20} MiB."
         )
