@@ -126,6 +126,7 @@ class BaseLoader:
             self._progress.move_to(Position(int(epoch)))
         else:
             self._progress.give_up()
+        self._moved()
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values from which a loader with the same data and options goes on, on any rank."""
@@ -139,7 +140,14 @@ class BaseLoader:
         # Between epochs nothing is left over, so the data and the options may change.
         if position.step:
             self._require_settings_of(state)
+            steps = replace(self._unranked, ranks=position.ranks, earlier=position.earlier).steps
+            if position.step > steps:
+                raise ArgumentError(f"This state is at step {position.step}, of only {steps}.")
         self._progress.move_to(position)
+        self._moved()
+
+    def _moved(self) -> None:
+        """Called when the pass that was under way is left behind."""
 
     def _state_at(self, position: Position) -> dict[str, Any]:
         _, ranks = self._own_ranks()
@@ -158,7 +166,7 @@ class BaseLoader:
                 )
 
     def __iter__(self) -> Iterator[Any]:
-        return Batches(self._next_pass, self._run)
+        return Batches(self)
 
     def _next_pass(self, worker: int = 0, workers: int = 1) -> Pass:
         """The pass that would start now."""

@@ -1,9 +1,19 @@
 """What `iter(loader)` returns."""
 
-from collections.abc import Callable, Generator, Iterator, Mapping
-from typing import Any
+from collections.abc import Generator, Iterator, Mapping
+from typing import Any, Protocol
 
 from nvtab.loader.position import Pass
+
+
+class _Loader(Protocol):
+    def _next_pass(self) -> Pass: ...
+
+    def _run(self, current: Pass) -> Generator[Any]: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
 
 
 class Batches(Iterator[Any]):
@@ -12,10 +22,8 @@ class Batches(Iterator[Any]):
     Trainers call `iter` just to see that it works, which must not use up an epoch.
     """
 
-    def __init__(
-        self, next_pass: Callable[[], Pass], run: Callable[[Pass], Generator[Any]]
-    ) -> None:
-        self._next_pass, self._run = next_pass, run
+    def __init__(self, loader: _Loader) -> None:
+        self._loader = loader
         self._batches: Generator[Any] | None = None
         self.current: Pass | None = None
         self.is_closed = False
@@ -24,8 +32,8 @@ class Batches(Iterator[Any]):
         if self._batches is None:
             if self.is_closed:
                 raise StopIteration
-            self.current = self._next_pass()
-            self._batches = self._run(self.current)
+            self.current = self._loader._next_pass()
+            self._batches = self._loader._run(self.current)
         try:
             return next(self._batches)
         except BaseException:
@@ -38,12 +46,14 @@ class Batches(Iterator[Any]):
         if self._batches is not None:
             self._batches.close()
 
-    # After its last batch the loader's own state is at the next epoch. A StatefulDataLoader saves
-    # this too, so that the loop which it resumes ends first.
+    # A StatefulDataLoader saves these. After its last batch the loader is at the next epoch, but
+    # the loop that is resumed must end first. And a dataset that wraps the loader hides its state.
 
-    def state_dict(self) -> dict[str, bool]:
-        return {"is_over": self.current.is_over if self.current else self.is_closed}
+    def state_dict(self) -> dict[str, Any]:
+        is_over = self.current.is_over if self.current else self.is_closed
+        return {"is_over": is_over, "loader": self._loader.state_dict()}
 
-    def load_state_dict(self, state: Mapping[str, bool]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._loader.load_state_dict(state["loader"])
         if state["is_over"]:
             self.close()

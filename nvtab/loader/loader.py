@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from nvtab.errors import ColumnError
-from nvtab.loader.aliases import WithOldNames
+from nvtab.loader.aliases.methods import WithOldNames
 from nvtab.loader.core import loaded_dataset, local_backend
 from nvtab.loader.fields import Field
 from nvtab.loader.forms import Dicts

@@ -71,6 +71,7 @@ class Progress:
     def position(self) -> Position:
         """Where to go on with the batches that have not been handed out."""
         latest, slots = self.latest, self._slots
+        # Workers that this process does not follow may have gone on to later epochs since.
         if latest and not latest.is_over and slots[0, _EPOCH] <= latest.start.epoch + 1:
             return latest.position()
         if slots[:, _IS_UNFINISHED].any():

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from nvtab.extras import needing
-from nvtab.loader.aliases import WithOldKerasNames, WithOldNames, keras_roles, keras_source
+from nvtab.loader.aliases.keras import WithOldKerasNames, keras_roles, keras_source
+from nvtab.loader.aliases.methods import WithOldNames
 from nvtab.loader.core import loaded_dataset
 from nvtab.loader.fields import Field
 from nvtab.loader.forms import Dicts, roles
@@ -120,7 +121,7 @@ class KerasSequenceLoader(WithOldKerasNames, keras.utils.PyDataset):
         return len(self) * shards
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._loader)
+        yield from self._loader  # Keras takes a generator, but no other iterator
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the next pass."""

@@ -9,7 +9,8 @@ import numpy as np
 from nvtab.errors import ArgumentError
 from nvtab.extras import needing
 from nvtab.loader import loader
-from nvtab.loader.aliases import NOT_GIVEN, WithOldNames, collating
+from nvtab.loader.aliases.collation import NOT_GIVEN, collating
+from nvtab.loader.aliases.methods import WithOldNames
 from nvtab.loader.core import loaded_dataset
 from nvtab.loader.forms import Triple, roles
 from nvtab.loader.position import Pass
@@ -35,6 +36,10 @@ class _Tensors(WithOldNames, IterableDataset[Any]):
         super().__init__(*arguments, **options)
         # A DataLoader's workers get copies of the loader, which must all move on to a new epoch.
         self._progress.memory = torch.from_numpy(self._progress.memory).share_memory_()
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._progress.memory.share_memory_()  # which a deep copy's is not yet
 
     def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()

@@ -2,37 +2,22 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 from nvtab.errors import ColumnError
 from nvtab.graph import Step, bound
-from nvtab.ops.support import checks
-from nvtab.ops.support.bases import ElementwiseOp
-from nvtab.schema import ColumnSchema, Tags
+from nvtab.ops.support.bases import ScalingOp
 from nvtab.stats import Moments, Request
 
 
 @dataclass(frozen=True)
-class _Scale(ElementwiseOp):
-    _: KW_ONLY
-    out_dtype: Any = "float32"
-
-    takes = gives = "cont"
-
-    def __post_init__(self) -> None:
-        self._settle(out_dtype=checks.float_type(self, "out_dtype", self.out_dtype))
-
+class _Scale(ScalingOp):
     def _centre_and_spread(self, moments: Mapping[str, float]) -> tuple[float, float]:
         raise NotImplementedError
 
     def _centre_error(self, moments: Mapping[str, float]) -> float:
         """Return what the centre of large integers loses as a float."""
         return moments["mean_error"]
-
-    def output_column(self, step: Step) -> ColumnSchema:
-        checks.require(self, step.column, "numbers")
-        return step.column.with_values(self.out_dtype).with_tags(Tags.CONTINUOUS)
 
     def statistics(self, step: Step) -> Mapping[str, Request]:
         return {"moments": Moments((step.column.name,))}

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
-from typing import Any
 
 import pyarrow as pa
 
@@ -13,8 +12,7 @@ from nvtab.errors import ColumnError
 from nvtab.graph import Step, bound
 from nvtab.graph.bound.ranks import MARGIN
 from nvtab.ops.support import checks
-from nvtab.ops.support.bases import ElementwiseOp
-from nvtab.schema import ColumnSchema, Tags
+from nvtab.ops.support.bases import ScalingOp
 from nvtab.stats import Request
 from nvtab.stats.quantiles import QuantileGrid, QuantilesAndRange, interpolate
 
@@ -24,19 +22,7 @@ _MOST_MERGED = 0.05
 
 
 @dataclass(frozen=True)
-class _ByQuantiles(ElementwiseOp):
-    _: KW_ONLY
-    out_dtype: Any = "float32"
-
-    takes = gives = "cont"
-
-    def __post_init__(self) -> None:
-        self._settle(out_dtype=checks.float_type(self, "out_dtype", self.out_dtype))
-
-    def output_column(self, step: Step) -> ColumnSchema:
-        checks.require(self, step.column, "numbers")
-        return step.column.with_values(self.out_dtype).with_tags(Tags.CONTINUOUS)
-
+class _ByQuantiles(ScalingOp):
     def _check_range(self, step: Step, rising: Sequence[float]) -> None:
         if not rising:
             step.warn(f"{self.title} found only nulls in {step.column.name!r}, so it stays null.")

@@ -194,3 +194,8 @@ def test_all_of_this_holds_on_the_torch_backend():
     environment = {**os.environ, "KERAS_BACKEND": "torch"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, cwd=ROOT)
     assert done.returncode == 0, done.stdout[-4000:]
+
+
+def test_keras_takes_an_iterator_of_the_loader():
+    loader = KerasSequenceLoader(numbered(0, 10), 4, cont_names=["row"])
+    assert Echo().predict(iter(loader), verbose=0).ravel().tolist() == list(range(10))

@@ -111,3 +111,9 @@ def test_a_damaged_state_is_refused(change, message):
     next(iter(loader))
     with pytest.raises(ArgumentError, match=message):
         loader.load_state_dict(loader.state_dict() | change)
+
+
+def test_a_step_beyond_the_epoch_is_refused():
+    loader = Loader(numbered(0, 10), 4)
+    with pytest.raises(ArgumentError, match="step 99, of only 3"):
+        loader.load_state_dict(loader.state_dict() | {"step": 99})

@@ -121,3 +121,23 @@ def test_a_state_that_would_lose_or_repeat_rows_is_refused():
     other_ranks.load_state_dict(state)
     with pytest.raises(ArgumentError, match="on the same number of ranks"):
         iter(other_ranks)
+
+
+class Wrapped(torch.utils.data.IterableDataset):
+    def __init__(self):
+        self.loader = loader_of()
+
+    def __iter__(self):
+        return iter(self.loader)
+
+
+def test_a_stateful_dataloader_resumes_a_dataset_that_wraps_the_loader():
+    broken, resumed = stateful(0, loader=Wrapped()), stateful(0, loader=Wrapped())
+    before = rows_of(broken, 2)
+    resumed.load_state_dict(stored(broken.state_dict()))
+    assert before + rows_of(resumed) == rows_of(loader_of())
+
+
+def test_the_workers_of_a_deep_copy_move_on_to_the_next_epoch():
+    outer, plain = DLDataLoader(copy.deepcopy(loader_of()), num_workers=1), loader_of()
+    assert [rows_of(outer), rows_of(outer)] == [rows_of(plain), rows_of(plain)]

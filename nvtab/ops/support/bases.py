@@ -1,12 +1,14 @@
 """Bases for the ops whose arithmetic lives in bound records."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from nvtab.backend import Backend, Batch, Column, coded
 from nvtab.graph import ColumnOp, Op, Step
 from nvtab.graph.bound import Bound, Elementwise
+from nvtab.ops.support import checks
+from nvtab.schema import ColumnSchema, Tags
 
 
 @dataclass(frozen=True)
@@ -33,3 +35,20 @@ class ElementwiseOp(ColumnOp):
 
     def transform(self, step: Step, values: Any, backend: Backend) -> Column:
         return self._record(step, step.column.name, step.output.name).map(values, backend)
+
+
+@dataclass(frozen=True)
+class ScalingOp(ElementwiseOp):
+    """An op that makes continuous floats of numbers."""
+
+    _: KW_ONLY
+    out_dtype: Any = "float32"
+
+    takes = gives = "cont"
+
+    def __post_init__(self) -> None:
+        self._settle(out_dtype=checks.float_type(self, "out_dtype", self.out_dtype))
+
+    def output_column(self, step: Step) -> ColumnSchema:
+        checks.require(self, step.column, "numbers")
+        return step.column.with_values(self.out_dtype).with_tags(Tags.CONTINUOUS)

@@ -44,7 +44,7 @@ item_column = workflow.output_schema.select_by_tag(Tags.ITEM_ID).first
 features = workflow.output_schema.remove_by_tag(Tags.TARGET).column_names
 
 batches = TorchAsyncItr(nvt.Dataset("train"), batch_size=512, cats=features, labels=["rating"])
-loader = DLDataLoader(batches, batch_size=None, collate_fn=lambda each: each, num_workers=0)
+loader = DLDataLoader(batches, collate_fn=lambda each: each[0], pin_memory=False, num_workers=0)
 torch.manual_seed(0)
 model = Model((single_hot, multi_hot), 0, 0.0, [32], [0.0])
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from nvtab.errors import ArgumentError, ColumnError
+from nvtab import Dataset, Workflow, ops
+from nvtab.errors import ArgumentError, ColumnError, NvtabWarning
 from nvtab.loader import Loader
 from nvtab.loader.torch import DLDataLoader, TorchAsyncItr
 from nvtab.loader.torch import Loader as TorchLoader
@@ -131,3 +132,17 @@ def test_with_batch_size_none_item_0_is_the_cats_as_in_torch():
     loader = TorchAsyncItr(numbered(0, 2), ["row"], ["half"], [], 2)
     (cats,) = DLDataLoader(loader, batch_size=None, collate_fn=lambda b: b[0])
     assert cats.tolist() == [[0], [1]]
+
+
+def test_moving_to_another_epoch_ends_the_threads_of_next():
+    loader = Loader(numbered(0, 400), 2)
+    next(loader)
+    assert loader_threads()
+    loader.set_epoch(7)
+    assert not loader_threads()
+
+
+def test_padding_with_what_is_also_an_id_is_warned_of():
+    hashed = Workflow(["tags"] >> ops.HashBucket(3)).transform(Dataset(numbered(0, 5)))
+    with pytest.warns(NvtabWarning, match="pads 'tags' with 0.*ListSlice"):
+        Loader(hashed, 2, **PADDED)
