@@ -86,14 +86,14 @@ def test_movielens_equals_pandas(npartitions, any_client, tmp_path):
 
 
 class CountingFileSystem(LocalFileSystem):
-    """Local files under `counting://`, with a record of each byte range that is read."""
+    """Local files under `ranges://`, with a record of each byte range that is read."""
 
-    protocol = "counting"
+    protocol = "ranges"
     reads = Counter()  # noqa: RUF012
 
     @classmethod
     def _strip_protocol(cls, path):
-        return super()._strip_protocol(str(path).removeprefix("counting://"))
+        return super()._strip_protocol(str(path).removeprefix("ranges://"))
 
     def _open(self, path, mode="rb", **options):
         class Counted(io.FileIO):
@@ -111,7 +111,7 @@ class CountingFileSystem(LocalFileSystem):
 @pytest.fixture
 def counted(tmp_path):
     """A parquet file's URL, and a function that tells how often each column's bytes were read."""
-    fsspec.register_implementation("counting", CountingFileSystem, clobber=True)
+    fsspec.register_implementation("ranges", CountingFileSystem, clobber=True)
     rng, path = np.random.default_rng(0), tmp_path / "in" / "log.parquet"
     path.parent.mkdir()
     columns = {
@@ -135,7 +135,7 @@ def counted(tmp_path):
         return times
 
     CountingFileSystem.reads.clear()
-    return f"counting://{path}", times_read
+    return f"ranges://{path}", times_read
 
 
 def test_job_reads_the_data_exactly_twice(counted, tmp_path):

@@ -13,7 +13,7 @@ from nvtab.export.graph import Graph
 from nvtab.export.hashes import hash_rows
 from nvtab.export.stacking import stacked
 from nvtab.export.tensors import Inputs, as_input, outputs_of
-from nvtab.export.values import NotExportableError, Value
+from nvtab.export.values import NotExportableError, Value, constant
 from nvtab.graph import bound
 from nvtab.graph.blame import Label, pointer
 from nvtab.graph.program import Instruction, Program
@@ -122,6 +122,8 @@ def _outputs(
             return lookups.group_values(
                 record, tables, tables.find(record.table, named(record.keys))
             )
+        case bound.Folds(fold_seed=None):
+            made = Flat.of(constant(0, "int32").expand(rows), constant(True).expand(rows))
         case bound.Join():
             return {
                 **columns,

@@ -4,14 +4,12 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from fractions import Fraction
-from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from nvtab.backend import ArrayColumn, Batch, Column
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph import Step, bound
 from nvtab.graph.op import SAVED_IF_SET, Scope
@@ -19,7 +17,7 @@ from nvtab.ops.support import checks
 from nvtab.ops.support.bases import BoundOp
 from nvtab.schema import ColumnSchema, Tags, as_names
 from nvtab.stats import Request
-from nvtab.stats.groups import FoldTotals, fold_of
+from nvtab.stats.groups import FoldTotals
 
 Group = tuple[str, ...]
 
@@ -193,13 +191,9 @@ class TargetEncoding(BoundOp):
             for group, targets in wanted.items()
         ]
         if _FOLD in step.outputs:
-            records.append(bound.Opaque((_FOLD,), partial(self._folds, step.out_of_fold)))
+            seed = self.fold_seed if step.out_of_fold else None
+            records.append(bound.Folds(_FOLD, self.kfold, seed))
         return records
-
-    def _folds(self, out_of_fold: bool, batch: Batch) -> Mapping[str, Column]:
-        if not out_of_fold:
-            return {_FOLD: batch.backend.nulls(pa.int32(), batch.num_rows)}
-        return {_FOLD: ArrayColumn(fold_of(batch, self.kfold, self.fold_seed).astype("int32"))}
 
     def _priors(self, step: Step, totals: Mapping[str, Any], number: int) -> list[float]:
         """Return the target's mean without each fold in turn, and then with all of them."""

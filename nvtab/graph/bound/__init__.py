@@ -24,6 +24,7 @@ from nvtab.graph.bound.hashes import Cross, Hash
 from nvtab.graph.bound.lists import SliceLists, SplitText
 from nvtab.graph.bound.lookups import (
     FindRows,
+    Folds,
     GroupValues,
     Join,
     Keyed,
@@ -60,6 +61,7 @@ __all__ = [
     "Elementwise",
     "Fill",
     "FindRows",
+    "Folds",
     "Fused",
     "GroupValues",
     "Hash",

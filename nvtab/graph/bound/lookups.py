@@ -216,6 +216,26 @@ class TargetMeans(Keyed):
 
 
 @dataclass(frozen=True)
+class Folds(Bound):
+    """The fold that TargetMeans leaves out for each row, as int32. With no `fold_seed`, null."""
+
+    output: str
+    folds: int
+    fold_seed: int | None
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return (self.output,)
+
+    def apply(self, batch: Batch) -> Mapping[str, Column]:
+        if self.fold_seed is None:
+            return {self.output: batch.backend.nulls(pa.int32(), batch.num_rows)}
+        return {
+            self.output: ArrayColumn(fold_of(batch, self.folds, self.fold_seed).astype("int32"))
+        }
+
+
+@dataclass(frozen=True)
 class Join(Keyed):
     """The `joined` columns of `rows`, for each row of that table that has the key.
 
