@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 import nvtab
-from tests.gpu.strict import Strict, unwrap
+from tests.gpu.strict import Strict, counts, unwrap
 
 xp, frames = Strict(np), Strict(pd)
 
@@ -35,6 +35,7 @@ def _on_device(value):
 
 
 def to_host(array):
+    counts['syncs'] += 1
     return _on_device(array).copy()
 
 
@@ -132,6 +133,7 @@ def parse_hex(digits):
 
 
 def read_parquet(path, columns, group, rows):
+    counts.update(['reads', 'syncs'])
     file = pq.ParquetFile(path)
     if rows is not None:
         first = sum(file.metadata.row_group(earlier).num_rows for earlier in range(group))

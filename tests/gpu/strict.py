@@ -1,9 +1,11 @@
 """NumPy and pandas objects that allow only what CuPy and cuDF promise.
 
 They never become host arrays unasked, do not mix with host arrays, and scramble the rows of
-merges and group-bys. Where RAPIDS is installed, each call is checked against the real signature.
+merges and group-bys. They count the calls in which the host would wait for the device. Where
+RAPIDS is installed, each call is checked against the real signature.
 """
 
+import collections
 import functools
 import importlib
 import importlib.util
@@ -33,6 +35,14 @@ _REAL_TYPES = {
 _NOT_IN_CUDF = {"tolist", "to_list", "to_numpy", "array", "values", "item"}
 _signature = functools.cache(inspect.signature)
 _ATOMIC_TYPES = {"int32", "uint32", "uint64", "float32", "float64"}
+# The host needs these results, or else their lengths.
+_WAITING = {
+    *("__bool__", "__int__", "__float__", "item", "tolist"),
+    *("flatnonzero", "nonzero", "argwhere", "unique", "bincount", "isin", "partition"),
+    *("merge", "groupby", "dropna", "sort_values", "memory_usage"),
+}
+
+counts = collections.Counter()  # of "syncs" and "reads"
 
 
 def _kind(value):
@@ -78,6 +88,18 @@ def unwrap(value, host_is_fine=False):
     return value
 
 
+def _is_mask(key):
+    keys = key if isinstance(key, tuple) else (key,)
+    return any(isinstance(each, np.ndarray) and each.dtype == bool for each in keys)
+
+
+def _as_cupy_folds(ufunc, totals, groups):
+    """CuPy's atomic minimum and maximum of float64 go through float32."""
+    assert totals.dtype.name in _ATOMIC_TYPES, "CuPy has no such atomic"
+    if ufunc in (np.minimum, np.maximum) and totals.dtype == "float64":
+        totals[groups] = totals[groups].astype("float32")
+
+
 def _scrambled(rows):
     return rows.iloc[np.random.default_rng(len(rows)).permutation(len(rows))]
 
@@ -102,9 +124,11 @@ class Strict:
         return len(self._value)
 
     def __getitem__(self, key):
+        counts["syncs"] += _is_mask(unwrap(key))
         return wrap(self._value[unwrap(key)])
 
     def __setitem__(self, key, value):
+        counts["syncs"] += _is_mask(unwrap(key))
         self._value[unwrap(key)] = unwrap(value)
 
     def __call__(self, *arguments, **options):  # a ufunc
@@ -124,11 +148,12 @@ class Strict:
         def call(*arguments, **options):
             if real is not None:
                 check_call(real[0], [owner] * real[1] + list(arguments), options)
-            if name == "at":
-                assert arguments[0].dtype.name in _ATOMIC_TYPES, "CuPy has no such atomic"
+            counts["syncs"] += name in _WAITING or _kind(owner) == "StringMethods"
             arguments, options = unwrap((arguments, options), host_is_fine=name == "asarray")
             with np.errstate(all="ignore"):
                 result = found(*arguments, **options)
+                if name == "at":
+                    _as_cupy_folds(owner, *arguments[:2])
             if name == "asarray" and isinstance(result, np.ndarray):
                 result = result.copy()
             if name == "merge" or (_kind(owner).endswith("GroupBy") and name != "groupby"):
@@ -142,6 +167,7 @@ class Strict:
 
 def _forward(name):
     def method(self, *others):
+        counts["syncs"] += name in _WAITING
         with np.errstate(all="ignore"):
             result = getattr(self._value, name)(*unwrap(others))
         return self if result is self._value else wrap(result)
