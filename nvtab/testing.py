@@ -218,7 +218,9 @@ def _assert_same(ours: pa.Table, theirs: pa.Table, in_order: bool, tolerance: fl
             assert left.type == right.type, f"{name!r} is {left.type} against {right.type}"
             if pa.types.is_floating(left.type):
                 a, b = (side.to_numpy(zero_copy_only=False) for side in (left, right))
-                np.testing.assert_allclose(a, b, rtol=tolerance, atol=1e-6, err_msg=repr(name))
+                np.testing.assert_allclose(
+                    a, b, rtol=tolerance, atol=tolerance / 10, err_msg=repr(name)
+                )
             else:
                 assert left.equals(right), (
                     f"{name!r} is {left.tolist()[:9]} against {right.tolist()[:9]}"

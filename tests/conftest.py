@@ -41,7 +41,7 @@ def _nothing_lands_in_the_working_directory(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def _only_marked_tests_use_a_gpu(request, monkeypatch):
     if request.node.get_closest_marker("gpu") is None:
-        monkeypatch.setattr(choice, "GPU", GpuBackend.of(choice.GPU.module, "no_gpu_for_this_test"))
+        monkeypatch.setattr(choice, "GPU", GpuBackend.of("", "no_cupy_here", "no_cudf_here"))
     elif choice.GPU.problem:
         pytest.skip(f"it needs a GPU, but {choice.GPU.problem}")
 

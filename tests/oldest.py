@@ -5,7 +5,8 @@ import tomllib
 from pathlib import Path
 
 # The extras that only contributors install, and RAPIDS and MLServer, which have their own targets.
-_LEFT_OUT = ("dev", "test", "test-integrations", "docs", "bench", "gpu", "serve")
+_LEFT_OUT = ("dev", "test", "test-integrations", "docs", "bench", "serve")
+_LEFT_OUT += ("cuda12", "cuda13", "gpu", "gpu-cuda13")
 # PyPI's older torch comes only with gigabytes of CUDA libraries.
 _KEPT_NEW = ("torch",)
 

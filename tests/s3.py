@@ -10,6 +10,7 @@ import pytest
 @pytest.fixture(scope="module")
 def s3():
     """The storage options for a bucket `data` on a moto server on loopback."""
+    pytest.importorskip("moto")  # which the environment of `make test-rapids` lacks
     import boto3
     import s3fs
     from moto.server import ThreadedMotoServer

@@ -24,12 +24,12 @@ def main(source_dir: Path, out_dir: Path, encoded_dir: Path) -> None:
     footer = pq.read_metadata(example)
     schema = footer.schema.to_arrow_schema()
     with pa.OSFile(str(example)) as file:
-        (columns,) = CPU.read_row_group(file, footer, 0, schema.names, footer.num_rows)
+        (columns,) = CPU.read_row_groups(file, footer, [0], schema.names, footer.num_rows)
 
     def decode(path: Path, number: int) -> None:
         footer = footers[path]
         with pa.OSFile(str(path)) as file:
-            list(CPU.read_row_group(file, footer, number, footer.schema.names, footer.num_rows))
+            list(CPU.read_row_groups(file, footer, [number], footer.schema.names, footer.num_rows))
 
     def work(index: int) -> None:
         for _ in range(2):

@@ -50,3 +50,9 @@ def ordered_words(xp: Any, values: Array) -> Array:
     if values.dtype.kind == "i":
         return values.astype("int64", copy=False).view("uint64") ^ _SIGN
     return values.astype("uint64", copy=False)
+
+
+def from_ordered_words(xp: Any, words: Array, dtype: np.dtype) -> Array:
+    if dtype.kind == "f":
+        return xp.where(words >= _SIGN, words ^ _SIGN, ~words).view("float64").astype(dtype)
+    return ((words ^ _SIGN).view("int64") if dtype.kind == "i" else words).astype(dtype)

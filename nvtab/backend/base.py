@@ -70,6 +70,7 @@ class Backend(ABC):
     name: str
     xp: Any
     keeps_codes = False  # whether every primitive takes a CodedColumn
+    has_cudf = False  # whether cuDF gives it parquet, text and users' frames
     problem: str | None = None  # why it cannot run in this process
 
     # In and out
@@ -87,17 +88,18 @@ class Backend(ABC):
     def to_frame(self, columns: Mapping[str, Column], schema: Schema, num_rows: int) -> Any: ...
 
     @abstractmethod
-    def read_row_group(
+    def read_row_groups(
         self,
         file: Any,
         footer: Any,
-        group: int,
+        groups: Sequence[int],
         names: Sequence[str],
         max_rows: int,
         keep_codes: bool = True,
     ) -> Iterator[dict[str, Column]]:
-        """Decode those of the named columns that a row group has, `max_rows` rows at a time.
+        """Decode those of the named columns that the file has, `max_rows` rows at a time.
 
+        The row groups are adjacent, and only a backend with cuDF is given more than one.
         Without `keep_codes`, the caller has no use for the file's dictionaries.
         """
 
@@ -109,6 +111,10 @@ class Backend(ABC):
     @abstractmethod
     def log1p(self, column: ArrayColumn) -> tuple[Array, int]:
         """ln(1 + x) as float32, and how many values were -1 or less. Those and nulls give NaN."""
+
+    @abstractmethod
+    def rescale(self, column: ArrayColumn, how: Rescaling) -> tuple[Array, int]:
+        """The values, worked out in float64, and how many had no logarithm."""
 
     @abstractmethod
     def scale(self, values: Array, centre: float, spread: float, dtype: pa.DataType) -> Array:
@@ -250,14 +256,6 @@ class Backend(ABC):
         """The column's size once every value is spelt out."""
         return column.nbytes
 
-    def rescale(self, column: ArrayColumn, how: Rescaling) -> tuple[Array, int]:
-        """The values, worked out in float64, and how many had no logarithm."""
-        floats, undefined = self.floats(column).astype("float64", copy=False), 0
-        floats = self.xp.clip(self.xp.where(floats == floats, floats, how.fill), how.low, how.high)
-        if how.takes_log:
-            floats, undefined = self.log1p(ArrayColumn(floats))
-        return self.scale(floats, how.centre, how.spread, how.dtype), undefined
-
     def device_setter(self) -> Callable[[], Any]:
         """What a new thread must call to compute where this one does."""
         return lambda: None
@@ -278,11 +276,19 @@ class Backend(ABC):
         """An array as NumPy's."""
         return array
 
+    def uploaded(self, column: Column) -> Column:
+        """One of the host's columns as this backend's."""
+        return column
+
+    def downloaded(self, columns: Sequence[Column]) -> Sequence[Column]:
+        """Columns as the host's. A GPU sends them together."""
+        return columns
+
     def nulls(self, dtype: pa.DataType, size: int) -> Column:
         return self.from_arrow(pa.nulls(size, dtype))
 
     def valid(self, column: Column) -> Array | None:
-        """False at nulls, or None if there are none."""
+        """False at nulls. None means that there are none, but a mask may be all True too."""
         if isinstance(column, NativeColumn):
             return self.valid_native(column)
         if isinstance(column, CodedColumn):

@@ -13,12 +13,13 @@ from nvtab.backend import coded
 from nvtab.backend.base import Backend
 from nvtab.backend.choice import host_backend, usable
 from nvtab.backend.columns import Array, Column, ListColumn, all_valid
+from nvtab.backend.gpu.spilling import MayBeOnDevice
 from nvtab.errors import ColumnError
 from nvtab.schema import ColumnSchema, Schema
 
 
 @dataclass(slots=True, eq=False)
-class Batch(Mapping[str, Column]):
+class Batch(Mapping[str, Column], MayBeOnDevice):
     """An ordered mapping of name to column, with no index.
 
     `positions` holds each row's place in the source, when an op or statistic has asked for it.
@@ -78,7 +79,8 @@ class Batch(Mapping[str, Column]):
         own = self.backend
         if backend is own:
             return self
-        columns = {name: backend.from_arrow(own.to_arrow(column)) for name, column in self.items()}
+        moved = map(backend.uploaded, own.downloaded(list(self.values())))
+        columns = dict(zip(self, moved, strict=True))
         positions = (
             None if self.positions is None else backend.xp.asarray(own.to_host(self.positions))
         )
@@ -131,7 +133,8 @@ class Batch(Mapping[str, Column]):
         return column
 
     def to_arrow(self) -> pa.Table:
-        return pa.table({name: self.backend.to_arrow(column) for name, column in self.items()})
+        host = host_backend()
+        return pa.table({name: host.to_arrow(column) for name, column in self.on(host).items()})
 
     def to_table(self, schema: Schema) -> pa.Table:
         """An Arrow table of the schema's columns, with their extension types and order."""

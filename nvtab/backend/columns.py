@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from nvtab import dtypes
@@ -25,9 +26,8 @@ class ArrayColumn:
         self, values: Array, valid: Array | None = None, dtype: pa.DataType | None = None
     ) -> None:
         if valid is not None and values.dtype.kind == "f":
-            values = values.copy()
-            values[~valid] = float("nan")
-            valid = None
+            # NumPy hands this to CuPy for its arrays.
+            values, valid = np.where(valid, values, values.dtype.type("nan")), None
         self.values: Array = values
         self.valid: Array | None = valid
         self.dtype: pa.DataType = dtypes.from_numpy(values.dtype) if dtype is None else dtype

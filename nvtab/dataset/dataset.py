@@ -66,7 +66,8 @@ class Dataset:
         dtypes: Types by column. "hex" reads hexadecimal ids as int64.
         schema: The same as assigning `.schema`.
         storage_options: Passed to fsspec.
-        cpu: True for the CPU, False for GPUs. By default GPUs are used if the workers have them.
+        cpu: True for the CPU, False for GPUs. By default GPUs are used if every worker has one,
+            and cuDF.
         client: A `distributed.Client` to run on. By default the active one, or else threads.
         reader_options: For CSV: `sep`, `header`, `names`, `skiprows`, `skipfooter`, `encoding`,
             `quotechar`, `escapechar`, `decimal`, `thousands`, `na_values`, `dayfirst` and
@@ -241,7 +242,7 @@ class Dataset:
         parts = list(map(_as_dataset, datasets)) if is_list else []
         if not parts:
             raise ArgumentError("concat takes a list of Datasets, as in Dataset.concat([a, b]).")
-        return parts[0]._with(Concatenated([each._flow for each in parts]))
+        return _leading(parts)._with(Concatenated([each._flow for each in parts]))
 
     def merge(
         left: Any,
@@ -268,7 +269,9 @@ class Dataset:
                 )
             left_on = right_on = common if on is None else as_names(on)
         flows = left._flow, right._flow
-        return left._with(merging.merged(*flows, left_on, right_on, how, suffixes))
+        return _leading([left, right])._with(
+            merging.merged(*flows, left_on, right_on, how, suffixes)
+        )
 
     def random_split(
         self, fractions: Sequence[float], seed: int = 0, by: Names | None = None
@@ -434,6 +437,13 @@ class Dataset:
         arrangement = output.arrangement(workers, shuffle, seed, output_files, out_files_per_proc)
         flow = output.hugectr_flow(self._flow, roles)
         target.write(flow, hugectr, schema, (), arrangement, workers)
+
+
+def _leading(parts: Sequence[Dataset]) -> Dataset:
+    """Return the first part, with the first `cpu=` that any has been given."""
+    first = copy.copy(parts[0])
+    first._cpu = next((each._cpu for each in parts if each._cpu is not None), None)
+    return first
 
 
 def _as_dataset(given: Any) -> Dataset:

@@ -128,7 +128,7 @@ def _words_on_host(column: ColumnSchema, batch: Batch) -> np.ndarray:
 
 def _is_between(column: ColumnSchema, low: int, high: int, batch: Batch) -> Array:
     words = _words(column, batch)
-    return (words >= low) & (words < high)
+    return (words > low - 1) & (words <= high - 1)  # either may be 2**64, which CuPy refuses
 
 
 def _word_at(column: ColumnSchema, cut: Any) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nvtab.backend import Batch, host_backend
-from nvtab.backend.choice import usable
+from nvtab.backend.choice import frames_backend
 from nvtab.engine.flow import Flow
 from nvtab.engine.job import Job
 from nvtab.engine.partitions import Partitions
@@ -47,7 +47,7 @@ def to_dask_frame(flow: Flow, schema: Schema, workers: Workers) -> Any:
 
 def as_frame(job: Job, partitions: Partitions, schema: Schema) -> Any:
     job.run_earlier_passes()
-    backend = usable(partitions.backend)  # a client with no GPU cannot describe a cuDF frame
+    backend = frames_backend(partitions.backend)
     frames = partitions.map(Batch.on, backend).map(Batch.to_frame, schema)
     refs = [job.add("nvtab-partition", next, frames.stream([i])) for i in range(frames.count)]
     meta = Batch.empty(schema, backend).to_frame(schema)

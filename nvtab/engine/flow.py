@@ -83,7 +83,8 @@ class Flow(ABC):
         """Return what a schedule may take for granted about this data."""
         capacity = workers.capacity
         has_partitions, has_lengths = not self.needs_survey(capacity), self.knows_lengths(capacity)
-        return Known(self.columnar, has_partitions, has_lengths)
+        # A GPU has no cache to keep a table in, and wants its reads large.
+        return Known(self.columnar and not capacity.is_gpu, has_partitions, has_lengths)
 
     def knows_lengths(self, capacity: Capacity) -> bool:
         """Return whether `row_counts` can do without a pass over the data."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nvtab import dtypes
 from nvtab.engine.workers import Workers
 from nvtab.io.scratch import Scratch
 from nvtab.io.spill_file import SpillFile
@@ -18,7 +19,8 @@ from nvtab.stats.table import Table, footprint, tables_in
 # A table is copied as it grows and as it files, beside a partition and the interpreter itself.
 _TASK_SHARE = 6
 _RESIDENT_SHARE = 5
-_MOST_TASK_BYTES = 2**31 - 1  # what one Arrow array of text can hold
+_MOST_TEXT_BYTES = 2**31 - 1  # what one Arrow array of text can hold
+_MOST_DEVICE_BYTES = 2**34  # which keeps the offsets of a table's lists within int32
 _SKETCH = 1024
 
 
@@ -78,13 +80,21 @@ class MemoryBudget:
 
     def __init__(self, workers: Workers, scratch: Scratch, used: int, tables: int) -> None:
         self.scratch = scratch
-        self.task_bytes = min(workers.memory_per_thread // _TASK_SHARE, _MOST_TASK_BYTES)
+        self.task_bytes = min(workers.memory_per_thread // _TASK_SHARE, _MOST_TEXT_BYTES)
+        if workers.capacity.is_gpu:  # a table leaves the device through the host's memory
+            room = min(workers.memory_per_thread, workers.memory_per_process)
+            self.task_bytes = min(room // _TASK_SHARE, _MOST_DEVICE_BYTES)
         self.resident_bytes = max(workers.memory_per_process // _RESIDENT_SHARE - used, 0)
         # Workers cannot ask one another, so half is shared out by table and half by process.
         self._for_any_table = self.resident_bytes // (2 * max(tables, 1))
         self._left_here = self.resident_bytes // (2 * workers.processes)
 
     _lock = threading.Lock()
+
+    def table_bytes(self, statistic: KeyedStatistic) -> int:
+        """Return how much of `task_bytes` one table may take."""
+        has_text = any(dtypes.family(dtype) == "text" for dtype in statistic.key_types)
+        return min(self.task_bytes, _MOST_TEXT_BYTES) if has_text else self.task_bytes
 
     def admits(self, nbytes: int) -> bool:
         """Return whether a finished table may stay in memory. If so, its bytes count as used."""
@@ -98,11 +108,12 @@ class MemoryBudget:
     def merged(self, statistic: KeyedStatistic, states: Sequence[Any]) -> KeyedState | SpilledState:
         spilled = [state for state in states if isinstance(state, SpilledState)]
         held = [state for state in states if not isinstance(state, SpilledState)]
-        if not spilled and sum(state.footprint for state in held) <= self.task_bytes:
+        room = self.table_bytes(statistic)
+        if not spilled and sum(state.footprint for state in held) <= room:
             return held[0] if len(held) == 1 else statistic.merge(held)
         # The same keys often fill every state, so they are merged for as long as that fits.
         while len(held) > 1:
-            if held[0].footprint + held[1].footprint > self.task_bytes:
+            if held[0].footprint + held[1].footprint > room:
                 spilled.append(SpilledState.of(statistic, held.pop(0), self.scratch))
             else:
                 held[:2] = [statistic.merge(held[:2])]

@@ -52,14 +52,18 @@ def scan(batches: Iterable[Batch], members: Sequence[Member], budget: MemoryBudg
 def _spill_if_full(
     spilled: Mapping[KeyedAccumulator, list[SpilledState]], budget: MemoryBudget
 ) -> None:
-    if sum(each.footprint for each in spilled) > budget.task_bytes:
-        share = budget.task_bytes // (2 * len(spilled))
-        large = {each.index_key for each in spilled if each.footprint > share}
-        # Accumulators that share an index start afresh together, which frees it before the copy.
-        states = [(each, each.drained()) for each in spilled if each.index_key in large]
-        while states:
-            each, state = states.pop()
-            spilled[each].append(SpilledState.of(each.statistic, state, budget.scratch))
+    is_full = sum(each.footprint for each in spilled) > budget.task_bytes
+    share = budget.task_bytes // (2 * len(spilled)) if is_full else budget.task_bytes
+    large = {
+        each.index_key
+        for each in spilled
+        if each.footprint > min(share, budget.table_bytes(each.statistic))
+    }
+    # Accumulators that share an index start afresh together, which frees it before the copy.
+    states = [(each, each.drained()) for each in spilled if each.index_key in large]
+    while states:
+        each, state = states.pop()
+        spilled[each].append(SpilledState.of(each.statistic, state, budget.scratch))
 
 
 def pick(states: Sequence[Any], index: int) -> Any:

@@ -60,7 +60,7 @@ class Workers:
         executor = Threads() if client is None else Cluster(client)
         found = executor.processes()
         least = min([*(each.memory for each in found.values()), resources.machine_memory()])
-        on_gpus = None if cpu else _on_gpus(executor, list(found), is_required=cpu is False)
+        on_gpus = None if cpu else _on_gpus(executor, list(found), cpu)
         if on_gpus is not None:
             found = {a: executor.on_gpu(found[a], memory) for a, memory in on_gpus.items()}
             least = min(least, *on_gpus.values())
@@ -79,14 +79,14 @@ class Workers:
 
 
 def _on_gpus(
-    executor: Executor, addresses: Sequence[str], is_required: bool
+    executor: Executor, addresses: Sequence[str], cpu: bool | None
 ) -> dict[str, Any] | None:
     """Return each process's GPU memory, or None unless all have a GPU."""
-    answers = executor.gpus(gpu_backend(), addresses)
+    answers = executor.gpus(gpu_backend(), cpu, addresses)
     problems = [answer for answer in answers.values() if isinstance(answer, str)]
     if not answers:
         problems.append("the cluster has no workers yet")
-    if problems and is_required:
+    if problems and cpu is False:
         raise ArgumentError(
             f"cpu=False needs a GPU {executor.where}, but {problems[0]}. Leave cpu= out."
         )

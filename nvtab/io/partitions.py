@@ -33,6 +33,10 @@ class Span:
     def rows(self) -> int:
         return self.stop - self.start
 
+    @property
+    def is_whole(self) -> bool:
+        return self.rows == self.fragment.rows
+
 
 Partition = Sequence[Span]
 

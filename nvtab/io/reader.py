@@ -2,18 +2,20 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import Backend, Batch, Column
+from nvtab.backend import Backend, Batch, Column, host_backend
 from nvtab.backend.columns import flat_values, map_values
 from nvtab.errors import ColumnError
 from nvtab.io import hive
 from nvtab.io.options import ReadOptions
 from nvtab.io.partitions import Partition, Span
-from nvtab.io.source import Decoder, Fragment, Source
+from nvtab.io.source import BulkDecoder, Decoder, Fragment, Source
 from nvtab.schema import Schema, retyped
 
 
@@ -55,6 +57,7 @@ class PartitionReader:
     options: ReadOptions
     backend: Backend
     is_retyped: bool  # whether some column is wanted in a fit's type rather than its own
+    is_in_memory: bool
 
     @staticmethod
     def of(source: Source, names: Sequence[str], backend: Backend) -> "PartitionReader":
@@ -64,19 +67,51 @@ class PartitionReader:
         wanted = retyped(schema.select_by_name(names), source.fitted_types)
         decoder = source.decoder(decoded.column_names)
         is_retyped = not source.fitted_types.keys().isdisjoint(names)
-        return PartitionReader(decoder, decoded, wanted, tested, options, backend, is_retyped)
+        return PartitionReader(
+            decoder, decoded, wanted, tested, options, backend, is_retyped, source.sliceable
+        )
 
     def partitions(self, partitions: Sequence[Partition]) -> Iterator[Batch]:
+        if self.backend.has_cudf and isinstance(self.decoder, BulkDecoder):
+            partitions = [_in_bulk(spans, self.decoder) for spans in partitions]
+        elif self.backend is not host_backend() and not self.is_in_memory:
+            yield from replace(self, backend=host_backend())._uploaded(partitions, self.backend)
+            return
+        with self._reading() as read:
+            for spans in partitions:
+                yield self._whole([chunk for span in spans for chunk in read(span)])
+
+    def _uploaded(self, partitions: Sequence[Partition], gpu: Backend) -> Iterator[Batch]:
+        """One task drives a GPU, so it has the host's cores decode its fragments side by side."""
+
+        def read_alone(span: Span) -> list[Batch]:
+            with self._reading() as read:
+                return read(span)
+
+        with self._reading() as read, ThreadPoolExecutor(None, "nvtab-decode") as pool:
+            for spans in partitions:
+                ahead = {
+                    i: pool.submit(read_alone, span)
+                    for i, span in enumerate(spans)
+                    if span.is_whole and not span.fragment.follows
+                }
+                parts = (
+                    ahead.pop(i).result() if i in ahead else read(s) for i, s in enumerate(spans)
+                )
+                yield self._whole([chunk.on(gpu) for part in parts for chunk in part]).on(gpu)
+
+    @contextmanager
+    def _reading(self) -> Iterator[Callable[[Span], list[Batch]]]:
+        """Yield a function that reads spans, with a decoder of its own."""
         decoder, backend = copy.copy(self.decoder), self.backend
         cursor = Cursor(lambda span: decoder.read(span.fragment.handle, _chunk_rows(span), backend))
         try:
-            for spans in partitions:
-                yield Batch.concat(
-                    [self._finished(chunk, span) for span in spans for chunk in cursor.read(span)]
-                    or [Batch.empty(self.wanted, backend)]
-                )
+            yield lambda span: [self._finished(chunk, span) for chunk in cursor.read(span)]
         finally:
             decoder.close()
+
+    def _whole(self, chunks: Sequence[Batch]) -> Batch:
+        return Batch.concat(chunks or [Batch.empty(self.wanted, self.backend)])
 
     def _finished(self, raw: Batch, span: Span) -> Batch:
         """Add the columns that the file does not store, settle the types, and filter the rows."""
@@ -105,6 +140,18 @@ class PartitionReader:
             raise ColumnError(f"Column {name!r} ({raw.origin or 'in memory'}): {error}") from None
 
 
+def _in_bulk(spans: Partition, decoder: BulkDecoder) -> Partition:
+    joined = list(spans[:1])
+    for span in spans[1:]:
+        last, rows = joined[-1].fragment, joined[-1].rows + span.rows
+        are_whole = joined[-1].is_whole and span.is_whole
+        if are_whole and (handle := decoder.joined(last.handle, span.fragment.handle)):
+            joined[-1] = Span(replace(last, handle=handle, rows=rows), 0, rows)
+        else:
+            joined.append(span)
+    return joined
+
+
 def _chunk_rows(span: Span) -> int:
     # The first span of a run can be a sliver, which is no reason to decode the rest in slivers.
-    return span.fragment.rows if span.rows == span.fragment.rows else max(span.rows, 8192)
+    return span.fragment.rows if span.is_whole else max(span.rows, 8192)

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -57,6 +57,14 @@ class Decoder(Protocol):
         """Yield a fragment's stored columns; `max_rows` at a time, if that saves memory."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class BulkDecoder(Decoder, Protocol):
+    """A decoder that cuDF can do the work of, and best with many fragments at once."""
+
+    def joined(self, first: Any, second: Any) -> Any:
+        """Return one handle for both fragments, or None if they must be read apart."""
 
 
 class Source(ABC):

@@ -10,8 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from nvtab.backend import Backend, Batch, gpu_backend, host_backend
-from nvtab.backend.choice import usable
+from nvtab.backend import Batch
+from nvtab.backend.choice import local_backend
 from nvtab.dataset import Dataset
 from nvtab.engine import RandomAccess, local_threads
 from nvtab.errors import ArgumentError, DataError, NotFittedError, NvtabWarning
@@ -42,11 +42,6 @@ def loaded_dataset(data: Any, workflow: Workflow | None) -> Dataset:
         raise NotFittedError(f"A loader does not fit its workflow. {error}") from None
 
 
-def local_backend(dataset: Dataset) -> Backend:
-    """Batches are made in this process, whatever a cluster has."""
-    return host_backend() if dataset._cpu else usable(gpu_backend())
-
-
 class BaseLoader:
     def __init__(
         self,
@@ -65,7 +60,7 @@ class BaseLoader:
     ) -> None:
         accept_only_old_arguments(type(self).__name__, old_arguments)
         self.schema = dataset.schema.select_by_name(form.names)
-        self._form, self._backend = form, local_backend(dataset)
+        self._form, self._backend = form, local_backend(dataset._cpu)
         self._names = list(dict.fromkeys([*form.names, *_also_read]))
         self._ranks = _given_ranks(global_rank, global_size)
         self._unranked = Plan(

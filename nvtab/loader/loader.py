@@ -2,9 +2,10 @@
 
 from typing import Any, ClassVar
 
+from nvtab.backend.choice import local_backend
 from nvtab.errors import ColumnError
 from nvtab.loader.aliases.methods import WithOldNames
-from nvtab.loader.core import loaded_dataset, local_backend
+from nvtab.loader.core import loaded_dataset
 from nvtab.loader.fields import Field
 from nvtab.loader.forms import Dicts
 from nvtab.schema import Names, Tags
@@ -59,7 +60,7 @@ class Loader(WithOldNames):
         chosen = data._chosen(columns)
         if not chosen:
             raise ColumnError("There are no columns to load.")
-        only_numbers = self._only_numbers or local_backend(data).name != "cpu"
+        only_numbers = self._only_numbers or local_backend(data._cpu).name != "cpu"
         features, targets = (
             [Field.by_tags(column, only_numbers) for column in select(Tags.TARGET)]
             for select in (chosen.excluding_by_tag, chosen.select_by_tag)

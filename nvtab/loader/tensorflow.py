@@ -1,11 +1,13 @@
 """The loader for Keras 3, on any of its backends."""
 
+import os
 import threading
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from nvtab.backend import gpu_backend
 from nvtab.extras import needing
 from nvtab.loader.aliases.keras import WithOldKerasNames, keras_roles, keras_source
 from nvtab.loader.aliases.methods import WithOldNames
@@ -16,6 +18,10 @@ from nvtab.loader.position import Position
 from nvtab.loader.trees import map_arrays
 from nvtab.schema import Names, Schema, Tags
 from nvtab.workflow import Workflow
+
+# TensorFlow reads this when it first uses a GPU, and would otherwise leave CuPy no memory.
+if gpu_backend().is_installed_for(cpu=False):
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 with needing("tensorflow", "nvtab.loader.tensorflow"):
     import keras

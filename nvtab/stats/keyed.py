@@ -9,17 +9,22 @@ import pyarrow as pa
 
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, KeyIndex, ListColumn
 from nvtab.backend.columns import flat_values
+from nvtab.backend.gpu.spilling import MayBeOnDevice
 from nvtab.stats.base import Accumulator, Statistic
 from nvtab.stats.table import footprint
 from nvtab.stats.totals import Arrays, Totals
 
 
 @dataclass(frozen=True)
-class KeyedState:
+class KeyedState(MayBeOnDevice):
     """Distinct keys in no set order, and `width` groups of totals for each."""
 
     keys: Batch
     totals: Arrays
+
+    @property
+    def backend(self) -> Backend:
+        return self.keys.backend
 
     def __sizeof__(self) -> int:
         return self.keys.__sizeof__() + sum(array.nbytes for array in self.totals.values())

@@ -9,6 +9,7 @@ import numpy as np
 
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, ListColumn
 from nvtab.backend.columns import flat_values
+from nvtab.backend.gpu.spilling import MayBeOnDevice
 from nvtab.stats.base import Statistic
 
 EXACT_DISTINCT = 65_536
@@ -17,7 +18,7 @@ SAMPLE_SIZE = 1_000_000
 
 
 @dataclass(frozen=True)
-class _State:
+class _State(MayBeOnDevice):
     backend: Backend
     counted: tuple[Array, Array] | None  # distinct values and their counts, while they are few
     sample: Array

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nvtab.backend import Array, Backend, Column, KeyIndex
+from nvtab.backend import Array, Backend, Batch, Column, KeyIndex
 
 # The column that holds each row's rank, where rows do not lie in that order.
 ROW = "row"
@@ -53,8 +53,8 @@ class Table:
         self.keys = tuple(keys)
         self.token = uuid.uuid4().hex
         self._lock = threading.Lock()
-        self._indexes: dict[str, KeyIndex] = {}
-        self._columns: dict[tuple[str, str], Column] = {}
+        self._indexes: dict[Backend, KeyIndex] = {}
+        self._columns: dict[tuple[Backend, str], Column] = {}
         self._derived: dict[str, Any] = {}
 
     @classmethod
@@ -62,8 +62,9 @@ class Table:
         cls, keys: Sequence[Column], values: Mapping[str, Column], backend: Backend
     ) -> "Table":
         named = {f"key_{i}": column for i, column in enumerate(keys)}
-        arrays = {name: backend.to_arrow(column) for name, column in {**named, **values}.items()}
-        return cls(pa.table(arrays), list(named))
+        columns = {**named, **values}
+        rows = max(map(len, columns.values()), default=0)
+        return cls(Batch(columns, rows, backend).to_arrow(), list(named))
 
     def __len__(self) -> int:
         return self.data.num_rows
@@ -107,7 +108,7 @@ class Table:
 
     def find(self, keys: Sequence[Column], backend: Backend) -> Array:
         """Return the table's row for each key, or -1. Null matches null."""
-        index = self._indexes.get(backend.name)
+        index = self._indexes.get(backend)
         return (self._index(backend) if index is None else index).find(keys)
 
     def look_up(self, keys: Sequence[Column], backend: Backend) -> tuple[Array, "Table"]:
@@ -115,9 +116,9 @@ class Table:
         return self.find(keys, backend), self
 
     def column(self, name: str, backend: Backend) -> Column:
-        if (backend.name, name) not in self._columns:
-            self._columns[backend.name, name] = backend.from_arrow(self.data.column(name))
-        return self._columns[backend.name, name]
+        if (backend, name) not in self._columns:
+            self._columns[backend, name] = backend.from_arrow(self.data.column(name))
+        return self._columns[backend, name]
 
     def array(self, name: str, backend: Backend) -> Array:
         return backend.numbers(self.column(name, backend)).values
@@ -131,10 +132,10 @@ class Table:
 
     def _index(self, backend: Backend) -> KeyIndex:
         with self._lock:
-            if backend.name not in self._indexes:
+            if backend not in self._indexes:
                 keys = [backend.from_arrow(self.data.column(name)) for name in self.keys]
                 index = backend.key_index([column.dtype for column in keys], len(self))
                 index.add(keys)
                 assert len(index) == len(self), "a table's keys must be distinct"
-                self._indexes[backend.name] = index
-            return self._indexes[backend.name]
+                self._indexes[backend] = index
+            return self._indexes[backend]

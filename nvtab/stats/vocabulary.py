@@ -66,8 +66,9 @@ class Vocabulary(KeyedStatistic):
 
     def split(self, rows: Batch) -> dict[str, Table]:
         """Return the tables, from candidates in order. Those of a shard come with their ranks."""
-        backend = rows.backend
-        kept = int((backend.numbers(rows["count"]).values >= self.min_count).sum())
+        backend, kept = rows.backend, rows.num_rows
+        if self.min_count > 0:
+            kept = int((backend.numbers(rows["count"]).values >= self.min_count).sum())
         if self.max_keys is not None:
             ranks = backend.numbers(rows[ROW]).values if ROW in rows else None
             kept = min(kept, self.max_keys if ranks is None else int((ranks < self.max_keys).sum()))

@@ -167,7 +167,7 @@ def train(
 
 
 def _readable(data: Any, place: Placement) -> Dataset:
-    """Ranks that share a host read on the CPU: cuDF would put all their rows on its first GPU."""
+    """Ranks that share a host read on the CPU: CuPy could put all their rows on its first GPU."""
     dataset = copy.copy(loaded_dataset(data, None))
     if place._may_share_host:
         dataset._cpu = True

@@ -113,6 +113,7 @@ def test_a_query_that_stops_early_lets_the_process_end():
     code = (
         "import duckdb, nvtab, pyarrow as pa\n"
         "data = nvtab.Dataset(pa.table({'a': range(10**6)}), npartitions=50).sort_values('a')\n"
+        "duckdb.sql('set enable_progress_bar = false')\n"
         "print(duckdb.sql('select * from data limit 1').fetchall())"
     )
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=90)

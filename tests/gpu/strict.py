@@ -83,9 +83,16 @@ def unwrap(value, host_is_fine=False):
         return type(value)(unwrap(each, host_is_fine) for each in value)
     if isinstance(value, dict):
         return {key: unwrap(each, host_is_fine) for key, each in value.items()}
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise OverflowError("CuPy takes no integer of more than 64 bits.")
     if isinstance(value, np.ndarray | pd.Series) and not host_is_fine:
         raise TypeError("A host array was mixed with device arrays.")
     return value
+
+
+def on_device(value):
+    assert isinstance(value, Strict), f"{type(value)} is not on the device"
+    return unwrap(value)
 
 
 def _is_mask(key):
@@ -98,6 +105,13 @@ def _as_cupy_folds(ufunc, totals, groups):
     assert totals.dtype.name in _ATOMIC_TYPES, "CuPy has no such atomic"
     if ufunc in (np.minimum, np.maximum) and totals.dtype == "float64":
         totals[groups] = totals[groups].astype("float32")
+
+
+def _as_cupy_divides(ufunc, x, y):
+    """CuPy floors the rounded quotient of floats, so 1.0 // 0.1 is 10, where NumPy has 9."""
+    if np.result_type(x, y).kind != "f":
+        return ufunc(x, y)
+    return np.floor(x / y) if ufunc is np.floor_divide else x - np.floor(x / y) * y
 
 
 def _scrambled(rows):
@@ -117,6 +131,11 @@ class Strict:
     def __array__(self, *arguments, **options):
         raise TypeError("A device array was converted to a host array implicitly.")
 
+    def __array_function__(self, function, types, arguments, options):
+        if function is not np.where:
+            return NotImplemented
+        return Strict(np).where(*arguments)
+
     def __iter__(self):
         raise TypeError("A device array was iterated over.")
 
@@ -133,6 +152,8 @@ class Strict:
 
     def __call__(self, *arguments, **options):  # a ufunc
         with np.errstate(all="ignore"):
+            if self._value in (np.floor_divide, np.remainder):
+                return wrap(_as_cupy_divides(self._value, *unwrap(arguments)))
             return wrap(self._value(*unwrap(arguments), **unwrap(options)))
 
     def __getattr__(self, name):

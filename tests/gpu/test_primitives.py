@@ -10,6 +10,8 @@ import pytest
 
 from nvtab.backend import ArrayColumn, gpu_backend, host_backend
 from nvtab.errors import ColumnError, NvtabWarning
+from tests.gpu import stand_in
+from tests.gpu.stand_in import rapids
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*on the host")
 
@@ -128,6 +130,7 @@ def test_grouped_reductions_agree(gpu, how, dtype):
     random = np.random.default_rng(0)
     groups, values = random.integers(0, 9, 30, "int32"), random.integers(-9, 9, 30).astype(dtype)
     values[:3] = np.nan if "float" in dtype else 1
+    values += 2**40 if "64" in dtype else 0  # which float32 would round
 
     def compute(backend):
         totals, firsts = backend.xp.ones(11, dtype), backend.xp.full(11, np.nan)
@@ -193,7 +196,7 @@ def test_text_and_dates_agree(gpu, size):
 def test_date_parts_follow_the_zones_history(gpu, zone):
     # New York's changes under its old and new rules, and the end of a year.
     edges = np.array([954_658_800, 972_799_200, 1_710_054_000, 1_735_689_600])
-    seconds = [*(edges - 1), *edges, *np.random.default_rng(0).integers(-(10**9), 2 * 10**9, 300)]
+    seconds = [*(edges - 1), *edges, *np.random.default_rng(0).integers(-9e9, 3e10, 300)]
     times = pa.array(np.array(seconds) * 1000 + 999, pa.timestamp("ms", zone))
     parts = ["quarter", "dayofyear", "week", "hour", "minute", "second"]
     assert_alike(gpu, lambda each: [each.date_part(each.from_arrow(times), p) for p in parts])
@@ -204,7 +207,7 @@ def test_date_parts_follow_the_zones_history(gpu, zone):
     "dtype", [pa.int64(), pa.bool_(), pa.string(), pa.list_(pa.string())], ids=str
 )
 def test_cudf_series_of_any_kind_of_dtype_keep_their_values(dtype):
-    import cudf
+    cudf = pytest.importorskip("cudf")
 
     array, backend = cells(dtype, 60), gpu_backend()
     of_pandas = cudf.from_pandas(pd.Series(array, dtype=pd.ArrowDtype(dtype)))
@@ -218,8 +221,52 @@ def test_a_categorical_series_gives_its_values(gpu):
     assert gpu.to_arrow(gpu.from_series(series)).tolist() == [2**53 + 1, None, 4]
 
 
-def test_work_on_the_host_is_announced_and_unknown_types_are_refused(gpu):
+def test_with_cudf_work_on_the_host_is_announced_and_unknown_types_are_refused(with_cudf):
     with pytest.warns(NvtabWarning, match="float64 is cast to string on the host"):
-        gpu.cast(gpu.from_arrow(pa.array([0.5])), pa.string())
+        with_cudf.cast(with_cudf.from_arrow(pa.array([0.5])), pa.string())
     with pytest.raises(ColumnError, match="cannot hold binary.*cpu=True"):
-        gpu.from_arrow(pa.array([b"a"]))
+        with_cudf.from_arrow(pa.array([b"a"]))
+
+
+@pytest.mark.parametrize("values", [[b"a", None, b""], [{"a": 1}, None, {"a": None}]], ids=str)
+def test_without_cudf_any_type_is_carried(values):
+    gpu = stand_in.WITHOUT_CUDF
+    column = gpu.take(gpu.from_arrow(pa.array(values)), gpu.xp.asarray([2, 0, -1]), missing=True)
+    assert gpu.to_arrow(gpu.concat([column, column])).tolist() == [values[2], values[0], None] * 2
+
+
+def test_text_that_no_row_uses_is_neither_refused_nor_a_key(gpu):
+    text = gpu.from_arrow(pa.array(["no number", "12", None, "7"]).dictionary_encode())
+    rest, index = gpu.slice(text, 1, 4), gpu.key_index([pa.string()])
+    assert gpu.to_arrow(gpu.cast(rest, pa.int8())).tolist() == [12, None, 7]
+    assert gpu.to_arrow(gpu.parse_hex(rest)).tolist() == [18, None, 7]
+    index.add([rest])
+    assert gpu.to_host(index.find([text])).tolist() == [-1, 0, 1, 2] and len(index) == 3
+
+
+@pytest.mark.parametrize("spelt", [int, float, str])
+def test_an_index_numbers_keys_as_a_dict_does(gpu, spelt):
+    random, dtype = np.random.default_rng(0), pa.scalar(spelt(0)).type
+    for _ in range(8):
+        index, numbers = gpu.key_index([dtype]), {}
+        for size in random.integers(0, 30, 5):
+            keys = [None if n > 17 else spelt(n) for n in random.integers(-3, 20, size).tolist()]
+            column = gpu.from_arrow(pa.array(keys, dtype))
+            assert gpu.to_host(index.find([column])).tolist() == [numbers.get(k, -1) for k in keys]
+            expected = [numbers.setdefault(key, len(numbers)) for key in keys]
+            assert gpu.to_host(index.add([column])).tolist() == expected
+        assert gpu.to_arrow(*index.keys()).tolist() == list(numbers)
+
+
+def test_texts_that_share_a_hash_stay_apart(monkeypatch):
+    def by_length_at_first(text, seed):
+        return hash_text(text, seed) if seed > 1 else text.str.len().fillna(0).astype("uint64")
+
+    gpu, hash_text = stand_in.WITH_CUDF, rapids.hash_text
+    monkeypatch.setattr(rapids, "hash_text", by_length_at_first)
+    first, second = (gpu.from_arrow(pa.array(t)) for t in (["a", None, "bb"], ["c", "bb", "", "c"]))
+    index = gpu.key_index([pa.string()])
+    assert gpu.to_host(index.add([first])).tolist() == [0, 1, 2]
+    assert gpu.to_host(index.find([second])).tolist() == [-1, 2, -1, -1]
+    assert gpu.to_host(index.add([second])).tolist() == [3, 2, 4, 3]
+    assert gpu.to_arrow(*index.keys()).tolist() == ["a", None, "bb", "c", ""]

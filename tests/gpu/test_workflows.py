@@ -1,5 +1,7 @@
 """Whole workflows on the GPU backend, against the CPU's."""
 
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -9,9 +11,9 @@ import pytest
 import nvtab as nvt
 from benchmarks import criteo
 from benchmarks.jobs import make_clicks
-from nvtab import cli, ops
-from nvtab.backend.gpu import arrays
-from nvtab.errors import ArgumentError, NvtabWarning
+from nvtab import ops
+from nvtab.backend import host_backend
+from nvtab.errors import ArgumentError, ColumnError, NvtabWarning
 from nvtab.loader.trees import map_arrays
 from nvtab.testing import _assert_same, check_op
 from tests.engine.test_sharding import NODES, TRAIN
@@ -55,7 +57,7 @@ def test_sharded_fits_serve_on_either_backend(gpu, name, little_memory, tmp_path
 
 
 @pytest.mark.parametrize("shuffle", [None, "PER_PARTITION", "PER_WORKER"])
-def test_the_main_job_stays_on_the_device_and_writes_the_cpus_files(
+def test_the_main_job_writes_the_cpus_files_and_with_cudf_stays_on_the_device(
     gpu, shuffle, tmp_path, monkeypatch
 ):
     clicks = make_clicks.make_table(900, "hex", np.random.default_rng(0)).select(["I2", "C1", "C3"])
@@ -68,8 +70,8 @@ def test_the_main_job_stays_on_the_device_and_writes_the_cpus_files(
         data = nvt.Dataset(tmp_path / "raw.parquet", npartitions=4, dtypes={"C3": "hex"}, cpu=cpu)
         workflow.fit(data)
         with monkeypatch.context() as patch:
-            for name in ("to_host", "_downloaded"):
-                patch.setattr(type(gpu), name, None)
+            if gpu.has_cudf and not cpu:
+                patch.setattr(type(gpu), "downloaded", None)
             written += [
                 workflow.transform(data).to_parquet(
                     tmp_path / str(cpu), shuffle=shuffle, output_files=5
@@ -81,7 +83,8 @@ def test_the_main_job_stays_on_the_device_and_writes_the_cpus_files(
 
 def test_remote_files_filters_hive_folders_and_csv_read_alike(gpu, tmp_path):
     table = sample().append_column("day", pa.array([1, 2] * 20))
-    with pytest.warns(NvtabWarning, match="cannot write 'at'.*on the host"):
+    announced = pytest.warns(NvtabWarning, match="cannot write 'at'.*on the host")
+    with announced if gpu.has_cudf else contextlib.nullcontext():
         nvt.Dataset(table).to_parquet(
             "memory://gpu", partition_on="day", row_group_size=7, overwrite=True
         )
@@ -122,19 +125,63 @@ def test_torch_takes_device_arrays_through_dlpack(gpu, tmp_path, monkeypatch):
 
 def test_partitions_follow_the_devices_memory(stand_in):
     frame = pd.DataFrame({"a": np.arange(4_000_000)})
-    assert nvt.Dataset(frame).npartitions == 1 < nvt.Dataset(frame, cpu=True).npartitions
-    assert nvt.Dataset(frame, part_mem_fraction=0.001).npartitions == 2
+    assert nvt.Dataset(frame, cpu=False).npartitions == 1 < nvt.Dataset(frame, cpu=True).npartitions
+    assert nvt.Dataset(frame, part_mem_fraction=0.001, cpu=False).npartitions == 2
+
+
+def test_only_with_cudf_is_the_gpu_taken_unasked(stand_in, any_client):
+    def backend(cpu):
+        return nvt.Dataset(sample(), cpu=cpu, client=any_client)._workers().backend
+
+    unasked = stand_in if stand_in.has_cudf else host_backend()
+    assert [backend(cpu) for cpu in (None, False, True)] == [unasked, stand_in, host_backend()]
+    loaders = (
+        nvt.loader.Loader(nvt.Dataset(sample()["item"].to_pandas().to_frame(), cpu=cpu), 5)
+        for cpu in (None, False)
+    )
+    assert [loader._backend for loader in loaders] == [unasked, stand_in]
+
+
+def test_group_extremes_keep_every_digit(gpu):
+    times = [1_700_000_001.0, 1_700_000_050.0, 1_700_000_002.5, -1e-300, None, float("inf")]
+    data = nvt.Dataset(pa.table({"key": [1, 2, 1, 3, 3, 3], "time": times}), npartitions=2)
+    made = values(
+        nvt.Workflow(["key"] >> ops.JoinGroupby(["time"], ["min", "max"])).fit_transform(data)
+    )
+    assert made["key_time_min"][:4] == [times[0], times[1], times[0], times[3]]
+    assert made["key_time_max"][:4] == [times[2], times[1], times[2], times[5]]
+
+
+def test_row_groups_that_are_read_together_keep_their_rows(gpu, tmp_path):
+    """Groups are skipped by a filter, cut by partitions, and lie in files with unlike columns."""
+    for part in range(2):
+        rows = np.arange(100) + 100 * part
+        table = pa.table({"row": rows, "band": rows // 10 % 4, "text": [f"t{r % 7}" for r in rows]})
+        pq.write_table(table.select([2, 1, 0]) if part else table, tmp_path / f"{part}.parquet", 10)
+    expected = [row for row in range(200) if row // 10 % 4 != 2]
+    for npartitions in (1, 4):
+        data = nvt.Dataset(tmp_path, filters=[("band", "!=", 2)], npartitions=npartitions)
+        found = arrow(data).to_pydict()
+        assert found["row"] == expected and found["text"] == [f"t{row % 7}" for row in expected]
+
+
+def test_a_damaged_row_group_is_named_whichever_thread_decodes_it(stand_in, tmp_path):
+    table = pa.table({"id": [f"{number:x}" for number in range(99)] + ["no hex"]})
+    pq.write_table(table, tmp_path / "ids.parquet", 10)
+    with pytest.raises(ColumnError, match="'id'.*ids.parquet.*'no hex' is not a hexadecimal"):
+        nvt.Dataset(tmp_path, dtypes={"id": "hex"}, cpu=False).compute()
 
 
 def test_a_client_with_no_gpu_drives_workers_that_have_one(stand_in, client, monkeypatch, tmp_path):
     monkeypatch.setitem(vars(stand_in), "problem", "CUDA finds no GPU")
-    monkeypatch.setitem(vars(stand_in), "xp", None)
-    monkeypatch.setitem(vars(stand_in), "library", None)
+    for name in ("xp", "device", "supplier"):
+        monkeypatch.setitem(vars(stand_in), name, None)
     lags = ["clicks"] >> ops.LambdaOp(lambda x: x * 2) >> ops.DifferenceLag("user")
     node = (lags + ["user"] + (["city"] >> ops.Categorify())) >> ops.Groupby("user", aggs="list")
     pq.write_table(sample(), tmp_path / "raw.parquet")
     data = nvt.Dataset(tmp_path / "raw.parquet", npartitions=4)
-    made = nvt.Workflow(node, client).fit_transform(data)
+    on_gpus = nvt.Dataset(tmp_path / "raw.parquet", npartitions=4, cpu=False, client=client)
+    made = nvt.Workflow(node, client).fit_transform(data if stand_in.has_cudf else on_gpus)
     assert made._workers().backend is stand_in and data._workers().backend is not stand_in
     expected = values(nvt.Workflow(node).fit_transform(data))
     assert values(made) == values(made.to_parquet(tmp_path / "out").head(99)) == expected
@@ -147,23 +194,9 @@ def test_asking_for_a_gpu_that_is_not_there_says_why(client):
             nvt.Dataset(sample(), cpu=False, **options)
 
 
-def test_doctor_compares_the_backends(gpu, capsys, monkeypatch):
-    assert cli.main(["doctor"]) == 0
-    assert capsys.readouterr().out.count("the same as on the CPU") == 9
-    monkeypatch.setattr(arrays, "hash_words", lambda words: words)
-    assert cli.main(["doctor"]) == 1
-    assert "hashes: FAILED" in capsys.readouterr().out
-
-
-def test_doctor_says_why_no_gpu_is_used(capsys):
-    assert cli.main(["doctor"]) == 0
-    assert "GPU: none in use, as " in capsys.readouterr().out
-
-
 @pytest.mark.gpu
 def test_cudf_and_dask_cudf_frames_come_and_go():
-    import cudf
-    import dask_cudf
+    cudf, dask_cudf = map(pytest.importorskip, ["cudf", "dask_cudf"])
 
     frame = cudf.DataFrame({"id": [2**53 + 1, None, 2**53 + 1, 2**53]}, index=[5, 6, 7, 8])
     workflow = nvt.Workflow(["id"] >> ops.Categorify())
@@ -176,6 +209,7 @@ def test_cudf_and_dask_cudf_frames_come_and_go():
 
 @pytest.mark.gpu
 def test_the_criteo_script_runs_on_dask_cuda(tmp_path, capsys):
+    pytest.importorskip("dask_cuda")
     pq.write_table(
         make_clicks.make_table(3000, "int", np.random.default_rng(0)), tmp_path / "0.parquet"
     )
@@ -210,3 +244,19 @@ def test_splits_sorts_and_joins_equal_the_cpus(gpu, monkeypatch):
 
     for ours, theirs in zip(results(False), results(True), strict=True):
         _assert_same(arrow(ours), arrow(theirs), in_order=True)
+
+
+def test_functions_compare_ordered_categories_by_their_order(gpu):
+    sizes = pd.Categorical(["low", "mid", None, "high"], ["low", "mid", "high"], ordered=True)
+    data = nvt.Dataset(pd.DataFrame({"size": sizes}))
+    kept = nvt.Workflow(["size"] >> ops.Filter(lambda rows: rows["size"] >= "mid")).fit_transform(
+        data
+    )
+    assert arrow(kept)["size"].to_pylist() == ["mid", "high"]
+
+
+def test_a_bare_frame_that_comes_first_does_not_undo_the_choice_of_the_gpu(stand_in):
+    frame = pd.DataFrame({"a": [1, 2]})
+    data = nvt.Dataset(frame, cpu=False)
+    for made in (nvt.Dataset.concat([frame, data]), nvt.Dataset.merge(frame, data)):
+        assert made._workers().backend is stand_in

@@ -1,6 +1,7 @@
 import datetime as dt
 import itertools
 import os
+import pickle
 import time
 
 import numpy as np
@@ -317,3 +318,10 @@ def test_hive_keys_are_read_as_in_the_fit(ending, tmp_path):
     assert values(as_text.transform(later)) == {"month": [5]}
     as_numbers = nvt.Workflow(["month"] >> nvt.ops.Categorify()).fit(months("b"))
     assert values(as_numbers.transform(months("a"))) == {"month": [2, 3, 4]}
+
+
+def test_a_dataset_that_has_been_read_can_be_pickled(tmp_path):
+    pq.write_table(pa.table({"id": range(9)}), tmp_path / "a.parquet", 4)
+    data = nvt.Dataset(tmp_path, filters=[("id", ">", 5)])
+    assert data.num_rows == 3
+    assert pickle.loads(pickle.dumps(data)).compute()["id"].tolist() == [6, 7, 8]

@@ -8,7 +8,6 @@ from decimal import Decimal
 from itertools import product
 
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -130,6 +129,8 @@ def test_random_formulas_equal_plain_python():
 
 
 def test_logic_and_functions_equal_polars():
+    import polars as pl  # here, as `make test-cuda` imports this file and has no Polars
+
     data = numbers()
     a, b, x, flag = pl.col("a"), pl.col("b"), pl.col("x").cast(pl.Float64), pl.col("flag")
     for text, expected in {
@@ -339,6 +340,8 @@ def test_filter_and_deepest_formula_run_on_files_and_after_loading(any_client, t
     data = nvt.Dataset(tmp_path / "log.parquet", npartitions=2)
     nvt.Workflow(kept >> ops.Formula("n+" * 100 + "n", "out")).fit(data).save(tmp_path / "saved")
     ours = nvt.Workflow.load(tmp_path / "saved", client=any_client).transform(data)
+    import polars as pl
+
     theirs = pl.from_arrow(log).filter(pl.col("ts") >= dt.datetime(2025, 3, 1), city="Oslo")
     assert values(ours) == {"out": (theirs["n"] * 101).to_list()}
 

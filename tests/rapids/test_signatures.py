@@ -1,4 +1,4 @@
-"""Every call in the RAPIDS-only module, against the real objects. No GPU is needed.
+"""Every call that only CuPy or RAPIDS has, against the real objects. No GPU is needed.
 
 The calls that pandas and NumPy share are checked as `tests/gpu` runs, by its strict objects.
 """
@@ -57,7 +57,8 @@ def results():
         "getDeviceProperties": {"name": b""},
         "list_view": plc.column.ListsColumnView,
         "memGetInfo": (0, 0),
-        "memory_usage": 0,
+        "byte_count": series,
+        "sum": 0,
         "read_parquet": types.TableWithMetadata,
         "str": cudf.core.accessors.string.StringMethods,
         "to_pylibcudf": (column, {}),
@@ -108,25 +109,35 @@ class Checked:
         return self, other
 
 
+def statements_of(module):
+    functions = (
+        n for n in ast.walk(ast.parse(inspect.getsource(module))) if type(n) is ast.FunctionDef
+    )
+    inner = (n for f in functions for s in f.body for n in ast.walk(s) if isinstance(n, ast.stmt))
+    return {(module.__file__, statement.lineno) for statement in inner}
+
+
 def test_every_line_that_calls_rapids_fits_the_real_signatures(monkeypatch):
-    from nvtab.backend.gpu import rapids
+    from nvtab.backend.gpu import cuda, rapids
 
     series, array = Checked(rapids.cudf.Series, True), Checked(rapids.cupy.ndarray, True)
-    for name in ("cudf", "cupy", "plc"):
-        monkeypatch.setattr(rapids, name, Checked(getattr(rapids, name)))
+    for module, name in [(cuda, "cupy"), (rapids, "cudf"), (rapids, "cupy"), (rapids, "plc")]:
+        monkeypatch.setattr(module, name, Checked(getattr(module, name)))
     schema, ran = pa.schema({"a": pa.list_(pa.int64())}, {"nvtab": "{}"}), set()
 
     def trace(frame, event, _):
-        ran.add(frame.f_lineno)
+        ran.add((frame.f_code.co_filename, frame.f_lineno))
         return trace
 
-    sys.settrace(lambda frame, *_: trace if frame.f_code.co_filename == rapids.__file__ else None)
+    files = (cuda.__file__, rapids.__file__)
+    sys.settrace(lambda frame, *_: trace if frame.f_code.co_filename in files else None)
     try:
-        for name in ("is_usable", "device_name", "device_memory", "device_setter"):
-            getattr(rapids, name)()
-        for name in ("to_arrow", "to_array", "list_parts", "text_bytes", "hash_text", "parse_hex"):
+        cuda.is_usable(), cuda.name(), cuda.memory(), cuda.setter(), cuda.to_host(array)
+        assert pool_after(rapids.rmm.mr.CudaMemoryResource()) is not None
+        for name in ("to_arrow", "to_array", "list_parts", "null_count", "text_bytes", "parse_hex"):
             getattr(rapids, name)(series)
-        rapids.to_host(array), rapids.from_arrow(pa.array([1])), rapids.to_user({"a": series}, 1)
+        rapids.hash_text(series, 1), rapids.from_arrow(pa.array([1]))
+        rapids.to_user({"a": series}, 1)
         rapids.from_user(series), rapids.from_user(array), rapids.plain(series)
         rapids.arrow_type(mock.Mock(dtype=np.dtype("int8")))
         (
@@ -134,20 +145,35 @@ def test_every_line_that_calls_rapids_fits_the_real_signatures(monkeypatch):
             rapids.take(series, array),
             rapids.lists(array, series, array),
         )
-        rapids.read_parquet("", [0], 0, None), rapids.read_parquet("", [0], 0, (0, 1))
+        rapids.read_parquet("", [0], [0], None), rapids.read_parquet("", [0], [0], (0, 1))
         for codec in ("none", "snappy", "gzip", "lz4", "zstd"):
             writer = rapids.parquet_writer(None, schema, codec)
             writer.write([series]), writer.close()
             del writer
     finally:
         sys.settrace(None)
-    functions = (
-        n for n in ast.walk(ast.parse(inspect.getsource(rapids))) if isinstance(n, ast.FunctionDef)
-    )
-    statements = {
-        n.lineno for f in functions for s in f.body for n in ast.walk(s) if isinstance(n, ast.stmt)
-    }
-    assert statements <= ran
+    assert statements_of(cuda) | statements_of(rapids) <= ran
+
+
+def pool_after(current):
+    """What `pool_memory` sets if this resource is the current one. The real calls need a GPU."""
+    from nvtab.backend.gpu import rapids
+
+    with (
+        mock.patch.object(rapids.rmm.mr, "get_current_device_resource", return_value=current),
+        mock.patch.object(rapids.rmm.mr, "set_current_device_resource") as chosen,
+        mock.patch.object(rapids.rmm.mr, "CudaAsyncMemoryResource") as pool,
+    ):
+        rapids.pool_memory()
+    known = rapids.rmm.mr.CudaAsyncMemoryResource.__doc__
+    assert all(name in known for c in pool.call_args_list for name in c.kwargs)
+    return chosen.call_args
+
+
+def test_an_allocator_that_the_user_has_chosen_stays():
+    import rmm
+
+    assert pool_after(rmm.mr.ManagedMemoryResource()) is None
 
 
 def test_the_checks_catch_a_wrong_name_or_argument():
@@ -166,12 +192,13 @@ def test_the_real_option_builders_take_these_arguments(tmp_path):
     """These live on the host, so they can run for real."""
     import pylibcudf as plc
 
-    from nvtab.backend.gpu import parquet, rapids
+    from nvtab.backend.gpu import rapids
+    from nvtab.backend.gpu.on_cudf import parquet
 
     (tmp_path / "a.parquet").write_bytes(b"PAR1")
     with mock.patch.object(plc.io.parquet, "read_parquet") as read:
         for rows in (None, (5, 2)):
-            rapids.read_parquet(str(tmp_path / "a.parquet"), [0, 2], 1, rows)
+            rapids.read_parquet(str(tmp_path / "a.parquet"), [0, 2], [1, 2], rows)
             assert isinstance(read.call_args.args[0], plc.io.parquet.ParquetReaderOptions)
     rapids.parquet_writer(parquet._Sink(pa.BufferOutputStream()), pa.schema([]), "snappy")
 
@@ -196,7 +223,8 @@ def test_real_dtypes_give_their_arrow_types():
 
 
 def test_an_abandoned_writer_dies_before_its_sink():
-    from nvtab.backend.gpu import parquet, rapids
+    from nvtab.backend.gpu import rapids
+    from nvtab.backend.gpu.on_cudf import parquet
 
     order, sink, inner = [], parquet._Sink(None), parquet._Sink(None)
     writer = rapids.parquet_writer(sink, pa.schema([]), "snappy")

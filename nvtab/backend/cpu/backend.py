@@ -27,7 +27,7 @@ class CpuBackend(Backend):
     from_arrow = staticmethod(arrow.from_arrow)
     to_arrow = staticmethod(arrow.to_arrow)
     to_frame = staticmethod(frames.to_frame)
-    read_row_group = staticmethod(parquet.read_row_group)
+    read_row_groups = staticmethod(parquet.read_row_groups)
     rescale = staticmethod(arrays.rescale)
     moments = staticmethod(arrays.moments)
     reduce_at = staticmethod(arrays.reduce_at)

@@ -25,7 +25,7 @@ def sort_order(backend: Backend, keys: Sequence[Column], descending: Sequence[bo
         return np.arange(len(keys[0]))
     fields = []
     for index, column in enumerate(keys):
-        valid, words = backend.valid(column), _ordered_words(column)
+        valid, words = backend.valid(column), sort_words(column)
         if valid is not None:
             fields.append((~valid).astype("uint64"))
             words = [arrays.fill(word, valid, word[valid.argmax()]) for word in words]
@@ -79,12 +79,12 @@ def _digits(fields: Sequence[np.ndarray], width: int) -> Iterator[tuple[np.ndarr
         yield digit, filled
 
 
-def _ordered_words(column: Column) -> list[np.ndarray]:
+def sort_words(column: Column) -> list[np.ndarray]:
     """Unsigned words, most significant first, that sort as the values do."""
     if isinstance(column, ArrayColumn):
         return [ordered_words(np, column.values)]
     if isinstance(column, CodedColumn):
-        return [arrays.gather(word, column.codes) for word in _ordered_words(column.entries)]
+        return [arrays.gather(word, column.codes) for word in sort_words(column.entries)]
     assert isinstance(column, NativeColumn)
     if column.data.null_count == len(column):
         return []

@@ -1,4 +1,4 @@
-"""The GPU backend, on cuDF and CuPy. Importing this package imports neither."""
+"""The GPU backend. It needs CuPy, and uses cuDF if that is there. This import loads neither."""
 
 from nvtab.backend.gpu.backend import GpuBackend
 

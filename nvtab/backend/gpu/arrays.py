@@ -1,10 +1,17 @@
-"""The primitives that whole-array operations settle."""
+"""The primitives that whole-array operations settle.
+
+They choose with `where` rather than by a mask, whose count the host would have to wait for.
+"""
 
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from nvtab.backend.columns import Array, ArrayColumn
+from nvtab import dtypes
+from nvtab.backend import as_uint64
+from nvtab.backend.base import Backend, Rescaling
+from nvtab.backend.columns import Array
 
 _P1, _P2, _P3, _P4, _P5 = map(
     np.uint64,
@@ -16,7 +23,6 @@ _P1, _P2, _P3, _P4, _P5 = map(
         0x27D4EB2F165667C5,
     ),
 )
-_SIGN = np.uint64(1 << 63)
 
 
 def _rotated(words: Array, bits: int) -> Array:
@@ -37,54 +43,88 @@ def draw(xp: Any, positions: Array, seed: int, count: int) -> Array:
     return (high * np.uint64(count) >> np.uint64(32)).view("int64")
 
 
-def log1p(xp: Any, column: ArrayColumn) -> tuple[Array, int]:
-    values = ArrayColumn(column.values.astype("float64"), column.valid).values
-    undefined = values <= -1
-    logs = xp.log1p(xp.where(undefined, np.nan, values))
-    return logs.astype("float32"), int(xp.count_nonzero(undefined))
-
-
-def moments(values: Array) -> tuple[int, float, float, float, float]:
-    known = values[values == values].astype("float64")
-    if not len(known):
-        return 0, np.nan, 0.0, np.nan, np.nan
+def scale(values: Array, centre: float, spread: float, dtype: pa.DataType) -> Array:
     with np.errstate(invalid="ignore", over="ignore"):
-        centre = float(known.sum()) / len(known)
-        gaps = known - centre
-        drift, squares = float(gaps.sum()), float((gaps * gaps).sum())
-    mean, squares = centre + drift / len(known), squares - drift * drift / len(known)
-    return len(known), mean, squares, float(known.min()), float(known.max())
+        return ((values.astype("float64") - centre) / spread).astype(dtypes.storage(dtype))
+
+
+def rescale(xp: Any, floats: Array, how: Rescaling) -> tuple[Array, int]:
+    floats, undefined = floats.astype("float64", copy=False), 0
+    floats = xp.where(floats == floats, floats, how.fill)
+    floats = xp.minimum(xp.maximum(floats, how.low), how.high)
+    if how.takes_log:
+        if min(how.low, how.high) <= -1:
+            undefined = int(xp.count_nonzero(floats <= -1))
+            floats = xp.where(floats <= -1, np.nan, floats)
+        floats = xp.log1p(floats).astype("float32")
+    return scale(floats, how.centre, how.spread, how.dtype), undefined
+
+
+def moments(
+    backend: Backend, values: Array, counts: Array | None
+) -> tuple[int, float, float, float, float]:
+    xp, values, found = backend.xp, values.astype("float64", copy=False), [0.0]
+    if len(values):
+        known = values == values
+        weights = (known if counts is None else known * counts).astype("float64")
+        count = weights.sum()
+        centre = (xp.where(known, values, 0.0) * weights).sum() / count
+        gaps = xp.where(known, values - centre, 0.0)
+        sums = [(gaps * weights).sum(), (gaps * gaps * weights).sum()]
+        ends = [xp.where(known, values, np.inf).min(), xp.where(known, values, -np.inf).max()]
+        found = backend.to_host(xp.stack([count, centre, *sums, *ends])).tolist()
+    if not found[0]:
+        return 0, np.nan, 0.0, np.nan, np.nan
+    count, centre, drift, squares, least, greatest = found
+    return int(count), centre + drift / count, squares - drift * drift / count, least, greatest
 
 
 def reduce_at(xp: Any, how: str, totals: Array, groups: Array, values: Array | None) -> None:
     """CuPy's atomics take few types, so all the work is in float64 or uint64."""
-    values = xp.ones(len(groups), "int64") if values is None else values
-    if values.dtype.kind == "f":
-        known = values == values
-        groups, values = groups[known], values[known]
     if not len(groups):
         return
+    values = xp.ones(len(groups), "int64") if values is None else values
     if how == "first":
-        firsts = xp.full(len(totals), len(values), "uint64")
-        xp.minimum.at(firsts, groups, xp.arange(len(values), dtype="uint64"))
-        fresh = (firsts < len(values)) & (totals != totals)
-        totals[fresh] = values[firsts[fresh].view("int64")]
-        return
-    if totals.dtype.kind == "f":
-        work, values = totals.astype("float64"), values.astype("float64")
+        _first_at(xp, totals, groups, values)
+    elif how == "add":
+        _add_at(xp, totals, groups, values)
     else:
-        # Flipping the sign bit makes signed integers compare as unsigned ones do.
-        flip = _SIGN if totals.dtype.kind == "i" and how != "add" else np.uint64(0)
-        work, values = (each.astype("int64").view("uint64") ^ flip for each in (totals, values))
-    {"add": xp.add, "min": xp.minimum, "max": xp.maximum}[how].at(work, groups, values)
-    totals[:] = (
-        work if totals.dtype.kind == "f" else (work ^ flip).view("int64").astype(totals.dtype)
-    )
+        _extreme_at(xp, how, totals, groups, values.astype(totals.dtype, copy=False))
+
+
+def _first_at(xp: Any, totals: Array, groups: Array, values: Array) -> None:
+    none = np.uint64(len(values))
+    rows = xp.where(values == values, xp.arange(len(values), dtype="uint64"), none)
+    firsts = xp.full(len(totals), none, "uint64")
+    xp.minimum.at(firsts, groups, rows)
+    found = values[xp.minimum(firsts, np.uint64(len(values) - 1)).view("int64")]
+    totals[:] = xp.where((firsts < none) & (totals != totals), found, totals)
+
+
+def _add_at(xp: Any, totals: Array, groups: Array, values: Array) -> None:
+    if totals.dtype.kind == "f":
+        work = totals.astype("float64")
+        xp.add.at(work, groups, xp.where(values == values, values.astype("float64"), 0.0))
+    else:
+        work = totals.astype("int64")
+        xp.add.at(work.view("uint64"), groups, values.astype("int64", copy=False).view("uint64"))
+    totals[:] = work
+
+
+def _extreme_at(xp: Any, how: str, totals: Array, groups: Array, values: Array) -> None:
+    """On words even for floats, as CuPy's atomic minimum and maximum round float64 to float32."""
+    if values.dtype.kind == "f":
+        values = xp.where(values == values, values, np.inf if how == "min" else -np.inf)
+    work, words = (as_uint64.ordered_words(xp, each) for each in (totals, values))
+    (xp.minimum if how == "min" else xp.maximum).at(work, groups, words)
+    totals[:] = as_uint64.from_ordered_words(xp, work, totals.dtype)
 
 
 def gather(xp: Any, values: Array, rows: Array) -> Array:
     if not len(values):
         return xp.zeros(len(rows), values.dtype)
+    if rows.dtype.kind == "u":
+        return values[rows]
     return xp.where(rows >= 0, values[rows], values.dtype.type(0))
 
 

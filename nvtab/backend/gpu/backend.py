@@ -2,25 +2,25 @@
 
 import importlib
 import importlib.util
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.types as pat
 
 from nvtab import dtypes
-from nvtab.backend import as_uint64, casting, coded
-from nvtab.backend.base import Backend, KeyIndex, ParquetWriter, Reduction
+from nvtab.backend import as_uint64, casting
+from nvtab.backend.base import Backend, KeyIndex, ParquetWriter, Reduction, Rescaling
 from nvtab.backend.columns import Array, ArrayColumn, Column, ListColumn, NativeColumn
 from nvtab.backend.cpu import CPU
-from nvtab.backend.gpu import arrays, parquet, ranges, series, text, times
-from nvtab.backend.gpu.keys import MergeIndex
+from nvtab.backend.gpu import arrays, ranges, spilling, times, transfer
+from nvtab.backend.gpu.keys import SortedIndex
+from nvtab.backend.gpu.on_cudf import CudfSupplier
+from nvtab.backend.gpu.on_host import HostSupplier
+from nvtab.backend.gpu.supplier import Supplier
 from nvtab.backend.keys import TupleIndex
 from nvtab.backend.range_totals import Merging
-from nvtab.errors import NvtabWarning
 from nvtab.schema import Schema
 
 
@@ -29,108 +29,113 @@ class GpuBackend(Backend):
 
     name = "gpu"
 
-    def __init__(self, module: str, package: str) -> None:
-        """`module` is a Library, which needs `package`."""
-        self.module, self.package = module, package
+    def __init__(self, home: str, cupy: str, cudf: str) -> None:
+        """The package `home` has the modules `cuda` and `rapids`, which need the other two."""
+        self._home, self._cupy, self._cudf = home, cupy, cudf
 
     @staticmethod
     @cache
-    def of(module: str, package: str) -> "GpuBackend":
-        return GpuBackend(module, package)
+    def of(home: str, cupy: str, cudf: str) -> "GpuBackend":
+        return GpuBackend(home, cupy, cudf)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GpuBackend.of, (self.module, self.package)
+        return GpuBackend.of, (self._home, self._cupy, self._cudf)
+
+    def package_for(self, cpu: bool | None) -> str:
+        """What must be installed for a Dataset with this `cpu=` to take the GPU."""
+        return self._cupy if cpu is False else self._cudf
+
+    def is_installed_for(self, cpu: bool | None) -> bool:
+        return importlib.util.find_spec(self.package_for(cpu)) is not None
+
+    def lacking(self, cpu: bool | None) -> str:
+        extras = "'cuda12' and 'cuda13'" if cpu is False else "'gpu' and 'gpu-cuda13'"
+        return f"{self.package_for(cpu)} is not installed (nvtab's extras {extras} have it)"
 
     @cached_property
-    def library(self) -> Any:
-        return importlib.import_module(self.module)
-
-    @cached_property
-    def xp(self) -> Any:
-        return self.library.xp
+    def has_cudf(self) -> bool:  # type: ignore[override]
+        return self.is_installed_for(cpu=None)
 
     @cached_property
     def problem(self) -> str | None:  # type: ignore[override]
-        if importlib.util.find_spec(self.package) is None:
-            return f"{self.package} is not installed (nvtab's extra 'gpu' has it)"
+        if not self.is_installed_for(cpu=False):
+            return self.lacking(cpu=False)
         try:
-            return None if self.library.is_usable() else "CUDA finds no GPU"
+            if not self.device.is_usable():
+                return "CUDA finds no GPU"
+            self.supplier  # noqa: B018 (cuDF may be there, yet fail to load)
         except Exception as error:  # a broken driver shows in errors of many kinds
-            return f"RAPIDS fails to start: {error!r}"
+            return f"CUDA fails to start: {error!r}"
+        return None
+
+    @cached_property
+    def device(self) -> Any:
+        spilling.register()
+        return importlib.import_module(f"{self._home}.cuda")
+
+    @cached_property
+    def supplier(self) -> Supplier:
+        if not self.has_cudf:
+            return HostSupplier(self)
+        library: Any = importlib.import_module(f"{self._home}.rapids")
+        library.pool_memory()
+        return CudfSupplier(self, library)
+
+    @cached_property
+    def xp(self) -> Any:
+        return self.device.xp
 
     def device_setter(self) -> Callable[[], Any]:
-        return self.library.device_setter()
+        return self.device.setter()
 
     # In and out
 
     def to_host(self, array: Array) -> Any:
-        return self.library.to_host(array)
+        return self.device.to_host(array)
+
+    def uploaded(self, column: Column) -> Column:
+        return transfer.uploaded(self, column)
+
+    def downloaded(self, columns: Sequence[Column]) -> Sequence[Column]:
+        return transfer.downloaded(self, columns)
 
     def from_arrow(self, array: pa.Array | pa.ChunkedArray) -> Column:
-        series.require_supported(dtypes.canonical(array.type))
-        return self._uploaded(coded.plain(CPU, CPU.from_arrow(array)))
-
-    def _uploaded(self, column: Any) -> Column:
-        if isinstance(column, NativeColumn):
-            if pat.is_null(column.dtype):
-                return series.to_column(self.library, range(len(column)), column.dtype)
-            return NativeColumn(self.library.from_arrow(CPU.to_arrow(column)), column.dtype)
-        valid = None if column.valid is None else self.xp.asarray(column.valid)
-        if isinstance(column, ListColumn):
-            return ListColumn(self.xp.asarray(column.offsets), self._uploaded(column.values), valid)
-        return ArrayColumn(self.xp.asarray(column.values), valid, column.dtype)
+        return self.uploaded(CPU.from_arrow(array))
 
     def to_arrow(self, column: Column) -> pa.Array:
-        return CPU.to_arrow(self._downloaded(column))
-
-    def _downloaded(self, column: Any) -> Column:
-        if isinstance(column, NativeColumn):
-            if pat.is_null(column.dtype) or not len(column):
-                return CPU.nulls(column.dtype, len(column))
-            return CPU.from_arrow(self.library.to_arrow(column.data).cast(column.dtype))
-        valid = None if column.valid is None else self.to_host(column.valid)
-        if isinstance(column, ListColumn):
-            return ListColumn(self.to_host(column.offsets), self._downloaded(column.values), valid)
-        return ArrayColumn(self.to_host(column.values), valid, column.dtype)
+        return CPU.to_arrow(*self.downloaded([column]))
 
     def from_series(self, values: Any) -> Column:
-        own = self.library.from_user(values)
-        if own is None:
-            return self.from_arrow(CPU.to_arrow(CPU.from_series(values)))
-        library, is_coded = self.library, str(own.dtype) == "category"
-        typed = library.frames.Series(own.cat.categories) if is_coded else own
-        dtype = dtypes.canonical(library.arrow_type(typed))
-        return series.to_column(library, text.decoded(self, own) if is_coded else own, dtype)
+        return self.supplier.from_series(values)
 
     def to_frame(self, columns: Mapping[str, Column], schema: Schema, num_rows: int) -> Any:
-        made = {name: series.to_series(self.library, columns[name]) for name in schema.column_names}
-        return self.library.to_user(made, num_rows)
+        return self.supplier.to_frame(columns, schema, num_rows)
 
-    def read_row_group(
+    def read_row_groups(
         self,
         file: Any,
         footer: Any,
-        group: int,
+        groups: Sequence[int],
         names: Sequence[str],
         max_rows: int,
         keep_codes: bool = True,
     ) -> Iterator[dict[str, Column]]:
-        return parquet.read_row_group(self.library, file, footer, group, names, max_rows)
+        assert isinstance(self.supplier, CudfSupplier), "without cuDF, the host decodes"
+        return self.supplier.read_row_groups(file, footer, groups, names, max_rows)
 
     def parquet_writer(self, file: Any, schema: pa.Schema, compression: Any) -> ParquetWriter:
-        if reason := parquet.unwritable(schema, compression):
-            _warn_of_host(f"cuDF cannot write {reason} as it is, so the files are encoded")
-            return _HostWriter(self, CPU.parquet_writer(file, schema, compression))
-        return parquet.Writer(self, file, schema, compression)
+        return self.supplier.parquet_writer(file, schema, compression)
 
     # Arithmetic
 
     def log1p(self, column: ArrayColumn) -> tuple[Array, int]:
-        return arrays.log1p(self.xp, column)
+        return self.rescale(column, Rescaling(takes_log=True))
 
     def scale(self, values: Array, centre: float, spread: float, dtype: pa.DataType) -> Array:
-        with np.errstate(invalid="ignore", over="ignore"):
-            return ((values.astype("float64") - centre) / spread).astype(dtypes.storage(dtype))
+        return arrays.scale(values, centre, spread, dtype)
+
+    def rescale(self, column: ArrayColumn, how: Rescaling) -> tuple[Array, int]:
+        return arrays.rescale(self.xp, self.floats(column), how)
 
     def shift(self, integers: Array, amount: int, dtype: pa.DataType) -> Array:
         return (integers.astype("int64") + amount).astype(dtypes.storage(dtype), copy=False)
@@ -138,9 +143,7 @@ class GpuBackend(Backend):
     def moments(
         self, values: Array, counts: Array | None = None
     ) -> tuple[int, float, float, float, float]:
-        return arrays.moments(
-            values if counts is None else self.repeat(values, self.offsets(counts))
-        )
+        return arrays.moments(self, values, counts)
 
     def reduce_at(self, how: Reduction, totals: Array, groups: Array, values: Array | None) -> None:
         arrays.reduce_at(self.xp, how, totals, groups, values)
@@ -152,33 +155,35 @@ class GpuBackend(Backend):
 
     def hash(self, column: Column) -> Array:
         if isinstance(column, NativeColumn) and dtypes.family(column.dtype) == "text":
-            hashes = self.library.to_array(self.library.hash_text(column.data))
+            hashes = self.supplier.hash_text(column)
         else:
             hashes = arrays.hash_words(as_uint64.hashed_words(self, column))
-        valid = self.valid(column)
-        return (
-            hashes
-            if valid is None
-            else self.xp.where(valid, hashes, np.uint64(as_uint64.NULL_HASH))
-        )
+        valid, of_null = self.valid(column), np.uint64(as_uint64.NULL_HASH)
+        return hashes if valid is None else self.xp.where(valid, hashes, of_null)
 
     def draw(self, positions: Array, seed: int, count: int) -> Array:
         return arrays.draw(self.xp, positions, seed, count)
 
     def key_index(self, types: Sequence[pa.DataType], capacity: int = 0) -> KeyIndex:
-        return TupleIndex(self, types, capacity) if len(types) > 1 else MergeIndex(self, types[0])
+        if len(types) > 1:
+            return TupleIndex(self, types, capacity)
+        is_text = dtypes.family(types[0]) == "text"
+        return self.supplier.text_index(types[0]) if is_text else SortedIndex(self, types[0])
 
-    def sort_order(self, keys: Sequence[Column], descending: Sequence[bool] = ()) -> Array:
+    def sort_order(self, keys: Sequence[Any], descending: Sequence[bool] = ()) -> Array:
         order = self.xp.arange(len(keys[0]), dtype="int64")
         for index in reversed(range(len(keys))) if len(order) > 1 else ():
             column, valid = keys[index], self.valid(keys[index])
             if isinstance(column, ArrayColumn):
-                field = as_uint64.ordered_words(self.xp, column.values)
+                fields = [as_uint64.ordered_words(self.xp, column.values)]
             else:
-                field = text.ranks(self, column)
-            field = ~field if index < len(descending) and descending[index] else field
-            for each in [field] if valid is None else [field * valid, ~valid]:
-                order = order[self.xp.argsort(each[order], kind="stable")]
+                fields = self.supplier.sort_words(column)
+            if index < len(descending) and descending[index]:
+                fields = [~field for field in fields]
+            if valid is not None:
+                fields = [~valid, *(field * valid for field in fields)]
+            for field in reversed(fields):
+                order = order[self.xp.argsort(field[order], kind="stable")]
         return order
 
     def group_order(self, groups: Array, count: int) -> tuple[Array, Array]:
@@ -209,10 +214,10 @@ class GpuBackend(Backend):
     # Text and times
 
     def split_text(self, column: Any, separator: str) -> ListColumn:
-        return text.split(self, column, separator)
+        return self.supplier.split_text(column, separator)
 
     def parse_hex(self, column: Any) -> Column:
-        return text.parse_hex(self, column)
+        return self.supplier.parse_hex(column)
 
     def date_part(self, column: Column, part: str) -> Column:
         return times.date_part(self, column, part)
@@ -222,6 +227,11 @@ class GpuBackend(Backend):
     def gather(self, values: Array, rows: Array) -> Array:
         return arrays.gather(self.xp, values, rows)
 
+    def valid(self, column: Column) -> Array | None:
+        if isinstance(column, ArrayColumn) and column.values.dtype.kind == "f":
+            return column.values == column.values  # to ask whether all are would be a wait
+        return super().valid(column)
+
     def fill_array(self, column: ArrayColumn, value: Any) -> Array:
         valid, values = self.valid(column), column.values
         return values if valid is None else self.xp.where(valid, values, values.dtype.type(value))
@@ -230,37 +240,25 @@ class GpuBackend(Backend):
         return arrays.expand_ranges(self.xp, starts, offsets)
 
     def take_native(self, column: NativeColumn, rows: Array) -> Column:
-        if not len(column) or not len(rows):
-            return self.nulls(column.dtype, len(rows))
-        beyond = self.xp.where(rows < 0, len(column), rows).astype("int32")
-        return NativeColumn(self.library.take(column.data, beyond), column.dtype)
+        return self.supplier.take(column, rows)
 
     def slice(self, column: Column, start: int, stop: int) -> Column:
-        if not isinstance(column, NativeColumn):
-            return super().slice(column, start, stop)
-        return NativeColumn(column.data.iloc[start:stop].reset_index(drop=True), column.dtype)
+        if isinstance(column, NativeColumn):
+            return self.supplier.slice(column, start, stop)
+        return super().slice(column, start, stop)
 
     def concat_native(self, columns: Sequence[NativeColumn]) -> Column:
-        filled = [column.data for column in columns if len(column)] or [columns[0].data]
-        return NativeColumn(self.library.frames.concat(filled, ignore_index=True), columns[0].dtype)
+        return self.supplier.concat(columns)
 
     def valid_native(self, column: NativeColumn) -> Array | None:
-        if pat.is_null(column.dtype):
-            return self.xp.zeros(len(column), bool) if len(column) else None
-        return series.validity(self.library, column.data)
+        return self.supplier.valid(column)
 
     def fill_native(self, column: NativeColumn, value: pa.Scalar) -> Column:
-        return NativeColumn(column.data.fillna(value.as_py()), column.dtype)
+        return self.supplier.fill(column, value)
 
     def cast_native(self, column: Column, dtype: pa.DataType) -> Column:
         cast = casting.cast_times(self, column, dtype)
-        cast = text.cast(self, column, dtype) if cast is None else cast
-        if cast is not None:
-            return cast
-        result = CPU.cast(self._downloaded(column), dtype)
-        source, target = dtypes.type_name(column.dtype), dtypes.type_name(dtype)
-        _warn_of_host(f"cuDF could read or spell values otherwise, so {source} is cast to {target}")
-        return self.from_arrow(CPU.to_arrow(result))
+        return self.supplier.cast(column, dtype) if cast is None else cast
 
     def compact(self, column: Column) -> Column:
         return column
@@ -268,21 +266,4 @@ class GpuBackend(Backend):
     def nbytes(self, column: Column) -> int:
         if isinstance(column, ListColumn):
             return column.offsets.nbytes + self.nbytes(column.values)
-        if isinstance(column, NativeColumn):
-            return self.library.text_bytes(column.data)
-        return column.nbytes
-
-
-class _HostWriter:
-    def __init__(self, backend: GpuBackend, writer: ParquetWriter) -> None:
-        self._backend, self._writer = backend, writer
-
-    def write(self, columns: Mapping[str, Column]) -> None:
-        self._writer.write({name: self._backend._downloaded(c) for name, c in columns.items()})
-
-    def close(self) -> Any:
-        return self._writer.close()
-
-
-def _warn_of_host(reason: str) -> None:
-    warnings.warn(f"{reason} on the host, which is slower.", NvtabWarning, stacklevel=2)
+        return self.supplier.nbytes(column) if isinstance(column, NativeColumn) else column.nbytes

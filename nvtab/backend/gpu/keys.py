@@ -1,4 +1,4 @@
-"""A key index on merges and group-bys, whose rows come back in any order."""
+"""A key index that stays on the device: the keys as sorted words, and a binary search."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,54 +11,75 @@ from nvtab.backend.columns import Array, ArrayColumn, Column
 from nvtab.backend.keys import SingleIndex, compared_type
 
 
-class MergeIndex(SingleIndex):
+class SortedIndex(SingleIndex):
+    """`find` never makes the host wait, and `add` does so once."""
+
     def __init__(self, backend: Any, dtype: pa.DataType) -> None:
         super().__init__(backend, dtype)
-        self._library = backend.library
         self._compared = compared_type(dtype)
-        self._keys = backend.nulls(self._compared, 0)
+        self._clear()
 
-    def _frame(self, column: Any, name: str) -> Any:
-        """The keys that are not null, as `key`, and their rows."""
-        backend, frames = self._backend, self._library.frames
-        valid, rows = backend.valid(column), backend.xp.arange(len(column), dtype="int64")
-        if valid is not None:
-            rows = rows[valid]
-            column = backend.take(column, rows)
-        keys = (
-            frames.Series(_words(column.values)) if isinstance(column, ArrayColumn) else column.data
-        )
-        return frames.DataFrame({"key": keys, name: frames.Series(rows)})
+    def _clear(self) -> None:
+        self._size, self._null_code = 0, -1
+        self._keys: Any = None  # in the order of their numbers
+        self._sorted: Array = ()  # the words of those that are not null
+        self._numbers: Array = ()  # of those words
 
-    def _codes(self, column: Column) -> Array:
-        codes = self._backend.xp.full(len(column), -1, "int32")
-        if len(column) and self._size:
-            met = self._frame(column, "row").merge(
-                self._frame(self._keys, "code"), on="key", how="inner"
-            )
-            rows, found = (self._library.to_array(met[name]) for name in ("row", "code"))
-            codes[rows] = found.astype("int32")
-        return self._with_nulls(codes, self._backend.valid(column))
+    def _words(self, column: Any) -> Array:
+        """Integers that are equal just where the keys are. -0.0 and 0.0 are one key."""
+        values = self._backend.xp.ascontiguousarray(column.values)
+        if values.dtype.kind == "f":
+            return (values.astype("float64") + 0.0).view("int64")
+        return values.view("int64") if values.dtype.itemsize == 8 else values.astype("int32")
 
     def add(self, keys: Sequence[Column]) -> Array:
+        column = self._backend.cast(keys[0], self._compared)
+        if len(column):
+            self._extend(column)
+        return self._codes(column)
+
+    def _extend(self, column: Column) -> None:
         backend, xp = self._backend, self._backend.xp
-        column = backend.cast(keys[0], self._compared)
-        codes = self._codes(column)
-        unknown = xp.flatnonzero(codes < 0)
-        if not len(unknown):
-            return codes
-        new = backend.take(column, unknown)
-        firsts = xp.zeros(0, "int64")
-        if len(frame := self._frame(new, "row")):
-            firsts = self._library.to_array(frame.groupby("key")["row"].min())
-        if (valid := backend.valid(new)) is not None and not valid.all():
-            first_null = xp.flatnonzero(~valid)[:1]
-            self._null_code = self._size + int(xp.count_nonzero(firsts < first_null))
-            firsts = xp.concatenate([firsts, first_null])
-        self._keys = backend.concat([self._keys, backend.take(new, xp.sort(firsts))])
-        self._size = len(self._keys)
-        codes[unknown] = self._codes(new)
-        return codes
+        order, words, valid = self._in_order(column)
+        is_first = xp.ones(len(order), bool)
+        is_first[1:] = words[1:] != words[:-1]
+        if valid is not None:
+            is_first[1:] |= valid[1:] != valid[:-1]
+        is_first &= self._with_nulls(self._search(words), valid) < 0
+        is_new = xp.empty(len(order), bool)
+        is_new[order] = is_first
+        counted = xp.cumsum(is_new, dtype="int64")
+        at_null = counted[:0] if valid is None else counted[order] * (is_first & ~valid)
+        count, up_to_null = backend.to_host(xp.stack([counted[-1], at_null.sum()])).tolist()
+        if not count:
+            return
+        if up_to_null:
+            self._null_code = self._size + up_to_null - 1
+        new = backend.take(column, xp.searchsorted(counted, xp.arange(1, count + 1, dtype="int64")))
+        self._keys = backend.concat([self._keys, new]) if self._size else new
+        self._size += count
+        order, words, _ = self._in_order(self._keys)
+        known = self._size - (self._null_code >= 0)
+        self._sorted, self._numbers = words[:known], order[:known].astype("int32")
+
+    def _in_order(self, column: Column) -> tuple[Array, Array, Array | None]:
+        """The rows in stable order of their words, with nulls last; and their words and mask."""
+        xp, words, valid = self._backend.xp, self._words(column), self._backend.valid(column)
+        order = xp.argsort(words if valid is None else words * valid, kind="stable")
+        if valid is None:
+            return order, words[order], None
+        order = order[xp.argsort(~valid[order], kind="stable")]
+        return order, (words * valid)[order], valid[order]
+
+    def _search(self, words: Array) -> Array:
+        xp = self._backend.xp
+        if not len(self._sorted) or not len(words):
+            return xp.full(len(words), -1, "int32")
+        places = xp.minimum(xp.searchsorted(self._sorted, words), len(self._sorted) - 1)
+        return xp.where(self._sorted[places] == words, self._numbers[places], xp.int32(-1))
+
+    def _codes(self, column: Any) -> Array:
+        return self._with_nulls(self._search(self._words(column)), self._backend.valid(column))
 
     def _find(self, column: Any) -> Array:
         if column.dtype == self._compared or dtypes.family(column.dtype) == "text":
@@ -68,14 +89,7 @@ class MergeIndex(SingleIndex):
         return codes if lost is None else self._backend.xp.where(lost, codes.dtype.type(-1), codes)
 
     def keys(self) -> list[Column]:
-        keys = self._keys
+        keys = self._keys if self._size else self._backend.nulls(self._compared, 0)
         if isinstance(keys, ArrayColumn) and keys.values.dtype.kind == "f":
             keys = ArrayColumn(keys.values + 0.0)
         return [self._backend.cast(keys, self._dtype)]
-
-
-def _words(values: Array) -> Array:
-    """Equal just where the values are. -0.0 and 0.0 are one key."""
-    if values.dtype.kind == "f":
-        return (values.astype("float64") + 0.0).view("int64")
-    return values.view("int64") if values.dtype.itemsize == 8 else values.astype("int64")

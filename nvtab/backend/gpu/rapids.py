@@ -1,6 +1,6 @@
-"""Every call that only RAPIDS has. `make test-rapids` checks each against the real packages."""
+"""Every call that cuDF has and pandas lacks. `make test-rapids` checks each against RAPIDS."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cudf
@@ -9,35 +9,22 @@ import dask_cudf  # noqa: F401  # so that a Dask frame of cuDF partitions is a d
 import pandas as pd
 import pyarrow as pa
 import pylibcudf as plc
+import rmm
 from cudf.utils.dtypes import cudf_dtype_to_pa_type
 
 from nvtab.backend.columns import Array
-from nvtab.backend.gpu.library import Series, TableWriter
+from nvtab.backend.gpu.on_cudf.library import Series, TableWriter
 
 xp = cupy
 frames = cudf
 
 
-def is_usable() -> bool:
-    return cupy.cuda.is_available()
-
-
-def device_name() -> str:
-    runtime = cupy.cuda.runtime
-    name = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
-    return f"{name} (one of {runtime.getDeviceCount()})"
-
-
-def device_memory() -> int:
-    return cupy.cuda.runtime.memGetInfo()[1]
-
-
-def device_setter() -> Callable[[], Any]:
-    return cupy.cuda.Device().use
-
-
-def to_host(array: Array) -> Any:
-    return cupy.asnumpy(array)
+def pool_memory() -> None:
+    # Importing cuDF has replaced CuPy's pool by RMM, which by default asks the driver each time.
+    # This pool keeps no more than a quarter of the card idle, as torch may need the rest.
+    if type(rmm.mr.get_current_device_resource()) is rmm.mr.CudaMemoryResource:
+        kept = cupy.cuda.runtime.memGetInfo()[1] // 4
+        rmm.mr.set_current_device_resource(rmm.mr.CudaAsyncMemoryResource(release_threshold=kept))
 
 
 def from_arrow(array: pa.Array | pa.ChunkedArray) -> Series:
@@ -115,12 +102,17 @@ def lists(offsets: Array, values: Series, valid: Array | None) -> Series:
     return cudf.Series.from_pylibcudf(column)
 
 
+def null_count(series: Series) -> int:
+    return series.null_count
+
+
 def text_bytes(text: Series) -> int:
-    return int(text.memory_usage(index=False))
+    # Not `memory_usage`, which counts all of the buffer that a slice lies in.
+    return int(text.str.byte_count().sum())
 
 
-def hash_text(text: Series) -> Series:
-    return text.hash_values(method="xxhash64", seed=0)
+def hash_text(text: Series, seed: int) -> Series:
+    return text.hash_values(method="xxhash64", seed=seed)
 
 
 def parse_hex(digits: Series) -> Series:
@@ -128,13 +120,13 @@ def parse_hex(digits: Series) -> Series:
 
 
 def read_parquet(
-    path: str, columns: Sequence[int], group: int, rows: tuple[int, int] | None
+    path: str, columns: Sequence[int], groups: Sequence[int], rows: tuple[int, int] | None
 ) -> dict[str, Series]:
     # Below `cudf.read_parquet`, which would add hive keys and take a dot in a name for a path.
     builder = plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo([path]))
     options = builder.use_pandas_metadata(False).column_indices(list(columns)).build()
     if rows is None:
-        options.set_row_groups([[group]])
+        options.set_row_groups([list(groups)])
     else:
         options.set_skip_rows(rows[0])
         options.set_num_rows(rows[1])

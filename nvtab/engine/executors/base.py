@@ -36,8 +36,10 @@ class Executor(ABC):
         """Return the worker processes by address."""
 
     @abstractmethod
-    def gpus(self, backend: GpuBackend, addresses: Sequence[str]) -> dict[str, Any]:
-        """Return each process's device memory, or else text that says why it has no GPU."""
+    def gpus(
+        self, backend: GpuBackend, cpu: bool | None, addresses: Sequence[str]
+    ) -> dict[str, Any]:
+        """Return each process's device memory, or else text that says why it will use no GPU."""
 
     @abstractmethod
     def on_gpu(self, process: Process, device_memory: int) -> Process:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 # A Dask setting that outranks the default client: another one, or False for threads.
 CHOSEN_CLIENT = "nvtab.client"
-# By client, backend and address, as a worker need be asked about its GPU only once.
+# By client, question and address, as a worker need be asked about its GPU only once.
 _gpus: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 _prepared: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -86,15 +86,17 @@ class Cluster(Executor):
             for address, w in workers.items()
         }
 
-    def gpus(self, backend: GpuBackend, addresses: Sequence[str]) -> dict[str, Any]:
-        known = _gpus.setdefault(self.client, {}).setdefault(backend, {})
-        package, pickled = backend.package, pickle.dumps(backend)
+    def gpus(
+        self, backend: GpuBackend, cpu: bool | None, addresses: Sequence[str]
+    ) -> dict[str, Any]:
+        known = _gpus.setdefault(self.client, {}).setdefault((backend, cpu), {})
+        package, pickled = backend.package_for(cpu), pickle.dumps(backend)
 
         def ask() -> Any:
             if importlib.util.find_spec(package) is None:
                 return f"{package} is not installed on a worker"
             there = pickle.loads(pickled)
-            return there.problem or there.library.device_memory()
+            return there.problem or there.device.memory()
 
         if new := [address for address in addresses if address not in known]:
             with self._failures_explained():

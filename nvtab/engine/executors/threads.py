@@ -53,8 +53,12 @@ class Threads(Executor):
     def processes(self) -> dict[str, Process]:
         return {"": Process(resources.local_threads(), resources.machine_memory())}
 
-    def gpus(self, backend: GpuBackend, addresses: Sequence[str]) -> dict[str, Any]:
-        return {"": backend.problem or backend.library.device_memory()}
+    def gpus(
+        self, backend: GpuBackend, cpu: bool | None, addresses: Sequence[str]
+    ) -> dict[str, Any]:
+        if not backend.is_installed_for(cpu):
+            return {"": backend.lacking(cpu)}
+        return {"": backend.problem or backend.device.memory()}
 
     def on_gpu(self, process: Process, device_memory: int) -> Process:
         return Process(1, device_memory)  # one thread fills a GPU; more would only share its memory

@@ -30,8 +30,10 @@ _ARRAY_FUNCTIONS = {
 def on_floats(function: str, columns: Sequence[ArrayColumn], xp: Any) -> ArrayColumn:
     arrays = [column.values for column in columns]
     x, y = arrays[0], arrays[-1]
+    if function in ("//", "%"):
+        return ArrayColumn(_floored(function, x, y, xp), y != 0)
     values, valid = _called(function, arrays, xp), None
-    if function in ("/", "//", "%"):
+    if function == "/":
         valid = y != 0
     elif function == "**":
         values = xp.where(y == 2, x * x, values)  # a general power may miss the last digit
@@ -39,6 +41,15 @@ def on_floats(function: str, columns: Sequence[ArrayColumn], xp: Any) -> ArrayCo
     elif function == "log1p":
         valid = x > -1
     return ArrayColumn(values, valid)
+
+
+def _floored(function: str, x: Array, y: Array, xp: Any) -> Array:
+    """Work as Python does. CuPy's own functions round the quotient first, so 1 // 0.1 is 10."""
+    rest = xp.fmod(x, y)
+    is_over = (rest != 0) & ((rest < 0) != (y < 0))
+    if function == "%":
+        return xp.copysign(xp.where(is_over, rest + y, rest), y)
+    return xp.copysign(xp.rint((x - rest) / y) - is_over, x / y)
 
 
 def on_integers(

@@ -18,14 +18,15 @@ _STREAM_BUFFER = 1 << 20
 _LIST_ITEM = re.compile(r"\.list\.(element|item)$")
 
 
-def read_row_group(
+def read_row_groups(
     file: Any,
     footer: pq.FileMetaData,
-    group: int,
+    groups: Sequence[int],
     names: Sequence[str],
     max_rows: int,
     keep_codes: bool = True,
 ) -> Iterator[dict[str, Column]]:
+    (group,) = groups
     details, stored = footer.row_group(group), leaves_of(footer)
     present = [name for name in names if name in stored]
     decoded: dict[str, Column] = {}

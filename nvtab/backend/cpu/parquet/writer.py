@@ -1,6 +1,6 @@
 """Putting column chunks together as a parquet file. Field numbers are those of `parquet.thrift`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -20,8 +20,16 @@ _MOST_ROWS = 1 << 26  # pyarrow's limit for a row group
 
 
 class Writer:
-    def __init__(self, backend: Backend, file: Any, schema: pa.Schema, compression: Any) -> None:
-        self._backend = backend
+    def __init__(
+        self,
+        backend: Backend,
+        file: Any,
+        schema: pa.Schema,
+        compression: Any,
+        spread: Callable[..., Iterable[Chunk]] = map,
+    ) -> None:
+        """`spread` calls a function on each item, in order or at once."""
+        self._backend, self._spread = backend, spread
         self._file = file
         self._schema = schema
         self._compression = str(compression).lower()
@@ -73,12 +81,14 @@ class Writer:
             ]
             table = pa.Table.from_arrays(arrays, schema=pa.schema(others))
             theirs = pyarrow_writer.chunks_of(table, self._compression)
+
+        def encoded(field: pa.Field) -> Chunk:
+            column = columns[field.name]
+            return page_writer.chunk_of(self._backend, column, field, self._compression)
+
+        ours = iter(self._spread(encoded, (f for f in self._schema if f.name not in theirs)))
         for field in self._schema:
-            if field.name in theirs:
-                yield from theirs[field.name]
-            else:
-                column = columns[field.name]
-                yield page_writer.chunk_of(self._backend, column, field, self._compression)
+            yield from theirs[field.name] if field.name in theirs else [next(ours)]
 
     def _append(self, part: memoryview) -> None:
         self._size += len(part)

@@ -1,7 +1,7 @@
-"""Fetching a row group's column chunks from remote storage in few requests."""
+"""Fetching row groups' column chunks from remote storage in few requests."""
 
 import io
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -17,10 +17,10 @@ class Prefetched(io.RawIOBase):
     """An open file of `size` bytes, with the chunks of some columns read beforehand."""
 
     def __init__(
-        self, file: Any, size: int, group: pq.RowGroupMetaData, names: Collection[str]
+        self, file: Any, size: int, groups: Sequence[pq.RowGroupMetaData], names: Collection[str]
     ) -> None:
         self._file, self._size, self._position = file, size, 0
-        self._held = [(start, self._fetch(start, stop)) for start, stop in _ranges(group, names)]
+        self._held = [(start, self._fetch(start, stop)) for start, stop in _ranges(groups, names)]
 
     def seekable(self) -> bool:
         return True
@@ -49,9 +49,11 @@ class Prefetched(io.RawIOBase):
         return memoryview(self._file.read(max(min(stop - start, self._size), 0)))
 
 
-def _ranges(group: pq.RowGroupMetaData, names: Collection[str]) -> list[list[int]]:
+def _ranges(groups: Sequence[pq.RowGroupMetaData], names: Collection[str]) -> list[list[int]]:
     spans = sorted(
-        (chunk_start(chunk), chunk.total_compressed_size) for chunk in chunks_named(group, names)
+        (chunk_start(chunk), chunk.total_compressed_size)
+        for group in groups
+        for chunk in chunks_named(group, names)
     )
     ranges: list[list[int]] = []
     for start, size in spans:

@@ -25,12 +25,18 @@ from nvtab.schema import Schema, retyped
 
 
 @dataclass(frozen=True)
-class _RowGroup:
+class _RowGroups:
+    """Adjacent row groups of a file. A fragment is one, but a GPU reads several at once."""
+
     file: File
-    number: int
-    outline: tuple[int, int, int]  # the file's count of row groups; this one's rows and end
+    count_in_file: int
+    outlines: Mapping[int, tuple[int, int]]  # by number: the rows, and the end in the file
     stored_names: Mapping[str, str] | None  # the file's name for each column, if they may differ
     int96: Sequence[str]
+
+
+def _outline(group: pq.RowGroupMetaData) -> tuple[int, int]:
+    return group.num_rows, footers.data_end(group)
 
 
 class ParquetSource(FileSource):
@@ -43,6 +49,15 @@ class ParquetSource(FileSource):
         self._listing = uuid.uuid4().hex
         # Elsewhere a request costs more than its bytes, so columns are better read together.
         self.columnar = all(is_local(file.fs) for file in files)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the footers out, as pyarrow's row groups cannot be unpickled."""
+        return {k: v for k, v in vars(self).items() if k not in ("_footers", "_with_categories")}
+
+    def __copy__(self) -> "ParquetSource":
+        source = object.__new__(type(self))
+        vars(source).update(vars(self))
+        return source
 
     @cached_property
     def _footers(self) -> list[footers.Footer]:
@@ -130,8 +145,10 @@ class ParquetSource(FileSource):
             counted = self.schema if names is None else set(names.values())
             with footers.naming(footer.file):
                 for number, group in enumerate(footer.groups):
-                    outline = (len(footer.groups), group.num_rows, footers.data_end(group))
-                    handle = _RowGroup(footer.file, number, outline, names, footer.int96)
+                    outlines = {number: _outline(group)}
+                    handle = _RowGroups(
+                        footer.file, len(footer.groups), outlines, names, footer.int96
+                    )
                     groups.append(sizes.Group(footer.file, number, group, counted))
                     nbytes = sizes.memory_size(group, counted)
                     fragments.append(Fragment(handle, group.num_rows, nbytes, footer.file))
@@ -184,12 +201,20 @@ class _ParquetDecoder:
     in_microseconds: Sequence[str]
     keeps_codes: bool
 
-    def read(self, handle: _RowGroup, max_rows: int, backend: Backend) -> Iterator[Batch]:
-        file, (groups, rows, end) = handle.file, handle.outline
+    def joined(self, first: _RowGroups, second: _RowGroups) -> _RowGroups | None:
+        is_next = first.file == second.file and max(first.outlines) + 1 == min(second.outlines)
+        if not is_next or first.int96:
+            return None
+        return replace(first, outlines={**first.outlines, **second.outlines})
+
+    def read(self, handle: _RowGroups, max_rows: int, backend: Backend) -> Iterator[Batch]:
+        file, numbers = handle.file, list(handle.outlines)
         footer = footers.cached_metadata(file, self.listing)
-        group = footer.row_group(handle.number) if footer.num_row_groups == groups else None
-        if group is None or (group.num_rows, footers.data_end(group)) != (rows, end):
+        is_as_long = footer.num_row_groups == handle.count_in_file
+        groups = list(map(footer.row_group, numbers)) if is_as_long else []
+        if list(map(_outline, groups)) != list(handle.outlines.values()):
             raise DataError(f"{file} does not match the folder's {footers.SUMMARY}. Delete that.")
+        rows = sum(group.num_rows for group in groups)
         stored, done = handle.stored_names, 0
         names = {
             n if stored is None else stored[n]: n
@@ -198,13 +223,13 @@ class _ParquetDecoder:
         }
         with footers.naming(file), file.open() as opened:
             if not is_local(file.fs) and rows <= max_rows:
-                opened = Prefetched(opened, file.size, group, names)
+                opened = Prefetched(opened, file.size, groups, names)
             timed = [name for name in handle.int96 if name in names]
-            times = int96.read(opened, footer, handle.number, timed, str(file)) if timed else {}
+            times = int96.read(opened, footer, numbers[0], timed, str(file)) if timed else {}
             self._check_times({names[name]: column for name, column in times.items()}, file)
             others = [name for name in names if name not in times]
-            decoded = backend.read_row_group(
-                opened, footer, handle.number, others, max_rows, self.keeps_codes
+            decoded = backend.read_row_groups(
+                opened, footer, numbers, others, max_rows, self.keeps_codes
             )
             for columns in decoded:
                 lengths = set(map(len, columns.values())) or {min(max_rows, rows - done)}

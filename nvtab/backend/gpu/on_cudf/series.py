@@ -7,10 +7,9 @@ import pyarrow.types as pat
 
 from nvtab import dtypes
 from nvtab.backend.columns import Array, ArrayColumn, Column, ListColumn, NativeColumn
-from nvtab.backend.gpu.library import Library, Series
+from nvtab.backend.gpu.on_cudf.library import Library, Series
+from nvtab.backend.zones import DAY
 from nvtab.errors import ColumnError
-
-DAY_SECONDS = 86_400
 
 
 def require_supported(dtype: pa.DataType) -> None:
@@ -25,8 +24,7 @@ def require_supported(dtype: pa.DataType) -> None:
 
 
 def validity(library: Library, series: Series) -> Array | None:
-    valid = library.to_array(series.notna())
-    return None if valid.all() else valid
+    return library.to_array(series.notna()) if library.null_count(series) else None
 
 
 def to_column(library: Library, series: Series, dtype: pa.DataType) -> Column:
@@ -54,7 +52,7 @@ def to_column(library: Library, series: Series, dtype: pa.DataType) -> Column:
     # Durations come as their integers where cuDF cannot follow the file's Arrow schema.
     if pat.is_temporal(found):
         held = dtypes.TIME_UNITS[found.unit]
-        ticks = held * DAY_SECONDS if pat.is_date(dtype) else held // dtypes.TIME_UNITS[dtype.unit]
+        ticks = held * DAY if pat.is_date(dtype) else held // dtypes.TIME_UNITS[dtype.unit]
         if not ticks:
             raise ColumnError(
                 f"cuDF read {dtype} with less precision. Pass cpu=True to the Dataset."
@@ -80,7 +78,7 @@ def to_series(library: Library, column: Any) -> Series:
     values: Any = xp.ascontiguousarray(column.values)
     valid = values == values if values.dtype.kind == "f" else column.valid
     if pat.is_date(dtype):
-        series = library.frames.Series(values.astype("int64") * DAY_SECONDS).astype("datetime64[s]")
+        series = library.frames.Series(values.astype("int64") * DAY).astype("datetime64[s]")
     elif pat.is_temporal(dtype):
         kind = "datetime64" if pat.is_timestamp(dtype) else "timedelta64"
         series = library.frames.Series(values).astype(f"{kind}[{dtype.unit}]")

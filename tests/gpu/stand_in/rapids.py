@@ -1,5 +1,3 @@
-"""The GPU backend's Library on strict pandas and NumPy objects, so that CI runs the shared code."""
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -8,35 +6,13 @@ import pyarrow.parquet as pq
 import xxhash
 
 import nvtab
-from tests.gpu.strict import Strict, counts, unwrap
+from tests.gpu.strict import Strict, counts, on_device
 
 xp, frames = Strict(np), Strict(pd)
 
 
-def is_usable():
-    return True
-
-
-def device_name():
-    return "a stand-in"
-
-
-def device_memory():
-    return 16_000_000_000
-
-
-def device_setter():
-    return lambda: None
-
-
-def _on_device(value):
-    assert isinstance(value, Strict), f"{type(value)} is not on the device"
-    return unwrap(value)
-
-
-def to_host(array):
-    counts['syncs'] += 1
-    return _on_device(array).copy()
+def pool_memory():
+    pass
 
 
 def _as_in_cudf(dtype):
@@ -54,7 +30,7 @@ def from_arrow(array):
 
 
 def to_arrow(series):
-    array = pa.array(_on_device(series), from_pandas=True)
+    array = pa.array(on_device(series), from_pandas=True)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
@@ -85,6 +61,9 @@ def to_user(columns, num_rows):
     frame = nvtab.Dataset(table, cpu=True)._flow.source.batch.to_frame(
         nvtab.Schema.from_arrow(table.schema)
     )
+    for name, series in columns.items():
+        if isinstance(series.dtype, pd.CategoricalDtype):
+            frame[name] = on_device(series)
     return frame if columns else pd.DataFrame(index=pd.RangeIndex(num_rows))
 
 
@@ -95,11 +74,11 @@ def to_array(series):
 
 
 def with_nulls(series, valid):
-    return from_arrow(pc.if_else(_on_device(valid), to_arrow(series), None))
+    return from_arrow(pc.if_else(on_device(valid), to_arrow(series), None))
 
 
 def take(series, rows):
-    rows = _on_device(rows)
+    rows = on_device(rows)
     assert (rows >= 0).all(), "cuDF wraps negative rows around"
     return from_arrow(to_arrow(series).take(pa.array(rows, mask=rows >= len(series))))
 
@@ -110,20 +89,23 @@ def list_parts(lists):
 
 
 def lists(offsets, values, valid):
-    mask = None if valid is None else pa.array(~_on_device(valid))
-    edges = pa.array(_on_device(offsets), pa.int32())
+    mask = None if valid is None else pa.array(~on_device(valid))
+    edges = pa.array(on_device(offsets), pa.int32())
     return from_arrow(pa.ListArray.from_arrays(edges, to_arrow(values), mask=mask))
 
 
+def null_count(series):
+    return to_arrow(series).null_count
+
+
 def text_bytes(text):
-    return to_arrow(text).nbytes
+    counts["syncs"] += 1
+    return pc.sum(pc.binary_length(to_arrow(text)), min_count=0).as_py()
 
 
-def hash_text(text):
-    hashes = [
-        xxhash.xxh64_intdigest((each or "?").encode() * (each != ""))
-        for each in to_arrow(text).tolist()
-    ]
+def hash_text(text, seed):
+    spelt = ("?" if each is None else each for each in to_arrow(text).tolist())
+    hashes = [xxhash.xxh64_intdigest(each.encode(), seed) for each in spelt]
     return Strict(pd.Series(hashes, dtype="uint64"))
 
 
@@ -132,14 +114,14 @@ def parse_hex(digits):
     return Strict(pd.Series(words.view("int64")))
 
 
-def read_parquet(path, columns, group, rows):
-    counts.update(['reads', 'syncs'])
+def read_parquet(path, columns, groups, rows):
+    counts.update(["reads", "syncs"])
     file = pq.ParquetFile(path)
     if rows is not None:
-        first = sum(file.metadata.row_group(earlier).num_rows for earlier in range(group))
+        first = sum(file.metadata.row_group(earlier).num_rows for earlier in range(groups[0]))
         rows = rows[0] - first, rows[1]
     names = [file.schema_arrow.names[place] for place in columns]
-    table = file.read_row_group(group, names).slice(*rows or ())
+    table = file.read_row_groups(groups, names).slice(*rows or ())
     plain = (nvtab.dtypes.canonical(column.type) for column in table)
     return {n: from_arrow(table[n].cast(dtype)) for n, dtype in zip(names, plain, strict=True)}
 

@@ -1,6 +1,6 @@
-"""What the GPU backend needs beyond the API that cuDF shares with pandas and CuPy with NumPy."""
+"""What is needed of cuDF beyond the API that it shares with pandas."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
@@ -24,16 +24,8 @@ class Library(Protocol):
     xp: Any
     frames: Any
 
-    def is_usable(self) -> bool: ...
-
-    def device_name(self) -> str: ...
-
-    def device_memory(self) -> int: ...
-
-    def device_setter(self) -> Callable[[], Any]:
-        """A function that makes this thread's device the current one of another thread."""
-
-    def to_host(self, array: Array) -> Any: ...
+    def pool_memory(self) -> None:
+        """Have freed device memory reused, unless the user has set up an allocator."""
 
     def from_arrow(self, array: pa.Array | pa.ChunkedArray) -> Series: ...
 
@@ -63,17 +55,20 @@ class Library(Protocol):
 
     def lists(self, offsets: Array, values: Series, valid: Array | None) -> Series: ...
 
+    def null_count(self, series: Series) -> int:
+        """cuDF keeps this on the host. NaN does not count."""
+
     def text_bytes(self, text: Series) -> int: ...
 
-    def hash_text(self, text: Series) -> Series:
-        """XXH64 with seed 0, as uint64. What nulls give is of no account."""
+    def hash_text(self, text: Series, seed: int) -> Series:
+        """XXH64, as uint64. What nulls give is of no account."""
 
     def parse_hex(self, digits: Series) -> Series:
         """One to 16 bare hexadecimal digits, as the int64 of those bits."""
 
     def read_parquet(
-        self, path: str, columns: Sequence[int], group: int, rows: tuple[int, int] | None
+        self, path: str, columns: Sequence[int], groups: Sequence[int], rows: tuple[int, int] | None
     ) -> dict[str, Series]:
-        """A row group, or `rows` of it as the first within the file and a count."""
+        """Row groups, or `rows` of them as the first within the file and a count."""
 
     def parquet_writer(self, sink: Any, schema: pa.Schema, codec: str) -> TableWriter: ...

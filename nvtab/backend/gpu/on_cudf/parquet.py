@@ -11,36 +11,43 @@ import pyarrow.parquet as pq
 
 from nvtab import dtypes
 from nvtab.backend.columns import Column
-from nvtab.backend.gpu import series
-from nvtab.backend.gpu.library import Library
+from nvtab.backend.gpu.on_cudf import series
+from nvtab.backend.gpu.on_cudf.library import Library
 
 CODECS = {"auto": "snappy", **{name: name for name in ("none", "snappy", "gzip", "lz4", "zstd")}}
 
 
-def read_row_group(
-    library: Library, file: Any, footer: Any, group: int, names: Sequence[str], max_rows: int
+def read_row_groups(
+    library: Library,
+    file: Any,
+    footer: Any,
+    groups: Sequence[int],
+    names: Sequence[str],
+    max_rows: int,
 ) -> Iterator[dict[str, Column]]:
-    schema, size = footer.schema.to_arrow_schema(), footer.row_group(group).num_rows
+    schema = footer.schema.to_arrow_schema()
+    size = sum(footer.row_group(group).num_rows for group in groups)
     places = [place for place, name in enumerate(schema.names) if name in names]
     types = {schema[place].name: dtypes.canonical(schema[place].type) for place in places}
     for dtype in types.values():
         series.require_supported(dtype)
-    first = sum(footer.row_group(earlier).num_rows for earlier in range(group))
-    with _as_path(file, footer, group, list(types)) as path:
+    first = sum(footer.row_group(earlier).num_rows for earlier in range(groups[0]))
+    with _as_path(file, footer, groups, list(types)) as path:
         for start in range(0, size, max_rows):
             rows = None if size <= max_rows else (first + start, min(max_rows, size - start))
-            read = library.read_parquet(path, places, group, rows) if places else {}
+            read = library.read_parquet(path, places, groups, rows) if places else {}
             yield {name: series.to_column(library, read[name], types[name]) for name in types}
 
 
 @contextlib.contextmanager
-def _as_path(file: Any, footer: Any, group: int, names: Sequence[str]) -> Iterator[str]:
+def _as_path(file: Any, footer: Any, groups: Sequence[int], names: Sequence[str]) -> Iterator[str]:
     """cuDF reads by path, so of a remote file it gets a sparse copy with just the bytes needed."""
     if isinstance(file, pa.OSFile):
         yield f"/dev/fd/{file.fileno()}"
         return
     wanted = [
         _extent(chunk)
+        for group in groups
         for chunk in _chunks(footer, group)
         if any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in names)
     ]
@@ -77,13 +84,16 @@ def unwritable(schema: pa.Schema, compression: Any) -> str | None:
 
 
 class Writer:
-    def __init__(self, backend: Any, file: Any, schema: pa.Schema, compression: str) -> None:
-        self._backend, self._schema, self._is_empty = backend, schema, True
+    def __init__(
+        self, backend: Any, library: Library, file: Any, schema: pa.Schema, compression: str
+    ) -> None:
+        self._backend, self._library, self._schema = backend, library, schema
+        self._is_empty = True
         self._sink = _Sink(file)
-        self._writer = backend.library.parquet_writer(self._sink, schema, CODECS[compression])
+        self._writer = library.parquet_writer(self._sink, schema, CODECS[compression])
 
     def write(self, columns: Mapping[str, Column]) -> None:
-        library, self._is_empty = self._backend.library, False
+        library, self._is_empty = self._library, False
         self._writer.write([series.to_series(library, columns[n]) for n in self._schema.names])
         self._sink.check()
 

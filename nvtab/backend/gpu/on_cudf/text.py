@@ -6,25 +6,24 @@ import pyarrow as pa
 import pyarrow.types as pat
 
 from nvtab.backend.columns import Array, ArrayColumn, Column, ListColumn, NativeColumn
-from nvtab.backend.gpu import series
-from nvtab.backend.gpu.library import Series
+from nvtab.backend.gpu.on_cudf import series
+from nvtab.backend.gpu.on_cudf.library import Library, Series
 from nvtab.errors import ColumnError
 
 
-def decoded(backend: Any, categorical: Series) -> Series:
+def decoded(library: Library, categorical: Series) -> Series:
     """By `take`, as `astype` would pass integers that have nulls through floats."""
-    library = backend.library
     values = library.frames.Series(categorical.cat.categories)
     codes = library.to_array(categorical.cat.codes.fillna(0).astype("int32"))
     beyond = codes.dtype.type(len(values))
     return library.take(
-        values, backend.xp.where(library.to_array(categorical.notna()), codes, beyond)
+        values, library.xp.where(library.to_array(categorical.notna()), codes, beyond)
     )
 
 
-def ranks(backend: Any, column: Any) -> Array:
+def ranks(backend: Any, library: Library, column: Any) -> Array:
     """Words that sort as the values do: text by its UTF-8 bytes."""
-    library, xp = backend.library, backend.xp
+    xp = backend.xp
     words = xp.zeros(len(column), "uint64")
     if backend.null_count(column) < len(column):
         rows = library.frames.Series(xp.arange(len(column), dtype="int64"))
@@ -37,28 +36,26 @@ def ranks(backend: Any, column: Any) -> Array:
     return words
 
 
-def _lengths(backend: Any, text: Series) -> Array:
-    return backend.library.to_array(text.str.len().fillna(0).astype("int64"))
+def _lengths(library: Library, text: Series) -> Array:
+    return library.to_array(text.str.len().fillna(0).astype("int64"))
 
 
-def split(backend: Any, column: NativeColumn, separator: str) -> ListColumn:
+def split(backend: Any, library: Library, column: NativeColumn, separator: str) -> ListColumn:
     dtype = pa.list_(pa.string())
     if backend.null_count(column) == len(column):
         return backend.nulls(dtype, len(column))
-    parts: Any = series.to_column(
-        backend.library, column.data.str.split(separator, regex=False), dtype
-    )
-    lengths = parts.lengths * (_lengths(backend, column.data) > 0)  # empty text has no parts
+    parts: Any = series.to_column(library, column.data.str.split(separator, regex=False), dtype)
+    lengths = parts.lengths * (_lengths(library, column.data) > 0)  # empty text has no parts
     return backend.lists_from(parts.values, parts.offsets[:-1], lengths, backend.valid(column))
 
 
-def parse_hex(backend: Any, column: NativeColumn) -> Column:
-    library, xp = backend.library, backend.xp
-    filled = _lengths(backend, column.data) > 0
+def parse_hex(backend: Any, library: Library, column: NativeColumn) -> Column:
+    xp = backend.xp
+    filled = _lengths(library, column.data) > 0
     text, values = backend.take(column, xp.flatnonzero(filled)), xp.zeros(len(column), "int64")
     if len(text):
         digits = text.data.str.replace("^0[xX]", "", n=1, regex=True)
-        count = _lengths(backend, digits)
+        count = _lengths(library, digits)
         is_odd = library.to_array(digits.str.contains("[^0-9a-fA-F]", regex=True))
         bad = xp.flatnonzero(is_odd | (count == 0) | (count > 16))
         if len(bad):
@@ -68,9 +65,8 @@ def parse_hex(backend: Any, column: NativeColumn) -> Column:
     return ArrayColumn(values, None if filled.all() else filled)
 
 
-def cast(backend: Any, column: Column, dtype: pa.DataType) -> Column | None:
+def cast(backend: Any, library: Library, column: Column, dtype: pa.DataType) -> Column | None:
     """Between integers and their plain spelling, which no two libraries differ on. Else None."""
-    library = backend.library
     if pat.is_integer(column.dtype) and pat.is_string(dtype):
         assert isinstance(column, ArrayColumn)
         spelt = NativeColumn(library.frames.Series(column.values).astype("str"), dtype)
@@ -84,7 +80,7 @@ def cast(backend: Any, column: Column, dtype: pa.DataType) -> Column | None:
         assert isinstance(column, NativeColumn)
         text = column.data.fillna("0")
         rest = text.str.replace("^-?[0-9]{1,18}", "", n=1, regex=True)
-        if (_lengths(backend, text) > 0).all() and not _lengths(backend, rest).any():
+        if (_lengths(library, text) > 0).all() and not _lengths(library, rest).any():
             numbers = ArrayColumn(library.to_array(text.astype("int64")), backend.valid(column))
             return backend.cast(numbers, dtype)
     return None

@@ -1,0 +1,5 @@
+"""Text, parquet and users' frames on cuDF."""
+
+from nvtab.backend.gpu.on_cudf.supplier import CudfSupplier
+
+__all__ = ["CudfSupplier"]
