@@ -5,10 +5,12 @@ OLDEST ?= .venv-oldest
 RAPIDS ?= .venv-rapids
 SERVING ?= .venv-serving
 TRITON ?= .venv-triton
+CARRIED ?= .dask-to-carry
+RESULTS ?= cuda-results.txt
 RAPIDS_TESTS := tests/rapids tests/gpu tests/backend tests/ops tests/workflow tests/dataset \
 	tests/engine/test_sharding.py tests/test_jobs.py tests/test_main_job.py
 
-.PHONY: demo test test-integrations test-hosts test-oldest test-rapids lint docs bench clean
+.PHONY: demo test test-integrations test-hosts test-oldest test-rapids test-cuda dask-to-carry lint docs bench clean
 
 demo: $(VENV)/.core
 	$(BIN)/nvtab demo
@@ -30,6 +32,15 @@ test-oldest: $(OLDEST)/.installed
 # About 12 GB of disk. It needs no GPU, and runs the tests marked `gpu` if there is one.
 test-rapids: $(RAPIDS)/.installed
 	$(RAPIDS)/bin/python -m pytest -q -n 2 --dist loadfile $(RAPIDS_TESTS)
+
+# It uses $(PYTHON) as it is, installs nothing and needs no network.
+test-cuda:
+	PYTHONPATH="$(CURDIR):$(abspath $(CARRIED)):$$PYTHONPATH" \
+		$(PYTHON) -m tests.gpu.on_a_device $(RESULTS)
+
+# For a GPU machine that has no Dask: run this where there is a network, and take the folder along.
+dask-to-carry:
+	$(PYTHON) -m pip install --quiet --no-compile --upgrade --target $(CARRIED) dask
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -78,5 +89,5 @@ $(TRITON)/.installed: tests/integrations/triton-requirements.txt
 # Wheels only: older RAPIDS releases are stubs that download from elsewhere.
 $(RAPIDS)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(RAPIDS)
-	$(RAPIDS)/bin/python -m pip install --quiet --only-binary :all: --editable ".[gpu,test]"
+	$(RAPIDS)/bin/python -m pip install --quiet --only-binary :all: --editable ".[gpu,test,onnx]"
 	touch $@
