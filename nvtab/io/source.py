@@ -140,7 +140,7 @@ class FileSource(Source):
         return unify_schemas(hive.with_keys(list(stored), self.options.retyped))
 
     def expecting(self, names: Collection[str], fitted: Schema) -> Source:
-        """Give hive keys their fitted types: `month=10` is text if `month=09` made it so."""
+        """Give inferred columns their fitted types: `month=10` is text if `month=09` made it so."""
         keys = self._loosely_typed() if len(fitted) else ()
         types = {
             name: fitted[name].dtype

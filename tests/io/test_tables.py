@@ -19,6 +19,7 @@ import nvtab as nvt
 from nvtab import ops
 from nvtab.errors import (
     ArgumentError,
+    ColumnError,
     DataError,
     MissingExtraError,
     OutputExistsError,
@@ -170,6 +171,13 @@ def test_delta_partition_values_come_from_the_log(keys, tmp_path):
     deltalake.write_deltalake(tmp_path / "a b", AWKWARD, partition_by=keys)
     assert by_id(nvt.Dataset(tmp_path / "a b")) == AWKWARD.to_pydict()
     assert ids(tmp_path / "a b", filters=[("day", ">", "2024-01-01"), ("zip", "=", "10")]) == [1]
+
+
+def test_a_tables_partition_column_keeps_its_declared_type_whatever_the_fit_had(tmp_path):
+    deltalake.write_deltalake(tmp_path, pa.table({"k": [9, 10], "v": [1, 2]}), partition_by=["k"])
+    workflow = nvt.Workflow(["k"] >> ops.Categorify()).fit(pa.table({"k": ["09", "10"]}))
+    with pytest.raises(ColumnError, match=r"'k' was text .* but is numbers"):
+        workflow.transform(nvt.Dataset(tmp_path)).compute()
 
 
 def test_delta_follows_appends_deletes_new_columns_and_checkpoints(delta):

@@ -89,7 +89,7 @@ class TableSource(ParquetSource):
     def schema(self) -> Schema:
         return self.options.retyped(Schema.from_arrow(self._snapshot.schema))
 
-    def _folder_keys(self) -> set[str]:
+    def _loosely_typed(self) -> set[str]:
         return set()  # the table gives their types
 
     def _stored_names(self, footer: Footer) -> Mapping[str, str]:
