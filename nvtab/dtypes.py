@@ -136,6 +136,13 @@ def is_list(dtype: pa.DataType) -> bool:
     return isinstance(dtype, _LISTS) and not isinstance(dtype, pa.MapType)
 
 
+def innermost(dtype: pa.DataType) -> pa.DataType:
+    """Return the type of the values within all levels of lists. Any other type is its own."""
+    while is_list(dtype):
+        dtype = dtype.value_type
+    return dtype
+
+
 @cache
 def family(dtype: pa.DataType) -> str:
     """What the values are, in the words of an error message. Only like can be compared."""

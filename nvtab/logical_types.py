@@ -60,8 +60,7 @@ def _polars_enum(text: bytes) -> list[str]:
 
 
 def is_ordered(dtype: pa.DataType) -> bool:
-    while dtypes.is_list(dtype):
-        dtype = dtype.value_type
+    dtype = dtypes.innermost(dtype)
     return pat.is_dictionary(dtype) and dtype.ordered
 
 

@@ -12,7 +12,7 @@ from nvtab.backend.keys import SingleIndex, compared_type
 
 
 class SortedIndex(SingleIndex):
-    """`find` never makes the host wait, and `add` does so once."""
+    """For keys of its own type, `find` never makes the host wait, and `add` does so once."""
 
     def __init__(self, backend: Any, dtype: pa.DataType) -> None:
         super().__init__(backend, dtype)

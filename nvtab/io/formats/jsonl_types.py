@@ -132,8 +132,7 @@ class Types:
 
     def of(self, name: str, asked: Any = None) -> pa.DataType:
         """Return a column's type. Its whole numbers may be rounded only if floats are asked for."""
-        while dtypes.is_list(asked):
-            asked = asked.value_type
+        asked = dtypes.innermost(asked)
         return self._at((name,), isinstance(asked, pa.DataType) and pa.types.is_floating(asked))
 
     def _at(self, place: Place, may_round: bool) -> pa.DataType:

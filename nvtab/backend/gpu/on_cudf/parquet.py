@@ -75,9 +75,7 @@ def _extent(chunk: Any) -> tuple[int, int]:
 def unwritable(schema: pa.Schema, compression: Any) -> str | None:
     """What cuDF's streaming writer would change or lacks. It marks every time as UTC, for one."""
     for field in schema:
-        dtype = field.type
-        while dtypes.is_list(dtype):
-            dtype = dtype.value_type
+        dtype = dtypes.innermost(field.type)
         if pa.types.is_temporal(dtype) or (dtypes.storage(dtype) is None and dtype != pa.string()):
             return f"{field.name!r}, which is {dtypes.type_name(field.type)},"
     return None if compression in CODECS else f"{compression} compression"

@@ -13,8 +13,7 @@ from nvtab.errors import ColumnError
 
 
 def require_supported(dtype: pa.DataType) -> None:
-    while dtypes.is_list(dtype):
-        dtype = dtype.value_type
+    dtype = dtypes.innermost(dtype)
     is_native = pat.is_string(dtype) or pat.is_null(dtype) or pat.is_decimal128(dtype)
     if not is_native and dtypes.storage(dtype) is None:
         raise ColumnError(
