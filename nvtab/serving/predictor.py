@@ -106,6 +106,10 @@ class Predictor:
         count = arrays.Arrays(data, self._fit).count if isinstance(data, Mapping) else len(data)
         return in_their_places(made[SCORE], made[PLACE], count)
 
+    def to_onnx(self, path: Any) -> None:
+        """Write the workflow and the model as one ONNX file, from raw rows to `score`."""
+        self._onnx_graph().save(path)
+
     def _transformed(self, data: Any, state: State | None) -> dict[str, np.ndarray]:
         fit = self._fit
         if state is not None:  # it is the whole workflow's, of which the model may need only part

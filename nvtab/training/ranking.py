@@ -3,16 +3,68 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend import host_backend
-from nvtab.errors import ArgumentError, ColumnError
-from nvtab.schema import Schema, missing_column
+from nvtab.dataset import Dataset
+from nvtab.errors import ArgumentError, ColumnError, DataError
+from nvtab.io.sizes import as_count
+from nvtab.schema import ColumnSchema, Schema, missing_column
 
 _NO_KEY = -1
+
+
+def ranking_metrics(
+    data: Any, by: str, score: str, label: str, top_k: int = 10
+) -> dict[str, float]:
+    """Return the metrics that `train(metrics_by=)` gives, for scores that are in a column.
+
+    Use it for a baseline, such as an item's popularity. The three columns must fit in memory.
+
+    Args:
+        data: A Dataset, or what one opens.
+        by: The column whose values group the rows, such as the user.
+        score: A column of numbers. The highest is ranked first.
+        label: A column of 0 and 1.
+        top_k: How many of a key's best-scored rows count for NDCG and recall.
+    """
+    dataset = data if isinstance(data, Dataset) else Dataset(data)
+    by_key, schema = ByKey(by, as_count("top_k", top_k)), dataset.schema
+    by_key.check(schema, "by", "the data")
+    for argument, name in (("score", score), ("label", label)):
+        column = _named(argument, name, schema, "the data")
+        if column.is_list or dtypes.family(column.dtype) != "numbers":
+            raise ColumnError(
+                f"{argument} needs one number a row, but {name!r} is {column._type_name}."
+            )
+    rows = dataset._read_whole(list(dict.fromkeys([by, score, label])))[0].to_arrow()
+    scores, labels = (_known_numbers(rows, name) for name in (score, label))
+    if len(others := labels[(labels != 0) & (labels != 1)]):
+        raise DataError(f"The labels must be 0 and 1, but {label!r} holds {others[0]}.")
+    # Only the order counts, and places can be negated whatever type the scores have.
+    places = np.unique(scores, return_inverse=True)[1]
+    return by_key.scores(numbered(rows[by]), places, labels == 1) if len(rows) else {}
+
+
+def _named(argument: str, name: Any, schema: Schema, where: str) -> ColumnSchema:
+    if not isinstance(name, str):
+        raise ArgumentError(f"{argument} must name one column, but is {name!r}.")
+    if name not in schema:
+        raise missing_column(name, schema.column_names, where)
+    return schema[name]
+
+
+def _known_numbers(rows: pa.Table, name: str) -> np.ndarray:
+    if nulls := rows[name].is_null(nan_is_null=True).to_numpy().sum():
+        raise DataError(
+            f"{name!r} is null in {nulls:,} of {len(rows):,} rows, which cannot be ranked. Fill "
+            "them with FillMissing, or leave them out with Dropna."
+        )
+    return rows[name].to_numpy()
 
 
 @dataclass(frozen=True)
@@ -22,15 +74,13 @@ class ByKey:
     column: str
     top_k: int
 
-    def check(self, schema: Schema) -> None:
-        if not isinstance(self.column, str):
-            raise ArgumentError(f"metrics_by must name one column, but is {self.column!r}.")
-        if self.column not in schema:
-            raise missing_column(self.column, schema.column_names, "the validation data")
-        column = schema[self.column]
+    def check(
+        self, schema: Schema, argument: str = "metrics_by", where: str = "the validation data"
+    ) -> None:
+        column = _named(argument, self.column, schema, where)
         if column.is_list or not dtypes.is_key(column.dtype):
             raise ColumnError(
-                f"metrics_by needs one number, text or time a row, but {column.name!r} is "
+                f"{argument} needs one number, text or time a row, but {column.name!r} is "
                 f"{column._type_name}. Name a column such as the user's id."
             )
 

@@ -13,6 +13,7 @@ from nvtab.ops import (
     ListSlice,
     NegativeSample,
     OneHot,
+    Rolling,
     TargetEncoding,
 )
 from nvtab.schema import Tags
@@ -82,13 +83,23 @@ def _of_padding(step: PlannedStep) -> Iterator[str]:
 
 def _of_negatives(step: PlannedStep) -> Iterator[str]:
     rows = step.row_set if step.row_needs.timeline else None
-    while rows and not isinstance(rows.op, NegativeSample):
+    while rows and not _adds_events(rows, step):
         rows = rows.row_set
     if rows:
         yield (
             f"{step.op.title} takes the rows that NegativeSample adds for events. To see only real "
-            "ones, put it before NegativeSample."
+            "ones, put it before NegativeSample. For an item's popularity, sum the label."
         )
+
+
+def _adds_events(sampler: PlannedStep, step: PlannedStep) -> bool:
+    if not isinstance(sampler.op, NegativeSample):
+        return False
+    # The label is 0 in the added rows, so they change no sum of it.
+    only_sums = isinstance(step.op, Rolling) and step.op.aggs == ("sum",)
+    return not (
+        only_sums and step.reads[step.step.column.name] is sampler.outputs[sampler.op.label]
+    )
 
 
 def _of_cut_ids(step: PlannedStep) -> Iterator[str]:

@@ -132,6 +132,19 @@ def test_looking_back_at_sampled_rows_is_warned_of():
     sampled = COLUMNS >> ops.NegativeSample("item", "click", 1)
     with pytest.warns(NvtabWarning, match="History takes the rows that NegativeSample adds"):
         nvt.Workflow(sampled["item"] >> ops.History("user", "row", 3)).fit(clicks(0))
+    for column, aggs in (("click", ["sum", "count"]), ("row", ["sum"])):
+        with pytest.warns(NvtabWarning, match="Rolling takes the rows that NegativeSample adds"):
+            nvt.Workflow(sampled[column] >> ops.Rolling("item", "row", "all", aggs)).fit(clicks(0))
+
+
+def test_a_sum_of_the_label_gives_each_drawn_item_its_real_popularity_without_a_warning():
+    sampled, real = COLUMNS >> ops.NegativeSample("item", "click", 2), clicks(0).to_pandas()
+    popularity = sampled["click"] >> ops.Rolling("item", "row", "all", "sum")
+    made = nvt.Workflow(sampled["item", "row"] + popularity).fit_transform(real)
+    assert made["click_sum_all_by_item"].tolist() == [
+        real["click"][(real["item"] == item) & (real["row"] < row)].sum()
+        for item, row in zip(made["item"], made["row"], strict=True)
+    ]
 
 
 @pytest.mark.parametrize(

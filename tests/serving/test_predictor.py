@@ -17,6 +17,7 @@ import torch
 import nvtab as nvt
 from nvtab import errors, ops
 from nvtab.backend import Batch
+from nvtab.export import runtime
 from nvtab.graph import Op
 from nvtab.serving import Predictor, scorer
 from nvtab.serving.predictor import open_saved
@@ -27,6 +28,7 @@ from tests.serving.scoring import (
     Baskets,
     Linear,
     as_records,
+    assert_any_rows_get_their_scores,
     assert_scores,
     click_features,
     click_graph,
@@ -344,3 +346,9 @@ def test_ordinary_slips_are_named(ratings, tmp_path):
     within_a_folder = shutil.make_archive(tmp_path / "m", "gztar", folder.parent, folder.name)
     with pytest.raises(errors.PathNotFoundError, match="at the archive's top"):
         Predictor.load(within_a_folder)
+
+
+def test_a_predictor_writes_an_onnx_file_with_its_scores(ratings, tmp_path):
+    Predictor.load(ratings.folder).to_onnx(tmp_path / "model.onnx")
+    session = runtime.open_session(str(tmp_path / "model.onnx"))
+    assert_any_rows_get_their_scores(session, pa.Table.from_pandas(ratings.rows), ratings.scores)

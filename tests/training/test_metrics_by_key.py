@@ -11,9 +11,9 @@ from sklearn import metrics as sk
 import nvtab as nvt
 from nvtab import ops
 from nvtab.cli import main
-from nvtab.errors import ArgumentError, ColumnError
+from nvtab.errors import ArgumentError, ColumnError, DataError
 from nvtab.loader.torch import TorchAsyncItr
-from nvtab.training import Hyperparameters, model_fn, train
+from nvtab.training import Hyperparameters, model_fn, ranking_metrics, train
 from nvtab.training.hyperparameters import job_settings
 from nvtab.training.ranking import ByKey, numbered
 from tests.framework_utils.histories import IDS, LABEL, PAST, encoded
@@ -55,6 +55,37 @@ def test_tied_scores_match_a_loop_in_any_order_of_rows(k):
     found = scored(*rows, k)
     assert found == pytest.approx(expected(*rows, k), rel=1e-12)
     assert found == scored(*random.permutation(rows, axis=1), k)
+
+
+@pytest.mark.parametrize(("dtype", "least"), [("uint64", 2**63), ("uint8", 0), ("float32", -2)])
+def test_a_column_of_scores_is_ranked_like_a_models_across_partitions(dtype, least):
+    random = np.random.default_rng(1)
+    keys, scores, labels = (random.integers(0, n, 150) for n in (40, 4, 2))
+    stored = scores.astype(dtype) + np.array(least, dtype)
+    data = nvt.Dataset(pa.table({"key": keys, "s": stored, "y": labels == 1}), npartitions=4)
+    found = ranking_metrics(data, "key", "s", "y", top_k=3)
+    assert found == pytest.approx(expected(keys, scores, labels, 3), rel=1e-12)
+
+
+def test_no_rows_give_no_ranking_metrics():
+    assert ranking_metrics(pd.DataFrame({"k": [1], "s": [1], "y": [1]})[:0], "k", "s", "y") == {}
+
+
+@pytest.mark.parametrize(
+    ("names", "error", "message"),
+    [
+        (("user", "gaps", "y"), DataError, "'gaps' is null in 1 of 2 rows"),
+        (("user", "y", "gaps"), DataError, "'gaps' is null in 1 of 2 rows"),
+        (("user", "y", "stars"), DataError, "must be 0 and 1, but 'stars' holds 5"),
+        (("stars", "user", "y"), ColumnError, "score needs one number a row, but 'user' is"),
+        (("user", "star", "y"), ColumnError, "Did you mean 'stars'"),
+        ((["user"], "stars", "y"), ArgumentError, "by must name one column"),
+    ],
+)
+def test_a_column_that_cannot_be_ranked_is_named(names, error, message):
+    data = pd.DataFrame({"user": ["a", "a"], "stars": [1, 5], "gaps": [1, np.nan], "y": [0, 1]})
+    with pytest.raises(error, match=message):
+        ranking_metrics(data, *names)
 
 
 def test_a_metric_that_no_key_qualifies_for_is_left_out():
