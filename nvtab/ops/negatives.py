@@ -80,7 +80,7 @@ class NegativeSample(BoundOp):
 
     @property
     def _helper(self) -> Op:
-        return _Draw(self)
+        return Draw(self)
 
     @property
     def _rows_for_each_row(self) -> float:
@@ -97,7 +97,7 @@ class NegativeSample(BoundOp):
 
 
 @dataclass(frozen=True)
-class _Draw(BoundOp):
+class Draw(BoundOp):
     """The drawing is a step of its own, so that rows go back to their places before they repeat."""
 
     owner: NegativeSample

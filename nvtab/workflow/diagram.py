@@ -1,5 +1,6 @@
 """A workflow as an SVG of its ops, from left to right, with a lane for each branch."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
@@ -10,7 +11,7 @@ from nvtab.graph.passes import measurements_of, reads_every_row
 from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import PlannedStep, Ref
 from nvtab.stats.table import tables_in
-from nvtab.workflow.explain import Schedules
+from nvtab.workflow.explain import Schedules, columns_of, steps_by_node
 from nvtab.workflow.fitted import Fit
 
 _WIDTH, _HEIGHT, _GAP_X, _GAP_Y = 150, 62, 26, 14
@@ -75,9 +76,6 @@ def _drawn(heading: str, boxes: Sequence[_Box]) -> str:
 
 def _boxes(plan: Plan, pass_of: dict[PlannedStep, int]) -> list[_Box]:
     """Return a box for each op, however many columns it works on, after its sources' boxes."""
-    by_node: dict[int, list[PlannedStep]] = {}
-    for step in plan.used.steps:
-        by_node.setdefault(step.key[0], []).append(step)
     boxes: dict[object, _Box] = {}
 
     def sources(refs: Sequence[Ref]) -> list[_Box]:
@@ -86,10 +84,7 @@ def _boxes(plan: Plan, pass_of: dict[PlannedStep, int]) -> list[_Box]:
             found.append(boxes.setdefault(names, _Box("Input", names)))
         return list(dict.fromkeys(found))
 
-    for place, steps in by_node.items():
-        names = list(
-            dict.fromkeys(name for step in steps for name in step.step.inputs.column_names)
-        )
+    for place, steps in steps_by_node(plan.used.steps).items():
         above = sources([ref for step in steps for ref in step.reads.values()])
         numbers = sorted({pass_of[step] for step in steps if step in pass_of})
         tables = [table for step in steps for table in tables_in(dict(step.step.stats))]
@@ -98,21 +93,31 @@ def _boxes(plan: Plan, pass_of: dict[PlannedStep, int]) -> list[_Box]:
             notes.append(f"pass {', '.join(map(str, numbers))}")
         if tables:
             notes.append(_keys(sum(map(len, tables))))
-        boxes[place] = _Box(steps[0].op.title, names, ": ".join(notes), above)
+        boxes[place] = _Box(steps[0].op.title, columns_of(steps), ": ".join(notes), above)
     last = _Box("Output", list(plan.outputs), sources=sources(list(plan.outputs.values())))
     return [*boxes.values(), last]
 
 
 def _place(boxes: Sequence[_Box]) -> None:
-    """Give each box the lane of a source that nothing else reads, so that no edge crosses a box."""
-    readers = {box: sum(box in other.sources for other in boxes) for box in boxes}
-    lanes = 0
+    """Give each box a depth and a lane, so that no edge crosses a box.
+
+    An edge runs along its source's lane as far as its reader. So a box takes the lane of a source
+    that no deeper box reads, or else a lane whose edges have ended, or else a new one.
+    """
+    deepest_reader: dict[_Box, _Box] = {}
     for box in boxes:
         box.depth = max((source.depth + 1 for source in box.sources), default=0)
-        free = [source.lane for source in box.sources if readers[source] == 1]
         for source in box.sources:
-            readers[source] -= 1
-        box.lane, lanes = (min(free), lanes) if free else (lanes, lanes + 1)
+            if box.depth >= deepest_reader.get(source, box).depth:
+                deepest_reader[source] = box
+    ended_at: dict[int, int] = {}
+    lanes = itertools.count()
+    for box in boxes:
+        left = [source.lane for source in box.sources if deepest_reader[source] is box]
+        free = left or [lane for lane, depth in ended_at.items() if depth < box.depth]
+        box.lane = min(free) if free else next(lanes)
+        ended_at |= dict.fromkeys(left, box.depth)
+        ended_at.pop(box.lane, None)
 
 
 def _edge(source: _Box, box: _Box) -> str:

@@ -21,6 +21,7 @@ from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import PlannedStep
 from nvtab.graph.schedule import schedule_fit, schedule_output
 from nvtab.graph.windows import timeline_slots
+from nvtab.ops.negatives import Draw
 from nvtab.workflow.fit import digests_for, fingerprint_for, measurements_for
 from nvtab.workflow.fitted import Fit
 
@@ -128,14 +129,25 @@ def _statistics(measurements: Sequence[Measurement]) -> list[str]:
 
 def _by_op(steps: Iterable[PlannedStep]) -> list[str]:
     """Return a line for each op, however many columns it works on."""
+    return [_line(alike) for alike in steps_by_node(steps).values()]
+
+
+def _line(steps: Sequence[PlannedStep]) -> str:
+    first = steps[0]
+    if len(steps) == 1 and isinstance(first.op, Draw):
+        return f"NegativeSample's draws of {first.op.owner.item}"
+    return f"{first.op.title} on {_listed(columns_of(steps))}"
+
+
+def steps_by_node(steps: Iterable[PlannedStep]) -> dict[int, list[PlannedStep]]:
     by_node: dict[int, list[PlannedStep]] = {}
     for step in steps:
         by_node.setdefault(step.key[0], []).append(step)
-    lines = []
-    for alike in by_node.values():
-        names = dict.fromkeys(name for each in alike for name in each.step.inputs.column_names)
-        lines.append(f"{alike[0].op.title} on {_listed(names)}")
-    return lines
+    return by_node
+
+
+def columns_of(steps: Iterable[PlannedStep]) -> list[str]:
+    return list(dict.fromkeys(name for each in steps for name in each.step.inputs.column_names))
 
 
 def _listed(names: Iterable[str]) -> str:

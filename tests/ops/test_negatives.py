@@ -160,3 +160,13 @@ def test_a_sum_of_the_label_gives_each_drawn_item_its_real_popularity_without_a_
 def test_bad_input_is_refused(arguments, error, message):
     with pytest.raises(error, match=message):
         nvt.Workflow(COLUMNS >> ops.NegativeSample(*arguments)).fit(clicks(0))
+
+
+def test_explain_tells_the_draws_from_the_copies():
+    seen = ["row"] >> ops.History("user", "row", 3)
+    workflow = nvt.Workflow(seen + ["item", "click"] >> ops.NegativeSample("item", "click", 1))
+    transform = workflow.fit(clicks(0)).explain().split("Transform reads")[1]
+    assert [line.strip() for line in transform.splitlines() if "NegativeSample" in line] == [
+        "NegativeSample's draws of item",
+        "NegativeSample on row_history_by_user, item, click",
+    ]
