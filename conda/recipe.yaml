@@ -1,7 +1,7 @@
 # From the checkout:
 #   rattler-build build --recipe conda/recipe.yaml --channel conda-forge --output-dir ../nvtab-conda
 context:
-  version: "0.1.0"
+  version: "0.2.0"
 
 package:
   name: nvtab

@@ -8,7 +8,7 @@ from nvtab.ops import get_embedding_sizes
 from nvtab.schema import ColumnSchema, Schema, Tags
 from nvtab.workflow import Workflow
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ColumnGroup",

@@ -5,17 +5,26 @@ After an addition, `python -m tests.test_public_api` updates the record. It refu
 
 import argparse
 import dataclasses
+import dis
 import enum
 import importlib
 import inspect
 import json
+import re
+import runpy
+import sys
+import types
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
-from nvtab import cli
+from nvtab import cli, legacy
+from nvtab.aliases import paths
 from nvtab.custom import Op
+from nvtab.graph.nodes import Node
+from nvtab.io.formats.csv.options import CsvOptions
+from nvtab.loader.core import BaseLoader
 from nvtab.workflow.state import State
 
 RECORD = Path(__file__).parent / "fixtures/public_api.json"
@@ -40,6 +49,7 @@ MODULES = [
 ]
 # Their other members are the engine's, and the manual does not show them.
 PARTLY_PUBLIC = {
+    "nvtab.ops.DataStats": {"output"},
     "nvtab.custom.Backend": {"floats"},
     "nvtab.custom.Batch": {
         "__getitem__",
@@ -51,10 +61,21 @@ PARTLY_PUBLIC = {
     },
 }
 NOT_CONSTRUCTED = {"nvtab.serving.Predictor"}  # users get one from `load`
-PROTOCOLS = {
-    f"__{name}__"
-    for name in ("add", "call", "contains", "getitem", "iter", "len", "rrshift", "rshift", "sub")
+PROTOCOLS = re.compile(
+    "__(r?add|r?rshift|r?sub|call|contains|getitem|iter|next|len|enter|exit|arrow_c_[a-z]+)__"
+)
+# Those of what constructors set that the manual shows.
+ATTRIBUTES = {
+    "cat_names",
+    "client",
+    "cont_names",
+    "embedding_layers",
+    "label_names",
+    "schema",
+    "workflow",
 }
+# For Keras or the engine to call.
+HOOKS = {"load_own_variables", "save_own_variables", "function_op", "upstream"}
 
 
 def parameters(function):
@@ -66,13 +87,19 @@ def parameters(function):
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             found.append("*" if each.kind is each.VAR_POSITIONAL else "**")
             found += ["*args"] * (each.kind is each.VAR_POSITIONAL)
-        elif each.name != "self":
+        elif each.name != "self" and not each.name.startswith("_"):
             found.append(each.name + ("" if each.default is each.empty else f"={each.default!r}"))
     return found
 
 
 def is_ours(value):
     return value.__module__.partition(".")[0] == "nvtab"
+
+
+def set_on_instances(cls):
+    init = vars(cls).get("__init__")
+    steps = dis.get_instructions(init) if inspect.isfunction(init) else ()
+    return ATTRIBUTES & {step.argval for step in steps if step.opname == "STORE_ATTR"}
 
 
 def of_class(path, cls):
@@ -82,13 +109,14 @@ def of_class(path, cls):
     if issubclass(cls, Exception):
         yield from ((f"{path} is a {base.__name__}", []) for base in cls.__mro__[1:-2])
         return
-    if path.startswith("nvtab.ops.") and issubclass(cls, Op):
+    if path.startswith("nvtab.ops.") and issubclass(cls, Op) and path not in PARTLY_PUBLIC:
         return  # the members are those of the contract, recorded under nvtab.custom
     names = {name for base in cls.__mro__ if is_ours(base) for name in vars(base)}
     if dataclasses.is_dataclass(cls):
         names |= {field.name for field in dataclasses.fields(cls)}
+    names |= {name for base in cls.__mro__ if is_ours(base) for name in set_on_instances(base)}
     for name in names & PARTLY_PUBLIC.get(path, names):
-        if not name.startswith("_") or name in PROTOCOLS:
+        if PROTOCOLS.fullmatch(name) or not (name.startswith("_") or name in HOOKS):
             member = getattr(cls, name, None)
             is_method = inspect.isfunction(member) or inspect.ismethod(member)
             yield f"{path}.{name}", parameters(member) if is_method else []
@@ -123,6 +151,23 @@ def of_parser(path, parser):
     yield path, positionals
 
 
+def torchrec_module():
+    """Return `nvtab.loader.torchrec`, as far as its signatures go. TorchRec is not installed."""
+    stand_ins = {f"torchrec{path}": mock.MagicMock() for path in ("", ".datasets.utils")}
+    name = "nvtab.loader.torchrec"
+    with mock.patch.dict(sys.modules, stand_ins):
+        return types.SimpleNamespace(**runpy.run_module(name, alter_sys=True))
+
+
+def keyword_options():
+    """Yield what the signatures hide behind `**`."""
+    csv = [f"{each.name}={each.default!r}" for each in dataclasses.fields(CsvOptions)]
+    yield "** of Dataset, for CSV", ["*", *(each for each in csv if "na_numbers" not in each)]
+    loading = parameters(BaseLoader.__init__)
+    yield "** of the loaders", loading[loading.index("*") :]
+    yield from ((f"** accepted and ignored: {name}", []) for name in legacy._NEEDLESS)
+
+
 def public_api():
     with mock.patch.object(argparse.ArgumentParser, "parse_args", autospec=True) as parse:
         cli.main([])
@@ -130,6 +175,11 @@ def public_api():
     for name in MODULES:
         found.update(of_module(importlib.import_module(name)))
     found.update(of_class("nvtab.Workflow.state()", State))  # users never construct one
+    found.update(of_class("(columns >> op)", Node))
+    found.update(of_module(torchrec_module()))
+    found.update(keyword_options())
+    for module, members in paths._PATHS.items():
+        found.update((f"from {module} import {each.__name__}", []) for each in members)
     return dict(sorted(found.items()))
 
 
