@@ -40,7 +40,9 @@ class _Fill(BoundOp):
 
     def _bind(self, step: Step) -> Sequence[bound.Bound]:
         name, value = step.column.name, self._value(step)
-        filled = bound.Copy(name, name) if value is None else bound.Fill(name, name, value)
+        filled: bound.Bound = bound.Copy(name, name)
+        if value is not None:
+            filled = bound.Fill(name, name, value, type_with(step.column.dtype, value))
         return [filled, bound.IsNull(name, f"{name}_filled")] if self.add_binary_cols else [filled]
 
 
@@ -95,10 +97,11 @@ class FillMissing(_Fill):
 
 @dataclass(frozen=True)
 class FillMedian(_Fill):
-    """x if it is not null, else the column's median, rounded to even in an integer column.
+    """x if it is not null, else the column's median.
 
-    The median is exact up to 65,536 distinct values or two million rows. Beyond both, it comes
-    from over a million rows sampled by a hash of their position.
+    In an integer column, a median such as 1.5 or 2.5 goes to its even neighbour. The median is
+    exact up to 65,536 distinct values or two million rows. Beyond both, it comes from over a
+    million rows sampled by a hash of their position.
 
     >>> data = pd.DataFrame({"age": [20, None, 31, 90]}).convert_dtypes()
     >>> nvt.Workflow(["age"] >> FillMedian()).fit_transform(data)

@@ -46,7 +46,7 @@ class Clip(ElementwiseOp):
         return step.column.with_values(dtype, nullable=step.column.nullable)
 
     def _record(self, step: Step, input: str, output: str) -> bound.Elementwise:
-        return bound.Clip(input, output, self.min_value, self.max_value)
+        return bound.Clip(input, output, self.min_value, self.max_value, step.output.dtype)
 
 
 @dataclass(frozen=True)

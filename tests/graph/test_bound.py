@@ -27,8 +27,8 @@ def records(workflow):
 def test_a_fitted_chain_is_its_constants():
     node = ["x"] >> ops.FillMedian() >> ops.Clip(0) >> ops.NormalizeMinMax() >> ops.Bucketize([0.5])
     chain = (
-        bound.Fill("x", "x", 3.0),
-        bound.Clip("x", "x", 0, None),
+        bound.Fill("x", "x", 3.0, pa.float64()),
+        bound.Clip("x", "x", 0, None, pa.float64()),
         bound.Affine("x", "x", 0.0, 8.0, pa.float32(), (0.0, 8.0)),
     )
     assert records(nvt.Workflow(node).fit(table(x=[-2.0, None, 3.0, 8.0]))) == [

@@ -2,6 +2,8 @@
 
 import warnings
 from decimal import Decimal
+from functools import reduce
+from operator import rshift
 
 import numpy as np
 import pandas as pd
@@ -107,6 +109,9 @@ def test_value_hidden_under_a_null_raises_no_warning():
         (ops.FillMissing(2), [True, None], [1, 2], "int16"),
         (ops.FillMissing(), [Decimal("0.1"), None], [0.1, 0], "float64"),
         (ops.FillMissing(3), [None, None], [3, 3], "int64"),
+        (ops.FillMissing(2**63 + 1), pa.array([1, None], "uint32"), [1, 2**63 + 1], "uint64"),
+        (ops.FillMissing(2**63 + 1), [None], [2**63 + 1], "uint64"),
+        (ops.Clip(2**63 + 1), pa.array([1], "uint32"), [2**63 + 1], "UInt64"),
         (ops.Clip(-1, 1000), pa.array([0, 255], pa.uint8()), [0, 255], "UInt8"),
         (ops.Clip(200), pa.array([1], pa.int8()), [200], "Int16"),
         (ops.Clip(0.5), [0, 1], [0.5, 1], "float64"),
@@ -118,13 +123,48 @@ def test_type_widens_only_to_hold_the_constant(op, cells, expected, dtype):
     assert (result.tolist(), result.dtype) == (expected, dtype)
 
 
+@pytest.mark.parametrize("later", ["int64", "uint32", "float32", "float64", pa.decimal128(22, 0)])
+@pytest.mark.parametrize(
+    ("constant", "fitted"), [(2**24 + 1, "int32"), (2**60 + 3, "int64"), (2**63 + 3, "uint64")]
+)
+def test_a_constant_is_not_rounded_to_the_type_that_later_data_has(constant, fitted, later):
+    def made(op, cells, then=()):
+        def typed(numbers, dtype):
+            array = pa.array(numbers).cast(dtype) if dtype != fitted else pa.array(numbers, dtype)
+            is_list = isinstance(op, ops.ListSlice)
+            return table(a=pa.ListArray.from_arrays([0, len(array)], array) if is_list else array)
+
+        node = reduce(rshift, [op, *then], ["a"])
+        workflow = nvt.Workflow(node).fit(typed([constant - 2, constant + 2], fitted))
+        data = typed(cells, later)
+        assert values(workflow.transform(nvt.Dataset(data))) == values(workflow.transform(data))
+        return values(workflow.transform(data))["a"]
+
+    assert made(ops.FillMedian(), [1, None]) == [1, constant]
+    assert made(ops.FillMissing(constant), [1, None]) == [1, constant]
+    assert made(ops.Clip(constant), [1, None]) == [constant, None]
+    assert made(ops.ListSlice(2, pad=True, pad_value=constant), [1]) == [[1, constant]]
+    assert made(ops.FillMedian(), [1, None], [ops.Normalize()])[1] == 0
+
+
+def test_a_fraction_that_fills_integers_is_not_rounded_to_later_float32():
+    workflow = nvt.Workflow(["a"] >> ops.FillMissing(0.1)).fit(table(a=[1]))
+    assert values(workflow.transform(table(a=pa.array([1, None], "float32"))))["a"] == [1, 0.1]
+
+
+@pytest.mark.parametrize("most", [2**63 - 1, 10**30 + 1])
+def test_a_bound_beyond_the_fitted_integers_lets_later_fractions_through(most):
+    workflow = nvt.Workflow(["a"] >> ops.Clip(0, most) >> ops.Bucketize([1.25])).fit(table(a=[1]))
+    assert values(workflow.transform(table(a=[1.1, 1.5])))["a"] == [0, 1]
+
+
 def test_binary_columns_mark_what_was_filled():
     result = run(["a"] >> ops.FillMedian(add_binary_cols=True), table(a=[1.0, None, 2.0]), 3)
     assert values(result) == {"a": [1, 1.5, 2], "a_filled": [False, True, False]}
 
 
 @pytest.mark.parametrize(
-    ("cells", "median"), [([1, 2], 2), ([2, 3], 2), ([2**60 + 1, 2**60 + 5], 2**60 + 3)]
+    ("cells", "median"), [([1, 2], 2), ([2, 3], 2), ([1, 5], 3), ([2**60 + 1, 2**60 + 5], 2**60 + 3)]
 )
 def test_integer_median_is_exact_and_rounds_to_even(cells, median):
     assert out(ops.FillMedian(), [*cells, None], 2)[-1] == median

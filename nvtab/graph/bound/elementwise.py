@@ -1,4 +1,7 @@
-"""Records that map each value by itself. Numbers may come in another type than in the fit."""
+"""Records that map each value by itself.
+
+Numbers may come in another type than in the fit. `fitted_output` is the type that the fit gave.
+"""
 
 import math
 from collections.abc import Callable
@@ -43,9 +46,10 @@ class Fill(Elementwise):
     """x if it is not null, else `value`. The type widens if it cannot hold that value."""
 
     value: Any
+    fitted_output: pa.DataType | None = None
 
     def map(self, values: Column, backend: Backend) -> Column:
-        widened = backend.cast(values, type_with(values.dtype, self.value))
+        widened = backend.cast(values, type_with(values.dtype, self.value, self.fitted_output))
         return backend.fill_null(widened, self.value)
 
 
@@ -64,9 +68,10 @@ class Clip(Elementwise):
 
     low: float | None
     high: float | None
+    fitted_output: pa.DataType | None = None
 
     def map(self, values: Column, backend: Backend) -> Column:
-        dtype, low, high = clip_bounds(self.low, self.high, values.dtype)
+        dtype, low, high = clip_bounds(self.low, self.high, values.dtype, self.fitted_output)
         numbers = backend.numbers(backend.cast(values, dtype))
         clipped = numbers.values
         if low is not None:

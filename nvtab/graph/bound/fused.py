@@ -54,10 +54,10 @@ def as_rescaling(parts: tuple[Elementwise, ...], storage: np.dtype) -> Rescaling
     for part in parts:
         match part:
             case Fill(value=value):
-                dtype = type_with(dtype, value)
+                dtype = type_with(dtype, value, part.fitted_output)
                 found = found._replace(fill=float(np.array(value, dtypes.storage(dtype))))
             case Clip():
-                dtype, low, high = clip_bounds(part.low, part.high, dtype)
+                dtype, low, high = clip_bounds(part.low, part.high, dtype, part.fitted_output)
                 found = found._replace(
                     low=-math.inf if low is None else float(low),
                     high=math.inf if high is None else float(high),

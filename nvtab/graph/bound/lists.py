@@ -48,7 +48,7 @@ class SliceLists(OneColumn):
 
     def _padded(self, values: Column, starts: Array, lengths: Array, backend: Backend) -> Column:
         xp, width = backend.xp, self.padded_length or 0
-        dtype = type_with(values.dtype, self.pad_value)
+        dtype = type_with(values.dtype, self.pad_value, self.dtype)
         filler = backend.fill_null(backend.nulls(dtype, 1), self.pad_value)
         offsets, kept = xp.arange(len(starts) + 1) * width, backend.offsets(lengths)
         places = offsets[:-1] if self.pad_side == "right" else offsets[1:] - lengths

@@ -12,14 +12,22 @@ from nvtab.schema import EMBEDDING_TABLE, ENCODED_AS, ColumnSchema
 
 
 @lru_cache(maxsize=1024, typed=True)
-def type_with(dtype: pa.DataType, value: Any) -> pa.DataType | None:
-    """Return the type if the value fits it, else a wider one; None if they are not alike."""
+def type_with(
+    dtype: pa.DataType, value: Any, fitted: pa.DataType | None = None
+) -> pa.DataType | None:
+    """Return the type if the value fits it, else a wider one; None if they are not alike.
+
+    `fitted` is the output's type in the fit. The value is never rounded more than it is there.
+    """
     dtype = dtypes.interned(dtype)
     is_number = isinstance(value, int | float)
     if pa.types.is_null(dtype):
-        return dtypes.canonical(pa.scalar(value).type)
+        is_past_int64 = isinstance(value, int) and not -(2**63) <= value < 2**63
+        if not is_past_int64:
+            return dtypes.canonical(pa.scalar(value).type)
+        dtype = pa.uint64()
     if dtypes.family(dtype) == "numbers":
-        return _number_type_with(dtype, value) if is_number else None
+        return _unrounded(_number_type_with(dtype, value), value, fitted) if is_number else None
     try:
         fits = not is_number and pa.scalar(value).cast(dtype).is_valid
     except pa.ArrowException:
@@ -28,16 +36,25 @@ def type_with(dtype: pa.DataType, value: Any) -> pa.DataType | None:
 
 
 @lru_cache(maxsize=1024, typed=True)
-def clip_bounds(low: Any, high: Any, dtype: pa.DataType) -> tuple[pa.DataType, Any, Any]:
+def clip_bounds(
+    low: Any, high: Any, dtype: pa.DataType, fitted: pa.DataType | None = None
+) -> tuple[pa.DataType, Any, Any]:
     """Return Clip's output type, and those of its bounds that values of this type can reach."""
     if pa.types.is_integer(dtype):
         least = -(2 ** (dtype.bit_width - 1)) if pa.types.is_signed_integer(dtype) else 0
         low = None if low is None or low <= least else low
         high = None if high is None or high >= least + 2**dtype.bit_width - 1 else high
     elif not pa.types.is_floating(dtype):
-        return clip_bounds(low, high, pa.int8() if pa.types.is_boolean(dtype) else pa.float64())
+        plain = pa.int8() if pa.types.is_boolean(dtype) else pa.float64()
+        return clip_bounds(low, high, plain, fitted)
     for bound in (low, high):
         dtype = dtype if bound is None else type_with(dtype, bound)
+    if fitted is not None:
+        _, *reached = clip_bounds(low, high, fitted)
+        for bound, is_reached in zip((low, high), reached, strict=True):
+            dtype = dtype if is_reached is None else _unrounded(dtype, bound, fitted)
+        if dtype == fitted:
+            return clip_bounds(low, high, fitted)
     storage = np.dtype(dtypes.storage(dtype)).type
     low, high = (None if bound is None else storage(bound) for bound in (low, high))
     return dtypes.interned(dtype), low, high
@@ -71,4 +88,15 @@ def _number_type_with(dtype: pa.DataType, value: float) -> pa.DataType:
             limits = np.iinfo(dtypes.number_dtype(candidate))
             if limits.min <= value <= limits.max:
                 return candidate
+    if not pa.types.is_signed_integer(dtype) and 0 < value < 2**64 and float(value) != value:
+        return pa.uint64()
     return pa.float64()
+
+
+def _unrounded(dtype: pa.DataType, value: float, fitted: pa.DataType | None) -> pa.DataType:
+    """Return `dtype`, unless it is of floats that round the value more than `fitted` does."""
+    if fitted in (None, dtype) or not pa.types.is_floating(dtype):
+        return dtype
+    if float(dtypes.number_dtype(dtype).type(value)) == value:
+        return dtype
+    return fitted if pa.types.is_integer(fitted) and float(value) != value else pa.float64()
