@@ -1,6 +1,7 @@
 """Numbers to the ids of their ranges."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
 from numbers import Real
@@ -75,10 +76,7 @@ class Bucketize(ElementwiseOp):
         if not step.stats:
             return None
         parts = checks.for_column(self, "num_buckets", step.column)
-        cuts = ((cut[0], interpolate(cut, parts)) for cut in step.stats["quantiles"])
-        return sorted(
-            {int(x) if isinstance(low, int) and x == int(x) else float(x) for low, x in cuts}
-        )
+        return sorted({_boundary(cut, parts) for cut in step.stats["quantiles"]})
 
     def output_column(self, step: Step) -> ColumnSchema:
         checks.require(self, step.column, "numbers")
@@ -89,6 +87,14 @@ class Bucketize(ElementwiseOp):
 
     def _record(self, step: Step, input: str, output: str) -> bound.Elementwise:
         return bound.Bucket(input, output, tuple(self._boundaries(step) or ()))
+
+
+def _boundary(cut: Sequence[Any], parts: int) -> float:
+    """Return a quantile as a float, or as an integer if a float would part integers elsewhere."""
+    x = interpolate(cut, parts)
+    if isinstance(cut[0], int) and (x == int(x) or math.ceil(float(x)) != math.ceil(x)):
+        return math.ceil(x)
+    return float(x)
 
 
 def _rising(given: Any) -> list[float]:

@@ -203,6 +203,23 @@ def test_integers_meet_their_boundaries_exactly():
     ]
 
 
+@pytest.mark.parametrize("base", [0, 2**52, 2**60, 2**60 + 200, -(2**60), 2**63 + 2000])
+def test_fitted_boundaries_part_large_integers_into_equal_shares(base):
+    cells = pa.array([base + n for n in range(8)], "uint64" if base > 2**63 else "int64")
+    assert out(ops.Bucketize(num_buckets=4), cells) == [0, 0, 1, 1, 2, 2, 3, 3]
+
+
+def test_floats_meet_large_integer_boundaries_exactly():
+    edges, cells = [2**60 + 1, 2**60 + 255, 2**60 + 257], [2.0**60, 2.0**60 + 256, 2.0**60 + 512]
+    assert out(ops.Bucketize(edges), cells) == [sum(e <= x for e in edges) for x in cells]
+
+
+@pytest.mark.parametrize(("edge", "bucket"), [(0.7, 0), (np.float32(0.7), 1)])
+def test_float32_meets_its_boundaries_as_in_numpy(edge, bucket):
+    cells = np.array([0.7], "float32")
+    assert out(ops.Bucketize([edge]), cells) == np.digitize(cells, [edge]).tolist() == [bucket]
+
+
 def test_vectors_are_scaled_as_one_column():
     vectors = pa.array([[1, 2], [3, 5]], pa.list_(pa.float32(), 2))
     workflow = nvt.Workflow(["a"] >> ops.NormalizeMinMax())

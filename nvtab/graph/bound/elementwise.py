@@ -6,6 +6,7 @@ Numbers may come in another type than in the fit. `fitted_output` is the type th
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -149,9 +150,18 @@ class Bucket(Elementwise):
     def edges_for(self, dtype: np.dtype) -> np.ndarray:
         """Return the boundaries to compare with. Integers stay so, lest large ones round."""
         if dtype.kind == "f":
-            return np.array(self.boundaries, "float64")
+            return self._float_edges
         least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
         return np.array([math.ceil(max(e, least)) for e in self.boundaries if e <= most], dtype)
+
+    @cached_property
+    def _float_edges(self) -> np.ndarray:
+        """A large integer is rounded up, so that the float just below it stays below."""
+        edges = (
+            math.nextafter(e, math.inf) if isinstance(e, int) and float(e) < e else e
+            for e in self.boundaries
+        )
+        return np.fromiter(edges, "float64")
 
 
 @dataclass(frozen=True)
