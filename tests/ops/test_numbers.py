@@ -164,7 +164,8 @@ def test_binary_columns_mark_what_was_filled():
 
 
 @pytest.mark.parametrize(
-    ("cells", "median"), [([1, 2], 2), ([2, 3], 2), ([1, 5], 3), ([2**60 + 1, 2**60 + 5], 2**60 + 3)]
+    ("cells", "median"),
+    [([1, 2], 2), ([2, 3], 2), ([1, 5], 3), ([2**60 + 1, 2**60 + 5], 2**60 + 3)],
 )
 def test_integer_median_is_exact_and_rounds_to_even(cells, median):
     assert out(ops.FillMedian(), [*cells, None], 2)[-1] == median

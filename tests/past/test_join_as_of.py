@@ -127,3 +127,16 @@ def test_bad_input_is_refused(make, error, message):
     data = table(item=[1], t=[1], ts=pa.array([1], pa.timestamp("s")), price=[2.0])
     with pytest.raises(error, match=message):
         nvt.Workflow(["price"] >> make()).fit(data)
+
+
+def test_saved_stats_go_with_the_rows_of_the_new_workflows_table(as_table, tmp_path):
+    def build(joining, count):
+        prices = table(k=[1] * count, t=range(count), price=range(count))
+        joined = ["k"] >> joining(prices, "k", "t")
+        return nvt.Workflow(joined["price"] >> ops.NormalizeMinMax())
+
+    build(as_table, 101).fit(table(k=[1, 1], t=[0, 100])).save_stats(tmp_path)
+    for joining, count, scaled in ((as_table, 101, 1), (as_table, 301, 3), (ops.JoinAsOf, 201, 2)):
+        again = build(joining, count)
+        again.load_stats(tmp_path)
+        assert again.transform_row({"k": 1, "t": 999}) == {"price": scaled}

@@ -1,3 +1,6 @@
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -209,6 +212,45 @@ def test_stats_load_only_where_given_vocabularies_give_the_same_ids(values, tmp_
     for other in (values[::-1], values[:1]):
         with pytest.raises(SavedWorkflowError, match="other vocabs for 'c'"):
             build(other).load_stats(tmp_path)
+
+
+def test_stats_load_only_with_the_same_similarity_matrix(tmp_path):
+    data = pd.DataFrame({"a": [0, 0], "b": [0, 1]})
+
+    def build(features):
+        products = ["a", "b"] >> ops.ColumnSimilarity(np.array(features), metric="inner")
+        return nvt.Workflow(products >> ops.NormalizeMinMax())
+
+    build([[1, 0], [3, 1]]).fit(data).save_stats(tmp_path)
+    again = build([[1.0, 0.0], [3.0, 1.0]])
+    again.load_stats(tmp_path)
+    assert again.transform(data)["a_b_sim"].tolist() == [0, 1]
+    for other in ([[1, 0], [4, 1]], [[0, 1], [3, 1]]):
+        with pytest.raises(SavedWorkflowError, match="other left_features for ColumnSimilarity"):
+            build(other).load_stats(tmp_path)
+
+
+@dataclass(frozen=True)
+class Carrying(ops.Normalize):
+    data: Any = None
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        np.array,
+        pd.Series,
+        lambda cells: pd.DataFrame({"w": pd.Categorical(map(str, cells), ["nan", "2.0", "1.0"])}),
+    ],
+)
+def test_stats_load_only_with_the_same_arrays_in_an_op_of_ones_own(form, tmp_path):
+    def build(first):
+        return nvt.Workflow(["x"] >> Carrying(form([first, np.nan])))
+
+    build(1.0).fit(DATA).save_stats(tmp_path)
+    build(1.0).load_stats(tmp_path)
+    with pytest.raises(SavedWorkflowError, match="other data for Carrying"):
+        build(2.0).load_stats(tmp_path)
 
 
 def test_apply_keeps_the_fit_unless_it_records_stats(tmp_path):

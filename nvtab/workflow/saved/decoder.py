@@ -81,22 +81,22 @@ class Decoder:
             case "type":
                 return dtypes.type_from_json(saved["type"])
             case "table":
-                return Table(self._table(saved), saved["keys"])
+                return Table(self.table(saved), saved["keys"])
             case "sharded":
                 schema = pa.schema((n, dtypes.type_from_json(t)) for n, t in saved["columns"])
                 return self._store.sharded(saved["shards"], schema, saved["keys"])
             case "array":
-                values = self._table(saved).column(0).to_numpy()
+                values = self.table(saved).column(0).to_numpy()
                 return values.astype(saved["dtype"]).reshape(saved["shape"])
             case "frame":
-                return self._table(saved).to_pandas()
+                return self.table(saved).to_pandas()
             case "series":
-                return self._table(saved).to_pandas()["values"].rename(self.decode(saved["name"]))
+                return self.table(saved).to_pandas()["values"].rename(self.decode(saved["name"]))
             case "duration":
                 return pd.Timedelta(saved["nanoseconds"])
         return _FROM_TEXT[saved["$"]](saved["text"])
 
-    def _table(self, saved: Mapping[str, Any]) -> pa.Table:
+    def table(self, saved: Mapping[str, Any]) -> pa.Table:
         table = self._store.table(saved["file"])
         types = map(dtypes.type_from_json, saved["types"])
         fields = zip(table.column_names, types, strict=True)

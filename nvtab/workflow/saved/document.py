@@ -1,13 +1,16 @@
 """What a saved workflow holds: how it was built, and its fit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
 
 from nvtab.errors import PathNotFoundError, SavedWorkflowError
 from nvtab.graph import Node
 from nvtab.graph.nodes import Apply, walk
-from nvtab.ops import Categorify
+from nvtab.ops import JoinAsOf, JoinExternal
 from nvtab.schema import Schema, schema_from_json, schema_to_json
 from nvtab.workflow.counted import Counted
 from nvtab.workflow.definition import Definition, graph_of
@@ -118,7 +121,13 @@ def _fit_for(definition: Definition, body: Mapping[str, Any], store: Store) -> F
     if body["fit"] is None:
         raise SavedWorkflowError(f"The workflow in {store} was saved before it was fitted.")
     graph = graph_of(definition, schema_from_json(body["fit"]["schema"]))
-    encoder = Encoder(lambda table: "", allow_pickle=False, needs_names=False)
+    tables: dict[str, Any] = {}
+
+    def kept(table: Any) -> str:
+        tables[name := str(len(tables))] = table
+        return name
+
+    encoder = Encoder(kept, allow_pickle=False, needs_names=False)
     encoder.encode(graph)
     ours, theirs = encoder.nodes, body["nodes"][: body["fit"]["graph"]["number"] + 1]
     if _outline(ours) != _outline(theirs):
@@ -128,25 +137,56 @@ def _fit_for(definition: Definition, body: Mapping[str, Any], store: Store) -> F
         )
     decoder = Decoder(store, encoder.code, allow_pickle=False)
     nodes = list(encoder.node_numbers)
-    for node, saved in zip(nodes, theirs, strict=True):
-        if isinstance(node, Apply) and isinstance(node.op, Categorify):
-            _check_vocabs(node.op, decoder.decode(saved["op"]["fields"]["vocabs"]), store)
+    for node, own, saved in zip(nodes, ours, theirs, strict=True):
+        for (what, table), (_, other) in zip(
+            _given_tables(node, own), _given_tables(node, saved), strict=True
+        ):
+            if not _are_equal(tables[table["file"]], decoder.table(other)):
+                raise SavedWorkflowError(
+                    f"The statistics in {store} were fitted with other {what}. "
+                    "Give the same values in the same order, or use Workflow.load."
+                )
     return _decode_fit(body, graph, nodes, decoder)
-
-
-def _check_vocabs(op: Categorify, saved: Mapping[str, Any], store: Store) -> None:
-    """Refuse other vocabs, as statistics further down are keyed by their ids."""
-    for name, table in (op.vocabs or {}).items():
-        if not table.data.equals(saved[name].data):
-            raise SavedWorkflowError(
-                f"The statistics in {store} were fitted with other vocabs for {name!r}. "
-                "Give the same values in the same order, or use Workflow.load."
-            )
 
 
 def _outline(saved: Any) -> Any:
     """Return saved nodes without the bytes of their tables and code, or what format 1 lacks."""
     if isinstance(saved, dict):
         unsteady = ("file", "pickle") if "$" in saved else ("_as_numpy", "key_schema")
+        if "key_schema" in saved:  # whether JoinAsOf's rows are in shards depends on the machine
+            unsteady += ("versions",)
         return {key: _outline(value) for key, value in saved.items() if key not in unsteady}
     return [_outline(item) for item in saved] if isinstance(saved, list) else saved
+
+
+def _given_tables(node: Node, saved: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the saved arrays and tables among an op's arguments, each after a name for it.
+
+    A join's rows are left out: they are data, which may be newer than the statistics.
+    """
+    if not isinstance(node, Apply) or isinstance(node.op, JoinExternal | JoinAsOf):
+        return
+    for field, value in sorted(saved["op"]["fields"].items()):
+        for key, table in _tables_in(value):
+            yield f"{field} for {repr(key) if field == 'vocabs' else node.op.title}", table
+
+
+def _tables_in(saved: Any, key: Any = None) -> Iterator[tuple[Any, Any]]:
+    """Yield each table within a saved value, after the key that it has there."""
+    if isinstance(saved, dict) and {"$", "file"} <= saved.keys():
+        yield key, saved
+    elif isinstance(saved, dict | list):
+        for inner in sorted(saved) if isinstance(saved, dict) else range(len(saved)):
+            yield from _tables_in(saved[inner], inner)
+
+
+def _are_equal(ours: pa.Table, theirs: pa.Table) -> bool:
+    """Compare values, NaN included, since a file's bytes depend on the pyarrow that wrote it."""
+
+    def same(left: pa.ChunkedArray, right: pa.ChunkedArray) -> bool:
+        if pa.types.is_floating(left.type):
+            return np.array_equal(left.to_numpy(), right.to_numpy(), equal_nan=True)
+        plain = left.type.value_type if pa.types.is_dictionary(left.type) else left.type
+        return left.cast(plain).equals(right.cast(plain))
+
+    return ours.column_names == theirs.column_names and all(map(same, ours.columns, theirs.columns))
