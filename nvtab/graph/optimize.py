@@ -1,11 +1,9 @@
 """Rewrites of a program that leave its results as they are."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
-
-import pyarrow as pa
 
 from nvtab.graph.bound import (
     FUSED_ORDER,
@@ -18,7 +16,6 @@ from nvtab.graph.bound import (
     Log1p,
     TargetMeans,
 )
-from nvtab.graph.bound.stacks import Lane, lanes_of, only_input
 from nvtab.graph.program import Instruction, Program
 from nvtab.stats.table import Table
 
@@ -103,24 +100,3 @@ def optimize(program: Program) -> Program:
     for rewrite in REWRITES:
         program = rewrite(program)
     return program
-
-
-def take_out_lanes(
-    program: Program, types: Mapping[str, pa.DataType]
-) -> tuple[list[Lane], list[Instruction]]:
-    """Return the lanes that read the inputs in `types`, by their slots, and what is left to run.
-
-    This is for a few rows on the host. Lanes run first, and what is left may read their outputs.
-    """
-    written = {slot for each in program.instructions for slot in each.writes.values()}
-    lanes, left = list[Lane](), list[Instruction]()
-    for each in program.instructions:
-        name, own = only_input(each.bound), []
-        if name and (slot := each.reads[name]) in types and slot not in written:
-            own = [e for e in lanes_of(each.bound, name, types[slot]) if e.output in each.writes]
-            lanes += (replace(lane, input=slot, output=each.writes[lane.output]) for lane in own)
-        if not own:
-            left.append(each)
-    read = {slot for each in left for slot in each.reads.values()}
-    is_spare = [type(e.bound) is FindRows and read.isdisjoint(e.writes.values()) for e in left]
-    return lanes, [each for each, spare in zip(left, is_spare, strict=True) if not spare]

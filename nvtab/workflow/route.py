@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from nvtab.backend import ArrayColumn, Batch, Column, host_backend
 from nvtab.engine import with_positions
-from nvtab.graph.bound.stacks import Lane, Stack
-from nvtab.graph.optimize import take_out_lanes
-from nvtab.graph.program import Program, Recall
+from nvtab.graph.bound import FindRows
+from nvtab.graph.bound.stacks import Lane, Stack, lanes_of, only_input
+from nvtab.graph.program import Instruction, Program, Recall
 from nvtab.schema import Schema
 from nvtab.workflow.fields import Field
 
@@ -107,6 +107,27 @@ class Route:
             batch = with_positions(batch, 0) if self._is_numbered else batch
             batch = self._program.run(batch, recall=recall)
         return Made(matrices, batch, self._schema)
+
+
+def take_out_lanes(
+    program: Program, types: Mapping[str, pa.DataType]
+) -> tuple[list[Lane], list[Instruction]]:
+    """Return the lanes that read the inputs in `types`, by their slots, and what is left to run.
+
+    This is for a few rows on the host. Lanes run first, and what is left may read their outputs.
+    """
+    written = {slot for each in program.instructions for slot in each.writes.values()}
+    lanes, left = list[Lane](), list[Instruction]()
+    for each in program.instructions:
+        name, own = only_input(each.bound), []
+        if name and (slot := each.reads[name]) in types and slot not in written:
+            own = [e for e in lanes_of(each.bound, name, types[slot]) if e.output in each.writes]
+            lanes += (replace(lane, input=slot, output=each.writes[lane.output]) for lane in own)
+        if not own:
+            left.append(each)
+    read = {slot for each in left for slot in each.reads.values()}
+    is_spare = [type(e.bound) is FindRows and read.isdisjoint(e.writes.values()) for e in left]
+    return lanes, [each for each, spare in zip(left, is_spare, strict=True) if not spare]
 
 
 def _picker(names: Sequence[str]) -> Pick:

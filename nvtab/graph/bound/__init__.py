@@ -22,22 +22,14 @@ from nvtab.graph.bound.formula import Calculate, Call, Constant, Name, Term
 from nvtab.graph.bound.fused import FUSED_ORDER, Fused
 from nvtab.graph.bound.hashes import Cross, Hash
 from nvtab.graph.bound.lists import SliceLists, SplitText
-from nvtab.graph.bound.lookups import (
-    FindRows,
-    Folds,
-    GroupValues,
-    Join,
-    Keyed,
-    Lookup,
-    Target,
-    TargetMeans,
-)
+from nvtab.graph.bound.lookups import FindRows, GroupValues, Join, Keyed, Lookup
 from nvtab.graph.bound.negatives import AddNegatives, DrawItems
 from nvtab.graph.bound.one_hot import Indicators, lookup_in
 from nvtab.graph.bound.past import Elapsed, LastKnown, LastValues, SessionStart, Window
 from nvtab.graph.bound.ranks import Rank
 from nvtab.graph.bound.rolling import Aggregates
 from nvtab.graph.bound.similarity import RowProduct
+from nvtab.graph.bound.target_means import Folds, Target, TargetMeans
 
 __all__ = [
     "FUSED_ORDER",

@@ -21,14 +21,8 @@ from nvtab.graph.bound.base import Bound
 from nvtab.graph.bound.elementwise import Affine, Bucket, Log1p
 from nvtab.graph.bound.fused import Fused, as_rescaling
 from nvtab.graph.bound.hashes import Hash
-from nvtab.graph.bound.lookups import (
-    FIRST_UNSEEN_ID,
-    NULL_ID,
-    GroupValues,
-    Keyed,
-    Lookup,
-    TargetMeans,
-)
+from nvtab.graph.bound.lookups import FIRST_UNSEEN_ID, NULL_ID, GroupValues, Keyed, Lookup
+from nvtab.graph.bound.target_means import TargetMeans
 from nvtab.stats.table import Table
 
 _HOST = host_backend()
