@@ -10,7 +10,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from nvtab.graph.nodes import Node, Select
-from nvtab.graph.resolve import Fitted, PlannedStep, Ref, Resolver, RowSet
+from nvtab.graph.resolve import Fitted, PlannedStep, Ref, Resolver, RowSet, say_nothing
 from nvtab.schema import Schema
 
 
@@ -35,10 +35,6 @@ class Trace:
         return [each.planned for each in self.needed]
 
 
-def _say_nothing(message: str) -> None:
-    pass
-
-
 class Plan:
     """A graph resolved for one input schema and one state of its fit.
 
@@ -54,7 +50,7 @@ class Plan:
         output: Node,
         schema: Schema,
         fitted: Fitted,
-        warn: Callable[[str], None] = _say_nothing,
+        warn: Callable[[str], None] = say_nothing,
         *,
         out_of_fold: bool = False,
         absent: Collection[str] = (),
@@ -64,7 +60,6 @@ class Plan:
     ) -> None:
         resolver = Resolver(schema, fitted, warn, out_of_fold)
         branch = resolver.resolve(output)
-        self.warn = warn
         self.casts = casts or {}
         self.source = resolver.source.columns
         self.outputs = dict(branch.columns)

@@ -108,6 +108,10 @@ class Branch:
         return Branch(columns, self.scope, self.row_set, groups)
 
 
+def say_nothing(message: str) -> None:
+    """Stand in for `warn` where warnings are not wanted."""
+
+
 class Resolver:
     """Works out the columns of nodes for one input schema, and collects the steps on the way."""
 

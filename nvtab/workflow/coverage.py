@@ -9,13 +9,14 @@ from nvtab.deferred import pd
 from nvtab.engine import Flow, Workers
 from nvtab.graph import bound
 from nvtab.graph.passes import Measurement
+from nvtab.graph.resolve import say_nothing
 from nvtab.stats.shares import Nulls, Outside, Share, Unseen
 from nvtab.workflow.fitted import Fit
 from nvtab.workflow.transform import Transform
 
 
 def coverage(fit: Fit, flow: Flow, workers: Workers) -> pd.DataFrame:
-    plan = Transform(fit, flow.schema, lambda message: None, False).plan
+    plan = Transform(fit, flow.schema, say_nothing, False).plan
     asked: dict[tuple[str, str], Measurement] = {}
     for name in filter(flow.schema.__contains__, fit.input_schema.column_names):
         asked[name, Nulls.title] = Measurement.of_inputs(plan, Nulls((name,)), "coverage")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -14,8 +14,8 @@ from nvtab.errors import ArgumentError
 from nvtab.graph.passes import Measurement
 from nvtab.graph.plan import Plan
 from nvtab.graph.resolve import PlannedStep, StepKey
-from nvtab.io.formats.memory import MemorySource
 from nvtab.stats.digest import Digest, RowsDigest
+from nvtab.workflow.flows import whole_frame
 
 _PURPOSE = "the data's fingerprint"
 # The digests of flows, by column, so that a transform need not repeat its fit's.
@@ -116,10 +116,30 @@ def digests_of(flow: Flow, names: Sequence[str], workers: Workers) -> dict[str, 
 
 
 def _row_count(flow: Flow, workers: Callable[[], Workers]) -> int:
-    source = getattr(flow, "source", None)
-    if isinstance(source, MemorySource) and flow.has_lengths:  # serving starts no job
+    if (source := whole_frame(flow)) is not None:  # serving starts no job
         return source.batch.num_rows
     return sum(flow.row_counts(workers()))
+
+
+def _fitted_rows(known: Sequence[Fingerprint]) -> list[int]:
+    """Return how many rows each fit had, or nothing if one of them was saved in format 1."""
+    counts = [next(iter(each.digests.values()))["rows"] for each in known if each.digests]
+    return counts if len(counts) == len(known) else []
+
+
+def is_plainly_new(
+    asked: bool | None, known: Sequence[Fingerprint], names: Collection[str], count: int
+) -> bool:
+    """Return whether rows get TargetEncoding's full totals and no warning, whatever they hold.
+
+    If not, only `is_out_of_fold` can tell, which needs them as a Dataset.
+    """
+    if not known or asked is not None:
+        return not asked
+    counts = _fitted_rows(known)
+    if not counts or all(name in names for name in known[0].targets):
+        return False
+    return count not in counts and count != sum(counts)
 
 
 def is_out_of_fold(
@@ -137,10 +157,9 @@ def is_out_of_fold(
         if (likeness := fingerprint.likeness(flow, workers)) is Likeness.SAME:
             return True
         found.add(likeness)
-    if not asked and len(known) > 1 and all(each.digests for each in known):
-        counts = (next(iter((each.digests or {}).values()))["rows"] for each in known)
-        if sum(counts) == _row_count(flow, workers):  # perhaps all that partial_fit was given
-            found.add(Likeness.SAME_KEYS)
+    counts = _fitted_rows(known)
+    if not asked and len(counts) > 1 and sum(counts) == _row_count(flow, workers):
+        found.add(Likeness.SAME_KEYS)  # perhaps all that partial_fit was given
     if asked:
         _check_folds_hold(found, warn)
     elif doubt := _doubt(found, known[0].targets, flow):

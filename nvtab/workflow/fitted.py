@@ -74,6 +74,13 @@ class Fit:
         return Schema(ref.schema for ref in self.plan().outputs.values())
 
     @cached_property
+    def known_names(self) -> frozenset[str]:
+        """The columns that the fit has met or made."""
+        plan = self.plan()
+        made = (name for step in plan.steps for name in step.outputs)
+        return frozenset([*self.schema.column_names, *plan.outputs, *made])
+
+    @cached_property
     def keeps_other_columns(self) -> bool:
         """Whether columns that the workflow does not name pass through, as in the list API."""
         return any(isinstance(node, Select) and node.selector is None for node in walk(self.graph))

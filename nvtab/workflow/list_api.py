@@ -10,7 +10,7 @@ from nvtab.errors import ArgumentError, ColumnError, GraphError
 from nvtab.graph import Node, Op
 from nvtab.graph.blame import users_line
 from nvtab.graph.nodes import Apply, Pick, Select, Update, as_op
-from nvtab.graph.resolve import Ref, Resolver
+from nvtab.graph.resolve import Ref, Resolver, say_nothing
 from nvtab.graph.selection import Groups, Selection, as_groups, flatten
 from nvtab.ops import AddTags, FillMissing, JoinExternal, Rename
 from nvtab.schema import Names, Schema, Tags, as_names, missing_column
@@ -90,7 +90,7 @@ def _pick(node: Node, groups: Any) -> Node:
 
 class _Compiler:
     def __init__(self, schema: Schema, declared: Mapping[str, str]) -> None:
-        self._resolver = Resolver(schema, {}, lambda message: None)
+        self._resolver = Resolver(schema, {}, say_nothing)
         self._declared = declared
         self._seen: set[str] = set()
         self._table: Node = Select(None)

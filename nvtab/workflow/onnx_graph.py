@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from nvtab.export.values import NotExportableError
 from nvtab.extras import needing
+from nvtab.graph.resolve import say_nothing
 from nvtab.schema import Schema, Tags, missing_column
 from nvtab.workflow.fitted import Fit
 from nvtab.workflow.transform import Transform
@@ -29,7 +30,7 @@ def onnx_graph(fit: Fit, names: Sequence[str] | None = None) -> Graph:
     if not names:
         raise NotExportableError("The workflow gives no features, so there is nothing to export.")
     given = Schema(as_input(column) for column in fit.schema if column.name not in fit.removed)
-    transform = Transform(fit, given, lambda message: None, out_of_fold=False, has_state=True)
+    transform = Transform(fit, given, say_nothing, out_of_fold=False, has_state=True)
     plan = transform.plan
     refs = [*plan.source.values(), *(ref for step in plan.steps for ref in step.outputs.values())]
     program = transform.pipeline(names).whole.program()

@@ -19,6 +19,7 @@ from nvtab.schema import Schema, missing_column
 from nvtab.stats import Moments, Request, Statistic, Vocabulary
 from nvtab.workflow.fit import fit_graph, keeps_its_fit
 from nvtab.workflow.fitted import Fit
+from nvtab.workflow.flows import origin_of
 
 
 def frozen_classes(freeze: Any) -> tuple[type, ...]:
@@ -61,13 +62,12 @@ def extended(
     frozen = _frozen_steps(fit, plan, classes)
     growing = [step for step in plan.used.steps if not keeps_its_fit(step, frozen)]
     columns = {column.name: column for column in fit.schema}
-    origin = str(flow.files[0]) if flow.files else ""
     for step in growing:
         _check_can_resume(step)
         for name in _inputs_of(plan, step):
             if name not in given:
                 raise missing_column(name, given.column_names, f"the data for {step.label}")
-            columns[name] = widened(fit.schema[name], given[name], origin)
+            columns[name] = widened(fit.schema[name], given[name], origin_of(flow))
     # What is added to a fitted table must be of that table's type, not only equal in value.
     by_value = _only_scaled(plan, growing, given)
     casts = {

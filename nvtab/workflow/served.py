@@ -1,6 +1,6 @@
 """A fit made ready for rows that come with certain fields, to run with no Dataset."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 from nvtab.graph.program import Recall
 from nvtab.schema import Schema
 from nvtab.workflow.fields import Fields
-from nvtab.workflow.fingerprint import Fingerprint
 from nvtab.workflow.fitted import Fit
 from nvtab.workflow.route import Made, Route, Rows
 from nvtab.workflow.transform import Transform, warn_now
@@ -46,7 +45,7 @@ class Served:
         self.blank = dict.fromkeys(self.names)
         # A column that held only nulls in the fit takes its type from the data at hand.
         self._has_types = self.fields.keys() <= fields.typed.keys()
-        self._known = _known_names(fit) if fit.keeps_other_columns else None
+        self._known = fit.known_names if fit.keeps_other_columns else None
 
     @staticmethod
     def of(fit: Fit, names: Collection[str], has_state: bool, subject: str) -> "Served":
@@ -90,23 +89,3 @@ class Served:
             else:
                 names.append(column.name)
         return dict.fromkeys(names)
-
-
-def _known_names(fit: Fit) -> set[str]:
-    plan = fit.plan()
-    return {*fit.schema.column_names, *plan.outputs, *(n for s in plan.steps for n in s.outputs)}
-
-
-def is_plainly_new(
-    asked: bool | None, known: Sequence[Fingerprint], names: Collection[str], count: int
-) -> bool:
-    """Return whether rows get TargetEncoding's full totals and no warning, whatever they hold.
-
-    If not, only `is_out_of_fold` can tell, which needs them as a Dataset.
-    """
-    if not known or asked is not None:
-        return not asked
-    if not all(each.digests for each in known) or all(name in names for name in known[0].targets):
-        return False
-    counts = [next(iter((each.digests or {}).values()))["rows"] for each in known]
-    return count not in counts and count != sum(counts)

@@ -19,6 +19,7 @@ from nvtab.graph.program import Program, Recall
 from nvtab.io.formats.memory import MemorySource, in_form_of, is_table
 from nvtab.schema import ColumnSchema, Schema, Tags, missing_column
 from nvtab.workflow.fitted import Fit
+from nvtab.workflow.flows import origin_of
 
 _FEATURES = {Tags.CATEGORICAL, Tags.CONTINUOUS}
 _IF_A_LABEL = "If it is a label, tag it with AddTags(Tags.TARGET), and it may be absent."
@@ -54,9 +55,7 @@ class Transform:
                 casts[name] = dtype
             columns[name] = _as_read(columns[name], given[name])
         if fit.keeps_other_columns:
-            fitted = fit.plan()
-            made = {name for step in fitted.steps for name in step.outputs} | set(fitted.outputs)
-            columns |= {c.name: c for c in given if c.name not in columns and c.name not in made}
+            columns |= {c.name: c for c in given if c.name not in fit.known_names}
         self.plan = replace(fit, schema=Schema(columns.values())).plan(
             warn=warn,
             out_of_fold=out_of_fold,
@@ -105,8 +104,7 @@ def transformed(
                 "state= is for frames and records. Pass dataset.compute(); or leave state= out, "
                 "and the Dataset's rows will see one another."
             )
-        origin = str(flow.files[0]) if flow.files else ""
-        lazy = Transform(fit, flow.schema, warn, out_of_fold, origin=origin)
+        lazy = Transform(fit, flow.schema, warn, out_of_fold, origin=origin_of(flow))
         return dataset._with(TransformedFlow(flow, lazy.plan, lazy.schema))
     has_state = recall is not None
     make = partial(Transform, fit, flow.schema, warn_now, out_of_fold, has_state=has_state)

@@ -27,7 +27,7 @@ from nvtab.workflow.coverage import coverage
 from nvtab.workflow.definition import graph_of, named_columns, with_declared
 from nvtab.workflow.diagram import diagram
 from nvtab.workflow.explain import explain
-from nvtab.workflow.fingerprint import is_out_of_fold
+from nvtab.workflow.fingerprint import is_out_of_fold, is_plainly_new
 from nvtab.workflow.fit import fit_graph, sized_for_fit
 from nvtab.workflow.fitted import Fit
 from nvtab.workflow.inverse import inverse_transform
@@ -37,7 +37,7 @@ from nvtab.workflow.partial_fit import extended, frozen_classes
 from nvtab.workflow.saved import document
 from nvtab.workflow.saved.encoder import Encoder
 from nvtab.workflow.saved.store import Store
-from nvtab.workflow.served import Served, is_plainly_new
+from nvtab.workflow.served import Served
 from nvtab.workflow.state import State
 from nvtab.workflow.summary import summary
 from nvtab.workflow.transform import transformed, warn_now

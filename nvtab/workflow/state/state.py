@@ -21,13 +21,13 @@ from nvtab.graph.blame import Label, blaming
 from nvtab.graph.input_types import input_type
 from nvtab.graph.program import Recall
 from nvtab.graph.windows import Member, Windows
-from nvtab.io.formats.memory import MemorySource
 from nvtab.ops.support import durations
 from nvtab.schema import ColumnSchema, Schema, missing_column
 from nvtab.stats.events import Questions
 from nvtab.workflow.arrays import is_one_value
 from nvtab.workflow.fields import Field
 from nvtab.workflow.fitted import Fit
+from nvtab.workflow.flows import whole_frame
 from nvtab.workflow.records import Records, are_records
 from nvtab.workflow.saved.store import Store
 from nvtab.workflow.state import saved
@@ -153,7 +153,7 @@ class State:
         _require_all(inputs, given.column_names)
         types = {column.name: input_type(column, given[column.name]) for column in inputs}
         batches: Iterable[Batch]
-        if isinstance(source := getattr(flow, "source", None), MemorySource) and flow.has_lengths:
+        if (source := whole_frame(flow)) is not None:
             source.check_readable(names)
             batches = [source.batch.conform(given.select_by_name(names))]
         elif self._layout.chained:  # partitions need not be in time order
