@@ -9,6 +9,7 @@ import pyarrow as pa
 from nvtab.backend import Backend, Batch, Column, ListColumn
 from nvtab.errors import ColumnError
 from nvtab.graph import Op, Step, bound
+from nvtab.graph.bound.lists import as_lists
 from nvtab.schema import ColumnSchema, Tags, as_names
 
 
@@ -70,7 +71,7 @@ class Explode(Op):
     def apply(self, step: Step, batch: Batch) -> Mapping[str, Column]:
         backend, names = batch.backend, step.outputs.column_names
         lists = {
-            column.name: _as_lists(batch[column.name], column, backend)
+            column.name: as_lists(batch[column.name], column.dtype, backend)
             for column in self._lists(step)
             if column.name in batch
         }
@@ -87,13 +88,6 @@ class Explode(Op):
 def _of_values(column: ColumnSchema) -> ColumnSchema:
     properties = {key: value for key, value in column.properties.items() if key != "value_count"}
     return replace(column, properties=properties, is_list=False, is_ragged=None, nullable=True)
-
-
-def _as_lists(column: Column, schema: ColumnSchema, backend: Backend) -> ListColumn:
-    if not isinstance(column, ListColumn):  # it is all null, and so has no type of its own
-        column = backend.cast(column, pa.list_(schema.dtype))
-    assert isinstance(column, ListColumn)
-    return column
 
 
 def _check_lengths(lists: Mapping[str, ListColumn], backend: Backend) -> None:

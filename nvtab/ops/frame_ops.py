@@ -174,12 +174,7 @@ class FrameOp(Op):
         if not batch.num_rows:
             return Batch.empty(step.outputs, batch.backend)
         results = self._call(step, step.stats["sample"].get("fitted", self.operator), batch)
-        made = {name: user_code.column_from(result, batch) for name, result in results.items()}
-        if self._hook("output_dtype") is not None:
-            return {c.name: batch.backend.cast(made[c.name], c.arrow_type) for c in step.outputs}
-        return {
-            c.name: user_code.as_sampled(made[c.name], c.arrow_type, batch) for c in step.outputs
-        }
+        return user_code.as_outputs(results, step, batch, self._hook("output_dtype") is not None)
 
     def _call(self, step: Step, operator: Operator, batch: Batch) -> dict[str, Any]:
         result = user_code.on_frame(

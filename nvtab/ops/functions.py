@@ -120,12 +120,7 @@ class LambdaOp(Op):
         if not batch.num_rows:
             return Batch.empty(step.outputs, batch.backend)
         results = self._call(step, step.outputs.column_names, batch)
-        made = {name: user_code.column_from(result, batch) for name, result in results.items()}
-        if self.dtype is not None:
-            return {name: batch.backend.cast(column, self.dtype) for name, column in made.items()}
-        return {
-            c.name: user_code.as_sampled(made[c.name], c.arrow_type, batch) for c in step.outputs
-        }
+        return user_code.as_outputs(results, step, batch, self.dtype is not None)
 
     def _call(self, step: Step, names: Sequence[str], batch: Batch) -> dict[str, Any]:
         def call(name: str, frame: Any) -> Any:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nvtab.errors import ColumnError
 from nvtab.graph import Step, bound
 from nvtab.ops.support.bases import ScalingOp
 from nvtab.stats import Moments, Request
@@ -24,14 +23,9 @@ class _Scale(ScalingOp):
 
     def check_fit(self, step: Step) -> None:
         moments = step.stats["moments"]
-        if not moments["count"]:
-            step.warn(f"{self.title} found only nulls in {step.column.name!r}, so it stays null.")
-        elif math.isinf(moments["min"]) or math.isinf(moments["max"]):
-            raise ColumnError("the column holds infinity. Put a Clip before this op.")
-        else:
-            centre, spread = self._centre_and_spread(moments)
-            if not (math.isfinite(centre) and 0 < spread < math.inf):
-                raise ColumnError("its spread lies beyond the range of float64. Rescale it first.")
+        ends = [moments["min"], moments["max"]] if moments["count"] else []
+        centre, spread = self._centre_and_spread(moments)
+        self._check_range(step, ends, math.isfinite(centre) and 0 < spread < math.inf)
 
     def _record(self, step: Step, input: str, output: str) -> bound.Elementwise:
         moments = step.stats["moments"]

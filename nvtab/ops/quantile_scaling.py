@@ -2,13 +2,12 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from fractions import Fraction
 
 import pyarrow as pa
 
-from nvtab.errors import ColumnError
 from nvtab.graph import Step, bound
 from nvtab.graph.bound.ranks import MARGIN
 from nvtab.ops.support import checks
@@ -23,14 +22,6 @@ _MOST_MERGED = 0.05
 
 @dataclass(frozen=True)
 class _ByQuantiles(ScalingOp):
-    def _check_range(self, step: Step, rising: Sequence[float]) -> None:
-        if not rising:
-            step.warn(f"{self.title} found only nulls in {step.column.name!r}, so it stays null.")
-        elif math.isinf(rising[0]) or math.isinf(rising[-1]):
-            raise ColumnError("the column holds infinity. Put a Clip before this op.")
-        elif math.isinf(rising[-1] - rising[0]):
-            raise ColumnError("its spread lies beyond the range of float64. Rescale it first.")
-
     def _nulls(self, input: str, output: str) -> bound.Elementwise:
         return bound.Affine(input, output, math.nan, 1.0, self.out_dtype, (math.nan, math.nan))
 

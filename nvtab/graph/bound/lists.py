@@ -29,15 +29,13 @@ class SliceLists(OneColumn):
     start: int
     stop: int | None
     dtype: pa.DataType
-    padded_length: int | None = None
-    pad_value: Any = 0
-    pad_side: str = "right"
+    padded_length: int | None
+    pad_value: Any
+    pad_side: str
 
     def apply(self, batch: Batch) -> Mapping[str, Column]:
-        backend, column = batch.backend, batch[self.input]
-        if not isinstance(column, ListColumn):  # it is all null, and so has no type of its own
-            column = backend.cast(column, pa.list_(self.dtype))
-        assert isinstance(column, ListColumn)
+        backend = batch.backend
+        column = as_lists(batch[self.input], self.dtype, backend)
         xp, lengths = backend.xp, column.lengths
         firsts = _place(self.start, lengths, xp)
         lasts = lengths if self.stop is None else _place(self.stop, lengths, xp)
@@ -56,6 +54,14 @@ class SliceLists(OneColumn):
         rows[backend.expand_ranges(places, kept)] = backend.expand_ranges(starts, kept)
         with_filler = backend.concat([backend.cast(values, dtype), filler])
         return ListColumn(offsets, backend.take(with_filler, rows))
+
+
+def as_lists(column: Column, dtype: pa.DataType, backend: Backend) -> ListColumn:
+    """Return a column of lists. One that is all null has no type of its own, and gets `dtype`."""
+    if not isinstance(column, ListColumn):
+        column = backend.cast(column, pa.list_(dtype))
+    assert isinstance(column, ListColumn)
+    return column
 
 
 def _place(index: int, lengths: Array, xp: Any) -> Array:

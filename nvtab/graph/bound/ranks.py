@@ -43,7 +43,7 @@ class Rank(Elementwise):
     quantiles: tuple[float, ...]
     is_normal: bool
     dtype: pa.DataType
-    margin_type: str = "float64"
+    margin_type: str
 
     @property
     def fitted_range(self) -> tuple[float, float]:

@@ -1,10 +1,12 @@
 """Bases for the ops whose arithmetic lives in bound records."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from nvtab.backend import Backend, Batch, Column, coded
+from nvtab.errors import ColumnError
 from nvtab.graph import ColumnOp, Op, Step
 from nvtab.graph.bound import Bound, Elementwise
 from nvtab.ops.support import checks
@@ -52,3 +54,12 @@ class ScalingOp(ElementwiseOp):
     def output_column(self, step: Step) -> ColumnSchema:
         checks.require(self, step.column, "numbers")
         return step.column.with_values(self.out_dtype).with_tags(Tags.CONTINUOUS)
+
+    def _check_range(self, step: Step, rising: Sequence[float], has_spread: bool = True) -> None:
+        """Warn if no values were fitted, and refuse those that float64 cannot scale."""
+        if not rising:
+            step.warn(f"{self.title} found only nulls in {step.column.name!r}, so it stays null.")
+        elif math.isinf(rising[0]) or math.isinf(rising[-1]):
+            raise ColumnError("the column holds infinity. Put a Clip before this op.")
+        elif not has_spread or math.isinf(rising[-1] - rising[0]):
+            raise ColumnError("its spread lies beyond the range of float64. Rescale it first.")

@@ -75,7 +75,17 @@ def _aligned(series: Any, batch: Batch) -> Any:
     )
 
 
-def as_sampled(column: Column, dtype: pa.DataType, batch: Batch) -> Column:
+def as_outputs(
+    results: Mapping[str, Any], step: Step, batch: Batch, is_declared: bool
+) -> dict[str, Column]:
+    """Return the results in the outputs' types, which were declared or else found on a sample."""
+    made = {name: column_from(result, batch) for name, result in results.items()}
+    if is_declared:
+        return {c.name: batch.backend.cast(made[c.name], c.arrow_type) for c in step.outputs}
+    return {c.name: _as_sampled(made[c.name], c.arrow_type, batch) for c in step.outputs}
+
+
+def _as_sampled(column: Column, dtype: pa.DataType, batch: Batch) -> Column:
     """Cast a result to the type that it had on the sample. Nobody chose it, so none may round."""
     backend, values, wanted = batch.backend, flat_values(column), ColumnSchema("", dtype).dtype
     is_null = backend.null_count(values) == len(values)
