@@ -36,7 +36,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Windows(Bound):
-    """It knows columns by their slots."""
+    """Runs the records that share keys and a time, with one sort. It names columns by slot."""
 
     keys: tuple[str, ...]
     time: str

@@ -121,7 +121,10 @@ def _kept_stats(start: Fit, frozen: Collection[StepKey]) -> Fitted:
 
 
 def _are_all_folds_frozen(start: Fit, frozen: Collection[StepKey]) -> bool:
-    """If so the new rows are in no fold, and get the full totals, as they will in a transform."""
+    """Return whether there are steps with folds, and all of them are frozen.
+
+    If so the new rows are in no fold, and get the full totals, as they will in a transform.
+    """
     steps = steps_with_folds(start.plan(out_of_fold=True)) if frozen else []
     return bool(steps) and all(step.key in frozen for step in steps)
 

@@ -21,9 +21,10 @@ _MakesIds = bound.Lookup | bound.Hash | bound.Cross | bound.Bucket
 
 
 def meanings_of(fit: Fit, columns: Schema, conts: Sequence[str] = ()) -> Meanings:
-    """Leave out the columns that were made or renamed after the workflow.
+    """Return what the ids in these columns stand for.
 
-    Of `conts`, OneHot's count too, since their positions are ids.
+    Columns that were made or renamed after the workflow are left out. Of `conts`, OneHot's count
+    too, since their positions are ids.
     """
     plan = fit.plan()
     names = [name for name in columns.column_names if name in plan.outputs]

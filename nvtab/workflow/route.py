@@ -48,7 +48,10 @@ class _Stacked:
 
 
 class Route:
-    """Without `stacks`, the program does everything, and takes any value that its fields do."""
+    """Runs served rows through stacks of alike columns, and then through the rest of a program.
+
+    Without `stacks`, the program does everything, and takes any value that its fields do.
+    """
 
     def __init__(
         self,

@@ -18,7 +18,7 @@ _MOST_STACKED_ROWS = 2048
 
 
 class Served:
-    """It never changes, so threads can share it.
+    """Runs a fit on rows that have certain fields. It never changes, so threads can share it.
 
     Attributes:
         names: The outputs in order, with the `copied` ones, which are the given fields as they are.

@@ -171,7 +171,7 @@ class Store:
     def sharded(
         self, saved: Sequence[Mapping[str, Any]], schema: pa.Schema, keys: Sequence[str]
     ) -> ShardedTable:
-        """It is read from this folder as it is needed, and each shard's digest is checked then."""
+        """Return a table whose shards are read from this folder, and checked, when needed."""
         shards = [
             Shard(self._table_path(each["file"]), each["file"][:64], each["rows"], each["bytes"])
             for each in saved
