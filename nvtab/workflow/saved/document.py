@@ -152,9 +152,9 @@ def _fit_for(definition: Definition, body: Mapping[str, Any], store: Store) -> F
 def _outline(saved: Any) -> Any:
     """Return saved nodes without the bytes of their tables and code, or what format 1 lacks."""
     if isinstance(saved, dict):
-        unsteady = ("file", "pickle") if "$" in saved else ("_as_numpy", "key_schema")
+        unsteady = ["file", "pickle"] if "$" in saved else ["_as_numpy", "key_schema"]
         if "key_schema" in saved:  # whether JoinAsOf's rows are in shards depends on the machine
-            unsteady += ("versions",)
+            unsteady.append("versions")
         return {key: _outline(value) for key, value in saved.items() if key not in unsteady}
     return [_outline(item) for item in saved] if isinstance(saved, list) else saved
 
