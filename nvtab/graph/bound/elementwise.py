@@ -1,8 +1,12 @@
-"""Records that map each value by itself. Numbers may come in another type than in the fit."""
+"""Records that map each value by itself.
+
+Numbers may come in another type than in the fit. `fitted_output` is the type that the fit gave.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -43,9 +47,10 @@ class Fill(Elementwise):
     """x if it is not null, else `value`. The type widens if it cannot hold that value."""
 
     value: Any
+    fitted_output: pa.DataType | None = None
 
     def map(self, values: Column, backend: Backend) -> Column:
-        widened = backend.cast(values, type_with(values.dtype, self.value))
+        widened = backend.cast(values, type_with(values.dtype, self.value, self.fitted_output))
         return backend.fill_null(widened, self.value)
 
 
@@ -64,9 +69,10 @@ class Clip(Elementwise):
 
     low: float | None
     high: float | None
+    fitted_output: pa.DataType | None = None
 
     def map(self, values: Column, backend: Backend) -> Column:
-        dtype, low, high = clip_bounds(self.low, self.high, values.dtype)
+        dtype, low, high = clip_bounds(self.low, self.high, values.dtype, self.fitted_output)
         numbers = backend.numbers(backend.cast(values, dtype))
         clipped = numbers.values
         if low is not None:
@@ -144,9 +150,18 @@ class Bucket(Elementwise):
     def edges_for(self, dtype: np.dtype) -> np.ndarray:
         """Return the boundaries to compare with. Integers stay so, lest large ones round."""
         if dtype.kind == "f":
-            return np.array(self.boundaries, "float64")
+            return self._float_edges
         least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
         return np.array([math.ceil(max(e, least)) for e in self.boundaries if e <= most], dtype)
+
+    @cached_property
+    def _float_edges(self) -> np.ndarray:
+        """A large integer is rounded up, so that the float just below it stays below."""
+        edges = (
+            math.nextafter(e, math.inf) if isinstance(e, int) and float(e) < e else e
+            for e in self.boundaries
+        )
+        return np.fromiter(edges, "float64")
 
 
 @dataclass(frozen=True)
