@@ -67,7 +67,7 @@ def at_random(flow: Flow, fractions: Any, seed: Any, by: Names | None) -> list[F
         counts: dict[int, int] = {}
         return [RandomShare(flow, low, high, seed, counts) for low, high in spans]
     keys = key_names("random_split", flow.schema, by)
-    # Or a split of a share would draw the numbers that chose that share.
+    # Splitting a share again needs new draws, as its keys' old ones all lie in that share's span.
     seed = (seed + sum(isinstance(each, _KeyShare) for each in flow.lineage()) * _SALT) % 2**64
     return [_KeyShare(flow, keys, partial(_is_drawn, keys, seed, *span)) for span in spans]
 
@@ -92,6 +92,7 @@ def by_time(flow: Flow, time: str, at: Any, fractions: Any, workers: Workers) ->
     if at is None:
         shares = [min(edge, 1) for edge in _edges(fractions)]
         cuts = engine.cuts_at(flow, time, partial(_words_on_host, column), shares, workers)
+        cuts = [max(cut, _NULL_WORD + 1) for cut in cuts]  # nulls stay in the first share
     else:
         given = list(at) if isinstance(at, Iterable) and not isinstance(at, str) else [at]
         cuts = [_word_at(column, each) for each in given]

@@ -71,6 +71,14 @@ def test_fractions_are_as_near_as_equal_times_allow(seed):
     assert parts == [sorted(rows) for rows in np.split(np.argsort(times, kind="stable"), ends)]
 
 
+@pytest.mark.parametrize("dtype", [pa.int64(), pa.float32(), pa.timestamp("s")], ids=str)
+def test_null_times_go_first_however_small_the_first_share(dtype):
+    times = pa.array([None] * 6 + [1, 2, 3, 4]).cast(dtype)
+    data = nvt.Dataset(table(t=times, row=range(10)), npartitions=2)
+    parts = data.split_by_time("t", fractions=[0.2, 0.05, 0.55, 0.2])
+    assert rows_in(parts) == [[0, 1, 2, 3, 4, 5], [], [6, 7], [8, 9]]
+
+
 def test_empty_data_splits_into_empty_parts():
     empty = nvt.Dataset(numbered(0)[:0])
     parts = [*empty.split_by_time("t", fractions=[0.5, 0.5]), *empty.split_last("user", "t")]
