@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import datetime
+import math
 import operator
 import re
 import warnings
 from collections.abc import Iterable
+from decimal import Decimal
 from functools import reduce
 from typing import Any
 
@@ -137,6 +139,8 @@ def _is_null(value: Any) -> bool:
 def _expression(column: ColumnSchema, how: str, given: Any) -> pc.Expression:
     name, how, value = _stored(column, how, given)
     field, values = pc.field(name), value if how in _MEMBERSHIPS else [value]
+    if pat.is_float32(column.dtype):  # or pyarrow would narrow the values, to infinity if need be
+        field = field.cast(pa.float64())
     is_unsigned = column.dtype == pa.uint64() and all(type(v) is int and v >= 0 for v in values)
     array = pa.array(values, pa.uint64()) if is_unsigned else python_values.to_arrow(values)
     if how in _MEMBERSHIPS:
@@ -155,9 +159,17 @@ def _stored(column: ColumnSchema, how: str, value: Any) -> Test:
         edge = order.index(value)
         return column.name, "in", [c for rank, c in enumerate(order) if _ORDERINGS[how](rank, edge)]
     values = [_stored_value(column, each) for each in (value if how in _MEMBERSHIPS else [value])]
-    if pat.is_float32(column.dtype) and how not in _ORDERINGS:  # 0.1 must equal the column's 0.1
-        values = [pa.scalar(v, pa.float32()).as_py() if isinstance(v, float) else v for v in values]
+    if pat.is_float32(column.dtype):
+        values = list(map(_as_float32, values))
     return column.name, how, values if how in _MEMBERSHIPS else values[0]
+
+
+def _as_float32(value: Any) -> Any:
+    """Round a fraction as the column's values were, so that 0.1 is neither above nor below 0.1."""
+    if not isinstance(value, float | Decimal):
+        return value
+    rounded = pa.scalar(float(value), pa.float32()).as_py()
+    return rounded if math.isfinite(rounded) else float(value)
 
 
 def _stored_value(column: ColumnSchema, value: Any) -> Any:

@@ -1,7 +1,9 @@
 import datetime as dt
+import operator
 import uuid
 from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -70,6 +72,22 @@ def test_null_can_be_tested_for(name, source):
 )
 def test_a_value_is_compared_by_what_it_means(test, source):
     assert ids(source, filters=[test]) == [1]
+
+
+@pytest.mark.parametrize("form", ["memory", "parquet"])
+@pytest.mark.parametrize(
+    ("value", "equal"),
+    [(0.1, 0), (0.7, 1), (np.float32(0.7), 1), (Decimal("0.7"), 1), (2**30, 2), (1e300, 2.5)],
+    ids=repr,
+)
+def test_all_comparisons_with_float32_agree_on_where_a_value_lies(value, equal, form, tmp_path):
+    data = table(id=range(4), x=np.array([0.1, 0.7, 2**30, np.inf], "float32"))
+    data = data if form == "memory" else put(tmp_path / "x.parquet", data, row_group_size=1)
+    names = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
+    for how, name in names.items():
+        expected = [row for row in range(4) if getattr(operator, name)(row, equal)]
+        assert ids(data, filters=[("x", how, value)]) == expected, how
+    assert ids(data, filters=[("x", "in", [value])]) == [row for row in range(4) if row == equal]
 
 
 @pytest.mark.parametrize(
