@@ -68,8 +68,18 @@ def _is_of(engine: str, file: File, are_some_named: bool) -> bool:
     if not are_some_named:
         return True
     if engine == "csv":
-        return not re.search(r"\.[a-z]\w*$", re.sub(r"\.(gz|bz2|zst)$", "", file.name))
+        return _is_unnamed_text(file)
     return engine_by_magic(file) == engine
+
+
+def _is_unnamed_text(file: File) -> bool:
+    """Return whether a file beside named CSV files has no ending but that of its compression."""
+    if re.search(r"\.[a-z]\w*$", re.sub(PACKED, "", file.name)):
+        return False
+    if is_zip := file.name.endswith(".zip"):
+        message = f"{file} is left out, as it may hold the files beside it. To read it, list it."
+        warnings.warn(message, NvtabWarning, stacklevel=2)
+    return not is_zip
 
 
 def _without_unpacked(files: Sequence[File]) -> list[File]:

@@ -85,8 +85,9 @@ def _urls(given: Any) -> list[Any]:
 
 def _engine_of(files: Sequence[File], format_options: Mapping[str, Any]) -> str:
     examples: dict[str, File] = {}
+    has_separator = "sep" in format_options or "delimiter" in format_options
     for file in files:
-        is_text = "sep" in format_options or re.search(rf"\.txt$|{PACKED}", file.name.lower())
+        is_text = has_separator or re.search(rf"\.txt$|{PACKED}", file.name.lower())
         engine = engine_by_name(file) or engine_by_magic(file) or ("csv" if is_text else None)
         if engine == "orc" and not engine_by_name(file) and bytes(file.read(0, 5)).isalpha():
             engine = "csv" if is_text else None  # a header may start so, as with ORCID

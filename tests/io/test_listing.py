@@ -1,12 +1,16 @@
+import bz2
+import gzip
+import lzma
 import os
 import threading
+import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 import nvtab as nvt
-from nvtab.errors import ArgumentError, DataError, PathNotFoundError
+from nvtab.errors import ArgumentError, DataError, NvtabWarning, PathNotFoundError
 from tests.io.files import ids, put
 
 
@@ -24,6 +28,27 @@ def test_side_files_are_passed_over_but_parquet_of_any_name_is_read(tmp_path):
         (tmp_path / name).write_text("not data")
     (tmp_path / ".#lock").symlink_to("gone")
     assert ids(tmp_path) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("ending", "codec"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_compressed_part_is_read_beside_named_csv(ending, codec, tmp_path):
+    (tmp_path / "part-0000.csv").write_text("id\n0\n")
+    (tmp_path / f"part-0001.{ending}").write_bytes(codec.compress(b"id\n1\n"))
+    assert ids(tmp_path) == [0, 1]
+
+
+def test_zip_beside_named_csv_is_left_out_with_a_warning(tmp_path):
+    (tmp_path / "train.csv").write_text("id\n0\n")
+    with zipfile.ZipFile(tmp_path / "download.zip", "w") as archive:
+        archive.write(tmp_path / "train.csv", "train.csv")
+    with pytest.warns(NvtabWarning, match=r"download\.zip is left out"):
+        assert ids(tmp_path) == [0]
+
+
+@pytest.mark.parametrize("option", ["sep", "delimiter"])
+def test_a_separator_says_that_a_file_is_csv(option, tmp_path):
+    (tmp_path / "u.data").write_text("id|x\n1|2\n")
+    assert ids(tmp_path / "u.data", **{option: "|"}) == [1]
 
 
 def test_linked_folders_are_read_once_each(tmp_path):
