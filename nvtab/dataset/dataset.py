@@ -16,6 +16,7 @@ from nvtab.dataset.reports import Inspection, Validation
 from nvtab.engine import (
     Concatenated,
     DaskFrameFlow,
+    Described,
     Flow,
     GroupedByKeys,
     Repartitioned,
@@ -129,8 +130,12 @@ class Dataset:
         dataset._flow = flow
         return dataset
 
-    def _workers(self) -> Workers:
-        return replace(Workers.present(self._client, self._cpu), scratch_url=self._scratch)
+    def _workers(self, scheduler: Any = None) -> Workers:
+        if scheduler is None:
+            workers = Workers.present(self._client, self._cpu)
+        else:
+            workers = Workers.of_scheduler(scheduler, self._cpu)
+        return replace(workers, scratch_url=self._scratch)
 
     def _chosen(self, columns: Names | None) -> Schema:
         return self.schema if columns is None else self.schema.select_by_name(columns)
@@ -168,9 +173,7 @@ class Dataset:
 
     def compute(self, scheduler: Any = None) -> Any:
         """Return all rows, as one frame. `scheduler` is a client, "threads" or "synchronous"."""
-        workers = (
-            self._workers() if scheduler is None else Workers.of_scheduler(scheduler, self._cpu)
-        )
+        workers = self._workers(scheduler)
         return compute(self._flow, self.schema.column_names, workers).to_frame(self.schema)
 
     def _read_whole(self, names: Sequence[str] | None) -> tuple[Batch, Schema]:
@@ -331,7 +334,8 @@ class Dataset:
         The result is true if the files can be read as one dataset. `add_metadata` writes a
         `_metadata` file into the folder, unless a current one is there.
         """
-        if type(getattr(self._flow, "source", None)) is not ParquetSource:
+        stored = next(flow for flow in self._flow.lineage() if not isinstance(flow, Described))
+        if not isinstance(stored, SourceFlow) or type(stored.source) is not ParquetSource:
             raise ArgumentError(
                 "Only parquet files can be validated. To check other data, inspect it."
             )
@@ -440,9 +444,10 @@ class Dataset:
 
 
 def _leading(parts: Sequence[Dataset]) -> Dataset:
-    """Return the first part, with the first `cpu=` that any has been given."""
+    """Return the first part, with the first `cpu=` and `scratch=` that any has been given."""
     first = copy.copy(parts[0])
     first._cpu = next((each._cpu for each in parts if each._cpu is not None), None)
+    first._scratch = next((each._scratch for each in parts if each._scratch), None)
     return first
 
 
@@ -459,9 +464,11 @@ def _cut(source: Source, size: PartitionSize) -> Flow:
 def _recut(flow: Flow, size: PartitionSize) -> Flow:
     if isinstance(flow, SourceFlow):
         return _cut(flow.source, size)
-    if size.row_groups:
+    if not size.row_groups:
+        return Repartitioned(flow, size)
+    if not isinstance(flow, Described):
         raise ArgumentError(_NO_ROW_GROUPS)
-    return Repartitioned(flow, size)
+    return Described(_recut(flow.parent, size), flow.given, flow.is_assigned)
 
 
 def _resized(flow: Flow, size: PartitionSize) -> Flow:

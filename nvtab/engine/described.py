@@ -24,19 +24,19 @@ class Described(DerivedFlow):
     def __init__(self, parent: Flow, given: Schema, is_assigned: bool = False) -> None:
         super().__init__(parent, parent.columnar, parent.has_lengths)
         self.is_assigned = is_assigned
-        self._given = given
+        self.given = given
         self._read(Schema())
 
     def _read(self, fitted: Schema) -> None:
         """Tell a text file the types, as "1.10" would not come back from a number."""
-        typed = {c.name: c for c in self._given if not pa.types.is_null(c.dtype)}
-        if typed := {c.name: c for c in fitted if c.name in self._given} | typed:
-            self.parent = self.parent.expecting(self._given.column_names, Schema(typed.values()))
+        typed = {c.name: c for c in self.given if not pa.types.is_null(c.dtype)}
+        if typed := {c.name: c for c in fitted if c.name in self.given} | typed:
+            self.parent = self.parent.expecting(self.given.column_names, Schema(typed.values()))
         stored = self.parent.schema
-        for name in self._given.column_names:
+        for name in self.given.column_names:
             if name not in stored:
                 raise missing_column(name, stored.column_names, "the data")
-        self._schema = Schema(_as_given(stored[column.name], column) for column in self._given)
+        self._schema = Schema(_as_given(stored[column.name], column) for column in self.given)
 
     @property
     def schema(self) -> Schema:

@@ -77,6 +77,17 @@ def test_metadata_is_not_added_over_files_of_different_fits(tmp_path):
     assert "cardinality" not in nvt.Dataset(tmp_path).schema["id"].properties
 
 
+def test_parquet_under_a_schema_is_still_validated_and_cut_by_row_groups(tmp_path):
+    put(tmp_path / "a.parquet", {"id": range(5), "x": range(5)}, row_group_size=2)
+    schema = nvt.Schema([nvt.ColumnSchema("id", "int8", tags=["key"])])
+    data = nvt.Dataset(tmp_path, schema=schema)
+    for each in (data, nvt.Dataset(data, columns="id")):
+        assert each.validate_dataset().files[0].row_group_rows == [2, 2, 1]
+        cut = nvt.Dataset(each, row_groups_per_part=2)
+        assert [part["id"].tolist() for part in cut.to_iter()] == [[0, 1, 2, 3], [4]]
+        assert cut.schema == data.schema
+
+
 def test_only_parquet_can_be_validated():
     with pytest.raises(ArgumentError, match="parquet"):
         numbered(3).validate_dataset()

@@ -157,6 +157,19 @@ def test_storage_that_workers_cannot_see_is_named_up_front(client, data, request
         nvt.Workflow(["key"] >> ops.Categorify(), client, scratch="memory://scratch").fit(data)
 
 
+@pytest.mark.parametrize("call", ["scheduler=", "concat", "merge"])
+def test_a_workflows_scratch_stays_with_its_dataset(call, client, data):
+    workflow = nvt.Workflow(["row"] >> ops.Categorify(), scratch="memory://scratch").fit(data)
+    encoded, plain = workflow.transform(data), nvt.Dataset(ROWS[["row"]], client=client)
+    calls = {
+        "scheduler=": lambda: encoded.compute(scheduler=client),
+        "concat": lambda: nvt.Dataset.concat([plain, encoded]).compute(),
+        "merge": lambda: plain.merge(encoded).compute(),
+    }
+    with pytest.raises(ClusterError, match="cannot see the scratch folder"):
+        calls[call]()
+
+
 def test_the_default_scratch_matters_only_to_tables_that_must_spill(client, data, request):
     import dask
 
@@ -176,6 +189,12 @@ def test_code_that_a_worker_cannot_import_is_an_error_and_no_crash(client, data,
     with pytest.raises(ModuleNotFoundError, match=module.__name__):
         nvt.Workflow(through(module.same), client).fit(data)
     assert client.run(os.getpid) == workers
+
+
+def test_a_tasks_own_error_is_not_taken_for_a_lost_scheduler(client, data, tmp_path):
+    missing = tmp_path / "scheduler.csv"
+    with pytest.raises(FileNotFoundError, match=r"scheduler\.csv"):
+        nvt.Workflow(through(lambda column: missing.read_text()), client).fit(data)
 
 
 def test_the_graph_does_not_grow_with_the_vocabulary(client, data, monkeypatch):

@@ -216,6 +216,7 @@ class Cluster(Executor):
     @contextlib.contextmanager
     def _failures_explained(self) -> Iterator[None]:
         from distributed import KilledWorker
+        from distributed.comm import CommClosedError
 
         if self.client.status != "running":
             raise ClusterError(
@@ -230,7 +231,11 @@ class Cluster(Executor):
                 "part_size."
             ) from error
         except (CancelledError, OSError) as error:
-            if self.client.status == "running" and "scheduler" not in str(error).lower():
+            # The client may not have noticed yet. A task's own error may name a scheduler too.
+            is_dasks = isinstance(error, CancelledError | CommClosedError)
+            if self.client.status == "running" and not (
+                is_dasks and "scheduler" in str(error).lower()
+            ):
                 raise
             raise ClusterError(
                 "The connection to the Dask scheduler was lost. Earlier output and the earlier fit "
