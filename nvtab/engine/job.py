@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from nvtab.engine import resources
 from nvtab.engine.task_warnings import TaskWarnings
 from nvtab.engine.tasks import Graph, Standalone, Task, TaskRef, as_dask_frame, needed_tasks
 from nvtab.engine.workers import Workers
@@ -42,7 +41,7 @@ class Job(contextlib.AbstractContextManager["Job"]):
         self.tasks: Graph = {}
         self.shared: dict[Any, Any] = {}  # the values that `share` was given, by their keys
         self.warnings: set[TaskWarnings] = set()
-        self.local_scratch = Scratch(None, resources.temporary_directory())
+        self.local_scratch = Scratch()
         self._numbers: Counter[str] = Counter()
         self._earlier: list[_EarlierPass] = []
         self._made: dict[Hashable, Any] = {}
@@ -53,7 +52,7 @@ class Job(contextlib.AbstractContextManager["Job"]):
             self.scratch.remove()
 
     def new_scratch(self) -> Scratch:
-        return Scratch(self.workers.scratch_url, resources.temporary_directory())
+        return Scratch(self.workers.scratch_url)
 
     @cached_property
     def scratch(self) -> Scratch:

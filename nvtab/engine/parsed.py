@@ -5,7 +5,6 @@ from collections.abc import Collection, Hashable
 from typing import Any
 
 from nvtab.backend import host_backend
-from nvtab.engine.resources import temporary_directory
 from nvtab.errors import DataError
 from nvtab.io.parsed_cache import ParsedCache
 from nvtab.io.reader import PartitionReader
@@ -49,7 +48,7 @@ class ParsedPartitions:
         try:
             filler = PartitionReader.of(source, kept, host_backend())
             if self.having(cut_for, kept) is None:
-                self._held, scratch = None, Scratch(None, temporary_directory())
+                self._held, scratch = None, Scratch()
                 _, folder = scratch.place
                 count = min(count * disk_limit(folder) // max(nbytes, 1), count)
                 cache = ParsedCache(folder, frozenset(kept), count)

@@ -23,7 +23,3 @@ def machine_memory() -> int:
         with contextlib.suppress(OSError, ValueError):
             memory = min(memory, int(Path(path).read_text()))
     return memory
-
-
-def temporary_directory() -> str | None:
-    return dask.config.get("temporary_directory", None)

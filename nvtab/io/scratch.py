@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from nvtab.errors import ClusterError
+from nvtab.extras import if_imported
 from nvtab.io import storage
 
 _MARKER = "_nvtab_scratch"
@@ -31,8 +32,8 @@ _ABANDONED_SECONDS = 24 * 3600
 class Scratch:
     """It is made when first needed. A pickled copy can use the folder, but does not own it."""
 
-    def __init__(self, url: Any, temporary_directory: str | None = None) -> None:
-        self._url = url or temporary_directory
+    def __init__(self, url: Any = None) -> None:
+        self._url = url or _dasks_temporary_directory()
         self._is_private = url is None
         self._place: tuple[Any, str] | None = None
         self._lock = threading.Lock()
@@ -107,8 +108,15 @@ class Scratch:
             release(may_block=True)
 
 
+def _dasks_temporary_directory() -> Any:
+    """Opening a table may come before any use of Dask, which is slow to import."""
+    if config := if_imported("dask", "config"):
+        return config.get("temporary_directory", None)
+    return os.environ.get("DASK_TEMPORARY_DIRECTORY")
+
+
 def _borrowed(place: tuple[Any, str]) -> Scratch:
-    scratch = Scratch(None)
+    scratch = Scratch()
     scratch._place = place
     return scratch
 

@@ -1,5 +1,8 @@
+import copy
 import gc
+import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 import time
@@ -13,8 +16,10 @@ import nvtab as nvt
 from nvtab import ops
 from nvtab.io import scratch, storage
 from nvtab.io.scratch import Scratch
+from nvtab.loader import Loader
 from tests.clusters import wait_for
 from tests.helpers import fitted_tables, values
+from tests.io.files import numbered
 
 HOLDER = """
 import sys
@@ -88,3 +93,44 @@ def test_remote_files_go_when_they_are_collected_in_storages_own_thread(s3):
     assert storage.exists(fs, marker)
     fs.loop.call_soon_threadsafe(held.clear)
     wait_for(lambda: not storage.exists(fs, marker), 20)
+
+
+def loader_over_files():
+    return Loader(numbered(50, npartitions=3).shuffle_by_keys("id"), 7, columns="id")
+
+
+def loaded_ids(loader):
+    return sorted(int(each) for features, _ in loader for each in features["id"])
+
+
+def test_a_loaders_copies_outlive_it_and_leave_no_files(tmp_path):
+    with dask.config.set(temporary_directory=tmp_path):
+        loader = loader_over_files()
+        pickled, deep = pickle.dumps(loader), copy.deepcopy(loader)
+        del loader
+        gc.collect()
+        assert loaded_ids(deep) == list(range(50))
+        del deep
+        gc.collect()
+        assert loaded_ids(pickle.loads(pickled)) == list(range(50))
+    gc.collect()
+    assert not list(tmp_path.iterdir())
+
+
+def check_borrowed(loader, folder):
+    assert loaded_ids(loader) == list(range(50))
+    assert len(list(folder.iterdir())) == 1
+
+
+def test_a_spawned_process_shares_a_loaders_files_for_as_long_as_it_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_TEMPORARY_DIRECTORY", str(tmp_path))
+    with dask.config.set(temporary_directory=tmp_path):
+        spawn = multiprocessing.get_context("spawn")
+        process = spawn.Process(target=check_borrowed, args=(loader_over_files(), tmp_path))
+    process.start()
+    gc.collect()
+    process.join()
+    assert process.exitcode == 0
+    del process
+    gc.collect()
+    assert not list(tmp_path.iterdir())

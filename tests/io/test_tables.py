@@ -6,6 +6,7 @@ import shutil
 import sys
 import uuid
 
+import dask
 import deltalake
 import fsspec
 import pyarrow as pa
@@ -194,6 +195,14 @@ def test_delta_on_s3_needs_only_fsspecs_options(delta, s3):
     fsspec.filesystem("s3", **s3).put(str(delta), "data/delta", recursive=True)
     assert ids("s3://data/delta", storage_options=s3) == [4, 5]
     assert ids("s3://data/delta", storage_options=s3, version=0) == [1, 2, 3]
+
+
+def test_a_remote_delta_log_is_copied_to_dasks_temporary_directory(delta, tmp_path, monkeypatch):
+    fsspec.filesystem("memory").put(str(delta), "/copied-log", recursive=True)
+    monkeypatch.setattr("tempfile.tempdir", str(delta / "_delta_log" / f"{0:020}.json"))  # unusable
+    with dask.config.set(temporary_directory=tmp_path / "temporary"):
+        assert ids("memory://copied-log") == [4, 5]
+    assert not list((tmp_path / "temporary").iterdir())
 
 
 @pytest.mark.parametrize("mode", ["name", "id"])

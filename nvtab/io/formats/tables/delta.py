@@ -75,7 +75,7 @@ def _local_log(fs: Any, root: str) -> Iterator[str]:
     if is_local(fs):
         yield root
         return
-    scratch, log = Scratch(None), f"{root}/_delta_log"
+    scratch, log = Scratch(), f"{root}/_delta_log"
 
     def copy(info: Info) -> None:
         path = scratch.place[1] + info["name"][len(root) :]
