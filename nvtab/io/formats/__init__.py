@@ -1,19 +1,15 @@
 """The table of file formats. A new format is a module here, and a row in `FORMATS`."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from nvtab.io.files import File
 from nvtab.io.formats.avro import AvroSource
 from nvtab.io.formats.csv import CsvSource
-from nvtab.io.formats.hugectr import BinaryOutput
 from nvtab.io.formats.jsonl import JsonLinesSource
 from nvtab.io.formats.orc import OrcSource
-from nvtab.io.formats.parquet.output import ParquetOutput
 from nvtab.io.formats.parquet.source import ParquetSource
 from nvtab.io.formats.tfrecord import TfRecordSource
-from nvtab.io.output import Output
 from nvtab.io.source import FileSource
 
 
@@ -25,7 +21,7 @@ class FileFormat:
         endings: A pattern that the names of its files match, in lower case.
         magic: The bytes that its files start with, if there are such.
         reader: The source that reads it, or None.
-        writer: The output that writes it, or None.
+        is_written: Whether nvtab writes it, so that `overwrite=True` replaces its files.
         leads: Whether a folder that has its files holds no data of the formats that do not.
     """
 
@@ -33,7 +29,7 @@ class FileFormat:
     endings: str
     magic: bytes | None = None
     reader: type[FileSource] | None = None
-    writer: Callable[..., Output] | None = None
+    is_written: bool = False
     leads: bool = False
 
     def matches_name(self, file: File) -> bool:
@@ -45,16 +41,16 @@ _PARQUET_ENDINGS = r"\.(parquet|parq|pq)(\.(\d+|snappy|sz|gzip|gz|zstd|zst|lz4|b
 _TFRECORD_ENDINGS = r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.gz(ip)?)?(-\d+-of-\d+)?$"
 
 FORMATS = (
-    FileFormat("parquet", _PARQUET_ENDINGS, b"PAR1", ParquetSource, ParquetOutput, leads=True),
+    FileFormat("parquet", _PARQUET_ENDINGS, b"PAR1", ParquetSource, is_written=True, leads=True),
     FileFormat("csv", rf"\.(csv|tsv|psv|tab)($|{PACKED})", reader=CsvSource, leads=True),
     FileFormat("avro", r"\.avro$", b"Obj\x01", AvroSource, leads=True),
     FileFormat("jsonl", rf"\.(jsonl|ndjson|json)($|{PACKED})", b'{"', JsonLinesSource),
     FileFormat("orc", r"\.orc$", b"ORC", OrcSource),
     FileFormat("tfrecord", _TFRECORD_ENDINGS, reader=TfRecordSource),
-    FileFormat("hugectr", r"^part_.*\.data$", writer=BinaryOutput),
+    FileFormat("hugectr", r"^part_.*\.data$", is_written=True),
 )
 READERS = {each.name: each.reader for each in FORMATS if each.reader}
-WRITERS = {each.name: each.writer for each in FORMATS if each.writer}
+WRITERS = [each.name for each in FORMATS if each.is_written]
 LEADING = {each.name for each in FORMATS if each.leads}
 
 
