@@ -1,4 +1,4 @@
-"""The options of a write, checked before any data is read."""
+"""A Dataset's writes: checking their options, and staging the files that the engine makes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -115,7 +115,7 @@ def parquet_output(
         output = replace(output, group_rows=as_count("row_group_size", row_group_size))
     if roles is None:
         return output
-    if set(output.partition_on) & {*roles.cats, *roles.conts, *roles.labels}:
+    if set(output.partition_on) & set(roles.names):
         raise ArgumentError(
             "HugeCTR reads its columns from the files, so none can be in partition_on."
         )
@@ -124,17 +124,17 @@ def parquet_output(
 
 def hugectr_flow(flow: Flow, roles: Roles) -> Flow:
     """HugeCTR's numbers are float32, so large counts must round, and only floats may."""
-    schema = retyped(flow.schema, dict.fromkeys([*roles.labels, *roles.conts], pa.float64()))
+    schema = retyped(flow.schema, dict.fromkeys(roles.floats, pa.float64()))
     return TransformedFlow(flow, Plan.of_columns(flow.schema), schema)
 
 
 def hugectr_output(source: Schema, roles: Roles, binary: bool) -> tuple[Output, Schema]:
     if binary:
         return BinaryOutput(roles), BinaryOutput(roles).schema(source)
-    schema = source.select_by_name([*roles.labels, *roles.conts, *roles.cats])
+    schema = source.select_by_name(roles.names)
     # HugeCTR's parquet reader takes no other types.
     types = {
-        **dict.fromkeys([*roles.labels, *roles.conts], "float32"),
+        **dict.fromkeys(roles.floats, "float32"),
         **dict.fromkeys(roles.cats, "int64"),
     }
     for column in schema:

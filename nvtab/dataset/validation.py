@@ -12,6 +12,7 @@ from nvtab.io import hive
 from nvtab.io.files import File, for_each_file
 from nvtab.io.formats.parquet import footers
 from nvtab.io.formats.parquet.sizes import memory_size
+from nvtab.io.formats.parquet.source import outline
 from nvtab.io.formats.parquet.summary import summarised, summary_of
 from nvtab.io.source import unify_schemas
 from nvtab.io.storage import exists, put_file
@@ -79,13 +80,13 @@ def _differences(ours: dict[str, str], usual: dict[str, str]) -> Iterator[str]:
 
 
 def _metadata_state(files: Sequence[File], real: Sequence[footers.Footer]) -> str:
-    def outline(each: Sequence[footers.Footer]) -> list[list[tuple[int, int]]]:
-        return [[(g.num_rows, footers.data_end(g)) for g in footer.groups] for footer in each]
+    def outlines(each: Sequence[footers.Footer]) -> list[list[tuple[int, int]]]:
+        return [list(map(outline, footer.groups)) for footer in each]
 
     if not exists(files[0].fs, f"{files[0].root}/{footers.SUMMARY}"):
         return "missing"
     claimed = summarised(files, uuid.uuid4().hex)
-    return "current" if claimed and outline(claimed) == outline(real) else "stale"
+    return "current" if claimed and outlines(claimed) == outlines(real) else "stale"
 
 
 def _add_metadata(files: Sequence[File]) -> str | None:

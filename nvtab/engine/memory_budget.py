@@ -16,9 +16,9 @@ from nvtab.stats.keyed import KeyedState, KeyedStatistic
 from nvtab.stats.sharded import BUCKETS, bucket_of
 from nvtab.stats.table import Table, footprint, tables_in
 
-# A table is copied as it grows and as it files, beside a partition and the interpreter itself.
+# A task's tables get a sixth of its memory, as they are copied when they grow and when they spill.
 _TASK_SHARE = 6
-_RESIDENT_SHARE = 5
+_RESIDENT_SHARE = 5  # the finished tables get a fifth of a process's memory
 _MOST_TEXT_BYTES = 2**31 - 1  # what one Arrow array of text can hold
 _MOST_DEVICE_BYTES = 2**34  # which keeps the offsets of a table's lists within int32
 _SKETCH = 1024

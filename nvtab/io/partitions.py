@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from nvtab.arithmetic import ceil_div
+from nvtab.arithmetic import ceil_div, even_ranges
 from nvtab.errors import ArgumentError
 from nvtab.io.sizes import MAX_PARTITIONS, as_bytes, as_count
 from nvtab.io.source import Fragment
@@ -132,8 +132,8 @@ def _cut_by_size(fragments: Sequence[Fragment], size: int, limit: int) -> list[P
                     f"Partitions of {size:,} bytes would number more than {MAX_PARTITIONS:,}, "
                     "which is the limit. Pass a larger part_size."
                 )
-            edges = [fragment.rows * i // count for i in range(count + 1)]
-            partitions += [[Span(fragment, start, stop)] for start, stop in pairwise(edges)]
+            pieces = even_ranges(fragment.rows, count)
+            partitions += [[Span(fragment, rows.start, rows.stop)] for rows in pieces]
             room = -1
             continue
         if fragment.nbytes > room:

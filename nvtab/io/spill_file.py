@@ -1,4 +1,4 @@
-"""The one form in which rows are put aside: an Arrow file of numbered pieces."""
+"""Temporary files of rows in numbered pieces, stored as Arrow streams with an index."""
 
 from __future__ import annotations
 

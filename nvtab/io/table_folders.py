@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from fsspec.implementations.local import LocalFileSystem
 
 DELTA, ICEBERG = "Delta Lake", "Iceberg"
+ICEBERG_METADATA = r"\.metadata\.json(\.gz)?$"
 # What follows the table's folder in the path of a file that gives the format away.
 _MARKS = {
     DELTA: r"_delta_log/",
-    ICEBERG: r"metadata/[^/]*\.metadata\.json(\.gz)?$",
+    ICEBERG: rf"metadata/[^/]*{ICEBERG_METADATA}",
     "Hudi": r"\.hoodie/",
     "Paimon": r"(snapshot/snapshot|schema/schema)-\d+$",
     "Lance": r"data/[^/]*\.lance$",

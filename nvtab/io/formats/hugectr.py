@@ -28,15 +28,23 @@ class Roles:
     labels: Sequence[str]
 
     def __post_init__(self) -> None:
-        for name, count in Counter([*self.labels, *self.conts, *self.cats]).most_common(1):
+        for name, count in Counter(self.names).most_common(1):
             if count > 1:
                 raise ArgumentError(f"{name!r} is named {count} times, but can have only one role.")
 
+    @property
+    def floats(self) -> list[str]:
+        return [*self.labels, *self.conts]
+
+    @property
+    def names(self) -> list[str]:
+        """All the columns, in HugeCTR's order."""
+        return [*self.floats, *self.cats]
+
     def tagged(self, schema: Schema) -> Schema:
-        names = [*self.labels, *self.conts, *self.cats]
-        schema.select_by_name(names)  # each must be there
+        schema.select_by_name(self.names)  # each must be there
         tags = [Tags.TARGET] * len(self.labels) + [Tags.CONTINUOUS] * len(self.conts)
-        by_name = dict(zip(names, tags + [Tags.CATEGORICAL] * len(self.cats), strict=True))
+        by_name = dict(zip(self.names, tags + [Tags.CATEGORICAL] * len(self.cats), strict=True))
         return Schema(column.with_tags(by_name.get(column.name, ())) for column in schema)
 
     def side_files(
@@ -76,19 +84,19 @@ class BinaryOutput:
 
     def schema(self, source: Schema) -> Schema:
         roles = self.roles
-        for column in source.select_by_name([*roles.labels, *roles.conts, *roles.cats]):
+        for column in source.select_by_name(roles.names):
             if column.is_list or dtypes.family(column.dtype) not in ("numbers", "nulls"):
                 raise ColumnError(
                     f"HugeCTR's binary form holds one number a column, but {column.name!r} is "
                     f"{dtypes.type_name(column.arrow_type)}. Encode it first, or write parquet."
                 )
-        floats = [ColumnSchema(name, pa.float32()) for name in [*roles.labels, *roles.conts]]
+        floats = [ColumnSchema(name, pa.float32()) for name in roles.floats]
         ids = [ColumnSchema(name, pa.uint32(), nullable=False) for name in roles.cats]
         return Schema([*floats, *ids])
 
     @property
     def row_words(self) -> int:
-        return len(self.roles.labels) + len(self.roles.conts) + 2 * len(self.roles.cats)
+        return len(self.roles.floats) + 2 * len(self.roles.cats)
 
     def writer(self, file: Any, backend: Backend) -> FileWriter:
         return _BinaryWriter(file, self)
@@ -97,8 +105,7 @@ class BinaryOutput:
         return (file.seek(0, 2) - _HEADER_BYTES) // (4 * self.row_words)
 
     def side_files(self, written: Sequence[WrittenFile], folder: str) -> dict[str, bytes]:
-        roles = self.roles
-        return roles.side_files(written, folder, [*roles.labels, *roles.conts, *roles.cats])
+        return self.roles.side_files(written, folder, self.roles.names)
 
 
 class _BinaryWriter:
@@ -113,9 +120,9 @@ class _BinaryWriter:
     def write(self, batch: Batch) -> None:
         roles, backend = self._output.roles, batch.backend
         words = np.ones((batch.num_rows, self._output.row_words), "<u4")
-        floats = [*roles.labels, *roles.conts]
-        places = [*range(len(floats)), *range(len(floats) + 1, self._output.row_words, 2)]
-        for name, place in zip([*floats, *roles.cats], places, strict=True):
+        floats = len(roles.floats)
+        places = [*range(floats), *range(floats + 1, self._output.row_words, 2)]
+        for name, place in zip(roles.names, places, strict=True):
             values = backend.to_arrow(batch[name]).to_numpy(zero_copy_only=False)
             words[:, place] = values.view("u4")
         self._spool.write(words.tobytes())

@@ -35,7 +35,8 @@ class _RowGroups:
     int96: Sequence[str]
 
 
-def _outline(group: pq.RowGroupMetaData) -> tuple[int, int]:
+def outline(group: pq.RowGroupMetaData) -> tuple[int, int]:
+    """Return a row group's rows and its end in the file, by which a stale summary shows."""
     return group.num_rows, footers.data_end(group)
 
 
@@ -127,11 +128,12 @@ class ParquetSource(FileSource):
 
     @cached_property
     def index_columns(self) -> set[str]:
-        """What nvtab has written was asked for."""
+        """None in files that nvtab wrote, which hold an index only if a user asked for it."""
         found = super().index_columns
         return set() if found and all(map(footers.is_ours, self._footers)) else found
 
     def _stored_names(self, footer: footers.Footer) -> Mapping[str, str] | None:
+        """Return the file's name for each column, or None if they are the same."""
         return None
 
     def fragments(self, spread: Spread) -> Sequence[Fragment]:
@@ -145,7 +147,7 @@ class ParquetSource(FileSource):
             counted = self.schema if names is None else set(names.values())
             with footers.naming(footer.file):
                 for number, group in enumerate(footer.groups):
-                    outlines = {number: _outline(group)}
+                    outlines = {number: outline(group)}
                     handle = _RowGroups(
                         footer.file, len(footer.groups), outlines, names, footer.int96
                     )
@@ -212,7 +214,7 @@ class _ParquetDecoder:
         footer = footers.cached_metadata(file, self.listing)
         is_as_long = footer.num_row_groups == handle.count_in_file
         groups = list(map(footer.row_group, numbers)) if is_as_long else []
-        if list(map(_outline, groups)) != list(handle.outlines.values()):
+        if list(map(outline, groups)) != list(handle.outlines.values()):
             raise DataError(f"{file} does not match the folder's {footers.SUMMARY}. Delete that.")
         rows = sum(group.num_rows for group in groups)
         stored, done = handle.stored_names, 0

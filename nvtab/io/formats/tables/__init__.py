@@ -28,7 +28,7 @@ def snapshot_of(
     if not isinstance(given, str | os.PathLike):
         return None
     fs, path = locate(given, storage_options)
-    if re.search(iceberg.METADATA_ENDING, path):
+    if re.search(table_folders.ICEBERG_METADATA, path):
         return iceberg.snapshot(fs, posixpath.dirname(posixpath.dirname(path)), version, path)
     table = table_folders.table_at(fs, path) if is_folder(fs, path) else None
     readers = {table_folders.DELTA: delta.snapshot, table_folders.ICEBERG: iceberg.snapshot}

@@ -12,7 +12,14 @@ from nvtab.deferred import pc
 from nvtab.errors import ArgumentError
 from nvtab.extras import needing
 from nvtab.io.failures import from_storage
-from nvtab.io.formats.tables.source import FIELD_ID, Snapshot, data_files, naming, unsupported
+from nvtab.io.formats.tables.source import (
+    FIELD_ID,
+    Snapshot,
+    data_files,
+    in_mid_sentence,
+    naming,
+    unsupported,
+)
 from nvtab.io.scratch import Scratch
 from nvtab.io.sizes import as_count
 from nvtab.io.storage import Info, display, files_below, in_threads, is_local
@@ -38,7 +45,7 @@ def location_of(table: Any) -> str:
 
 def snapshot(fs: Any, root: str, version: Any) -> Snapshot:
     title = f"The Delta Lake table {display(fs, root)}"
-    with needing("delta", f"Reading {title[0].lower()}{title[1:]}"):
+    with needing("delta", f"Reading {in_mid_sentence(title)}"):
         import deltalake
 
     wanted = None if version is None else as_count("version", version, 0)

@@ -10,15 +10,20 @@ import pyarrow as pa
 from nvtab import dtypes
 from nvtab.errors import ArgumentError, DataError
 from nvtab.extras import needing
-from nvtab.io.formats.tables.source import Snapshot, data_files, naming, unsupported
+from nvtab.io.formats.tables.source import (
+    Snapshot,
+    data_files,
+    in_mid_sentence,
+    naming,
+    unsupported,
+)
 from nvtab.io.storage import display
-
-METADATA_ENDING = r"\.metadata\.json(\.gz)?$"
+from nvtab.io.table_folders import ICEBERG_METADATA
 
 
 def snapshot(fs: Any, root: str, version: Any, metadata_path: str | None = None) -> Snapshot:
     title = f"The Iceberg table {display(fs, root)}"
-    with needing("iceberg", f"Reading {title[0].lower()}{title[1:]}"):
+    with needing("iceberg", f"Reading {in_mid_sentence(title)}"):
         from pyiceberg.io.pyarrow import schema_to_pyarrow
         from pyiceberg.serializers import FromInputFile
 
@@ -54,7 +59,7 @@ def _latest_metadata(fs: Any, root: str, title: str) -> str:
     """Only a catalog knows the current file for certain. Each commit numbers a new one."""
     by_number: dict[int, list[str]] = {}
     for path in fs.ls(f"{root}/metadata", detail=False):
-        if re.search(METADATA_ENDING, path):
+        if re.search(ICEBERG_METADATA, path):
             number = re.match(r"v?(\d+)[-.]", posixpath.basename(path))
             by_number.setdefault(int(number[1]) if number else -1, []).append(path)
     latest = by_number[max(by_number)]

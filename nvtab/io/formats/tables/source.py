@@ -71,6 +71,10 @@ def naming(title: str) -> Iterator[None]:
         raise DataError(f"{title} cannot be read: {reason}") from None
 
 
+def in_mid_sentence(title: str) -> str:
+    return title[0].lower() + title[1:]
+
+
 def unsupported(title: str, feature: str, remedy: str) -> DataError:
     return DataError(f"{title} uses {feature}, which nvtab cannot read. {remedy}")
 
@@ -111,7 +115,7 @@ class TableSource(ParquetSource):
         return names
 
     def _unreadable(self, name: str, feature: str) -> DataError:
-        title = f"Column {name!r} of {self._snapshot.title[0].lower()}{self._snapshot.title[1:]}"
+        title = f"Column {name!r} of {in_mid_sentence(self._snapshot.title)}"
         return unsupported(title, feature, "Leave it out with columns=.")
 
 
