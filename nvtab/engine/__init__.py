@@ -5,6 +5,7 @@ Callers describe rows as a `Flow`, take a snapshot of the `Workers`, and pass bo
 
 from nvtab.engine.collect import compute, head, iterate, persisted, row_bytes, to_dask_frame
 from nvtab.engine.combined import Concatenated, Merged, Side
+from nvtab.engine.dask_frames import DaskFrameFlow, is_dask_frame
 from nvtab.engine.described import Described
 from nvtab.engine.file_lengths import rows_of_each_file
 from nvtab.engine.flow import Flow, with_positions
@@ -21,7 +22,7 @@ from nvtab.engine.reshaped import (
 from nvtab.engine.resources import local_threads
 from nvtab.engine.runner import measure, run_passes
 from nvtab.engine.sorting import Sorted, sharded_if_large
-from nvtab.engine.sources import DaskFrameFlow, SourceFlow, is_dask_frame
+from nvtab.engine.sources import SourceFlow
 from nvtab.engine.subsets import LastRows, Subset
 from nvtab.engine.task_warnings import TaskWarnings
 from nvtab.engine.transformed import TransformedFlow
