@@ -11,7 +11,7 @@ from nvtab.dataset.keys import key_names
 from nvtab.engine import Flow, Merged, Side
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph.input_types import described, is_same_kind
-from nvtab.io.source import unify_columns
+from nvtab.io.schemas import unify_columns
 from nvtab.schema import ColumnSchema, Names, Schema
 
 _CAST = "Cast one of them."

@@ -13,9 +13,9 @@ from nvtab.graph.plan import Plan
 from nvtab.io.formats.hugectr import BinaryOutput, ParquetWithRoles, Roles
 from nvtab.io.formats.parquet.output import ParquetOutput
 from nvtab.io.output import Output
+from nvtab.io.schemas import check_shape
 from nvtab.io.shuffle import Shuffle, as_shuffle
 from nvtab.io.sizes import MAX_PARTITIONS, as_bytes, as_count, as_seed
-from nvtab.io.source import check_shape
 from nvtab.io.staging import staged
 from nvtab.io.storage import locate
 from nvtab.io.writer import PartitionWriter

@@ -14,7 +14,7 @@ from nvtab.io.formats.parquet import footers
 from nvtab.io.formats.parquet.sizes import memory_size
 from nvtab.io.formats.parquet.source import outline
 from nvtab.io.formats.parquet.summary import summarised, summary_of
-from nvtab.io.source import unify_schemas
+from nvtab.io.schemas import unify_schemas
 from nvtab.io.storage import exists, put_file
 from nvtab.schema import ColumnSchema, Schema
 

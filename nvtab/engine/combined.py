@@ -16,7 +16,7 @@ from nvtab.engine.shuffle.routing import route_by_keys, shuffle
 from nvtab.engine.tasks import Task
 from nvtab.engine.workers import Workers
 from nvtab.io.partitions import Capacity
-from nvtab.io.source import unify_columns
+from nvtab.io.schemas import unify_columns
 from nvtab.schema import ColumnSchema, Schema
 
 

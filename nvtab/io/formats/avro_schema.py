@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from nvtab.errors import DataError
 from nvtab.io.files import File
-from nvtab.io.source import MAX_NESTING, check_shape
+from nvtab.io.schemas import MAX_NESTING, check_shape
 
 _PLAIN = {
     "null": pa.null(),

@@ -22,15 +22,8 @@ from nvtab.io.formats.jsonl_types import Kind, Place, Types
 from nvtab.io.formats.ranges import Range, RangeReader, survey_ranges
 from nvtab.io.formats.text_file import TextFile
 from nvtab.io.options import ReadOptions
-from nvtab.io.source import (
-    MAX_COLUMNS,
-    MAX_NESTING,
-    Decoder,
-    FileSource,
-    Fragment,
-    Spread,
-    check_shape,
-)
+from nvtab.io.schemas import MAX_COLUMNS, MAX_NESTING, check_shape
+from nvtab.io.source import Decoder, FileSource, Fragment, Spread
 from nvtab.schema import Schema
 
 _FirstSeen = dict[Place, dict[Kind, Range]]

@@ -14,7 +14,7 @@ import pyarrow as pa
 from nvtab import dtypes
 from nvtab.deferred import pc
 from nvtab.errors import DataError
-from nvtab.io.source import MAX_NESTING
+from nvtab.io.schemas import MAX_NESTING
 
 # The keys that lead from a row to a value. None stands for the items of an array.
 Place = tuple[str | None, ...]

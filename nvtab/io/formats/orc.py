@@ -15,7 +15,8 @@ from nvtab.deferred import Deferred
 from nvtab.errors import DataError
 from nvtab.io.failures import RemoteFile, raise_unless_damage
 from nvtab.io.files import File, for_each_file
-from nvtab.io.source import Decoder, FileSource, Fragment, Spread, check_shape
+from nvtab.io.schemas import check_shape
+from nvtab.io.source import Decoder, FileSource, Fragment, Spread
 from nvtab.io.storage import is_local
 from nvtab.schema import Schema
 

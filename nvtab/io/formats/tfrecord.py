@@ -21,7 +21,8 @@ from nvtab.io.files import File, for_each_file
 from nvtab.io.formats.ranges import MAX_RECORD_BYTES, Range, RangeReader, survey_ranges
 from nvtab.io.formats.text_file import TextFile
 from nvtab.io.options import ReadOptions
-from nvtab.io.source import Decoder, FileSource, Fragment, Source, Spread, check_shape
+from nvtab.io.schemas import check_shape
+from nvtab.io.source import Decoder, FileSource, Fragment, Source, Spread
 from nvtab.schema import Schema
 
 _LENGTH = struct.Struct("<Q")

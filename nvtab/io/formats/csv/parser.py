@@ -10,7 +10,7 @@ import pyarrow.csv
 from nvtab.deferred import pc
 from nvtab.errors import DataError
 from nvtab.io.formats.csv.dialect import Dialect
-from nvtab.io.source import MAX_COLUMNS
+from nvtab.io.schemas import MAX_COLUMNS
 
 Where = Callable[[int], str]  # names the file and line of a row
 

@@ -13,7 +13,7 @@ from nvtab.io.formats.csv.dialect import UNIT_SEPARATOR, Dialect
 from nvtab.io.formats.csv.footer import without_footer
 from nvtab.io.formats.csv.options import CsvOptions
 from nvtab.io.formats.text_file import TextFile
-from nvtab.io.source import MAX_COLUMNS
+from nvtab.io.schemas import MAX_COLUMNS
 
 # Rarest in ordinary text first, which settles a tie.
 _SEPARATORS = "\x01\t;|,"

@@ -17,7 +17,7 @@ from nvtab.io import hive
 from nvtab.io.failures import raise_unless_damage
 from nvtab.io.files import File
 from nvtab.io.formats.parquet import footer_checks, int96
-from nvtab.io.source import check_shape
+from nvtab.io.schemas import check_shape
 from nvtab.schema import ColumnSchema, Schema, schema_from_json, schema_to_json
 
 FORMAT_VERSION = 1

@@ -14,7 +14,7 @@ from nvtab.io.files import File, for_each_file
 from nvtab.io.formats.parquet.footers import Footer
 from nvtab.io.formats.parquet.source import ParquetSource
 from nvtab.io.options import ReadOptions
-from nvtab.io.source import check_shape
+from nvtab.io.schemas import check_shape
 from nvtab.io.storage import display
 from nvtab.schema import Schema
 
