@@ -70,7 +70,7 @@ class _MadeSingly(RandomAccess):
 
 @dataclass(frozen=True)
 class _InFiles(RandomAccess):
-    """Partitions that cannot be made singly, and so wait in files for as long as `scratch` lives."""
+    """Partitions that cannot be made singly. Their files last for as long as `scratch` does."""
 
     files: Sequence[SpilledPartition]
     scratch: Scratch

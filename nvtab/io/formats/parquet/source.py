@@ -241,6 +241,7 @@ class _ParquetDecoder:
                 columns |= {n: backend.from_arrow(t[done - size : done]) for n, t in times.items()}
                 columns = {names[name]: column for name, column in columns.items()}
                 yield Batch(columns, size, backend, origin=str(file))
+        # The caller stops once it has the declared rows, so only a corrupt file gets this far.
         raise DataError(f"{file} is corrupt: a row group does not hold the rows that it declares.")
 
     def _check_times(self, times: Mapping[str, pa.ChunkedArray], file: File) -> None:
