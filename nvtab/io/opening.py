@@ -10,14 +10,9 @@ from nvtab.extras import described_type
 from nvtab.io import hive
 from nvtab.io.data_files import data_files
 from nvtab.io.files import File
-from nvtab.io.formats import (
-    PACKED,
-    READERS,
-    engine_by_magic,
-    engine_by_name,
-    memory,
-    tables,
-)
+from nvtab.io.formats import PACKED, READERS, engine_by_magic, engine_by_name, tables
+from nvtab.io.formats.memory import MemorySource
+from nvtab.io.frames import is_table
 from nvtab.io.listing import list_files, natural_order
 from nvtab.io.options import ReadOptions
 from nvtab.io.source import Source, refuse_options
@@ -39,9 +34,9 @@ def open_source(
     if engine not in (None, *READERS):
         *others, last = map(repr, READERS)
         raise ArgumentError(f"engine must be {', '.join(others)} or {last}, but is {engine!r}.")
-    if memory.is_table(given):
+    if is_table(given):
         refuse_options(format_options, "a table in memory")
-        return memory.MemorySource(given, options)
+        return MemorySource(given, options)
     format_options = dict(format_options)
     version = format_options.pop("version", None)
     if snapshot := tables.snapshot_of(given, version, storage_options):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from nvtab.backend import Batch, host_backend
-from nvtab.io.formats.memory import is_table
+from nvtab.io.frames import is_table
 from nvtab.io.opening import open_source
 from nvtab.io.options import ReadOptions
 from nvtab.io.partitions import Span

@@ -11,7 +11,7 @@ import numpy as np
 from nvtab.dataset import Dataset
 from nvtab.errors import ArgumentError, DataError, GraphError
 from nvtab.extras import described_type, needing
-from nvtab.io.formats.memory import in_memory, is_table
+from nvtab.io.frames import in_memory, is_table
 from nvtab.serving import folders
 from nvtab.serving.activation import checked
 from nvtab.serving.scored_flow import ScoredFlow

@@ -13,7 +13,7 @@ from nvtab.backend.cpu.frames import series_to_arrow, to_objects
 from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph.blame import Label, blaming
 from nvtab.graph.program import Recall
-from nvtab.io.formats.memory import convert_values
+from nvtab.io.frames import convert_values
 from nvtab.schema import ColumnSchema, Schema
 from nvtab.workflow.fields import Field, Fields
 from nvtab.workflow.fitted import Fit

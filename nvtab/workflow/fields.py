@@ -17,7 +17,7 @@ from nvtab.backend.cpu.frames import series_to_arrow
 from nvtab.errors import ColumnError
 from nvtab.graph.blame import Label, blaming
 from nvtab.graph.input_types import described, input_type
-from nvtab.io.formats.memory import convert_values, holds_only_nulls
+from nvtab.io.frames import convert_values, holds_only_nulls
 from nvtab.schema import ColumnSchema, Schema
 from nvtab.workflow.fitted import Fit
 

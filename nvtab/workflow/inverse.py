@@ -16,7 +16,8 @@ from nvtab.extras import described_type
 from nvtab.graph import bound
 from nvtab.graph.blame import blaming
 from nvtab.graph.resolve import PlannedStep, Ref
-from nvtab.io.formats.memory import MemorySource, in_form_of, is_table
+from nvtab.io.formats.memory import MemorySource
+from nvtab.io.frames import in_form_of, is_table
 from nvtab.io.options import ReadOptions
 from nvtab.schema import ColumnSchema, Schema
 from nvtab.workflow.fitted import Fit

@@ -8,7 +8,7 @@ from typing import Any
 from nvtab.dataset import Dataset
 from nvtab.errors import GraphError, NotFittedError
 from nvtab.graph import Node
-from nvtab.io.formats.memory import is_table
+from nvtab.io.frames import is_table
 from nvtab.schema import Schema
 from nvtab.workflow.apply_output import ApplyOutput
 from nvtab.workflow.definition import Definition

@@ -16,7 +16,8 @@ from nvtab.graph.input_types import input_type
 from nvtab.graph.pipeline import Pipeline
 from nvtab.graph.plan import Plan
 from nvtab.graph.program import Program, Recall
-from nvtab.io.formats.memory import MemorySource, in_form_of, is_table
+from nvtab.io.formats.memory import MemorySource
+from nvtab.io.frames import in_form_of, is_table
 from nvtab.schema import ColumnSchema, Schema, Tags, missing_column
 from nvtab.workflow.fitted import Fit
 

@@ -16,7 +16,7 @@ from nvtab.errors import ArgumentError, ColumnError, GraphError, NotFittedError,
 from nvtab.extras import described_type
 from nvtab.graph.blame import WrongKindError
 from nvtab.graph.nodes import as_node, check_row_sets
-from nvtab.io.formats.memory import is_table
+from nvtab.io.frames import is_table
 from nvtab.io.storage import display, locate
 from nvtab.legacy import accept_only_old_arguments
 from nvtab.schema import Names, Schema, as_names, missing_column
