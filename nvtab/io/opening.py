@@ -10,14 +10,9 @@ from nvtab.extras import described_type
 from nvtab.io import hive
 from nvtab.io.data_files import data_files
 from nvtab.io.files import File
-from nvtab.io.formats import (
-    PACKED,
-    READERS,
-    engine_by_magic,
-    engine_by_name,
-    memory,
-    tables,
-)
+from nvtab.io.formats import PACKED, READERS, engine_by_magic, engine_by_name, tables
+from nvtab.io.formats.memory import MemorySource
+from nvtab.io.frames import is_table
 from nvtab.io.listing import list_files, natural_order
 from nvtab.io.options import ReadOptions
 from nvtab.io.source import Source, refuse_options
@@ -39,9 +34,9 @@ def open_source(
     if engine not in (None, *READERS):
         *others, last = map(repr, READERS)
         raise ArgumentError(f"engine must be {', '.join(others)} or {last}, but is {engine!r}.")
-    if memory.is_table(given):
+    if is_table(given):
         refuse_options(format_options, "a table in memory")
-        return memory.MemorySource(given, options)
+        return MemorySource(given, options)
     format_options = dict(format_options)
     version = format_options.pop("version", None)
     if snapshot := tables.snapshot_of(given, version, storage_options):
@@ -85,8 +80,9 @@ def _urls(given: Any) -> list[Any]:
 
 def _engine_of(files: Sequence[File], format_options: Mapping[str, Any]) -> str:
     examples: dict[str, File] = {}
+    has_separator = "sep" in format_options or "delimiter" in format_options
     for file in files:
-        is_text = "sep" in format_options or re.search(rf"\.txt$|{PACKED}", file.name.lower())
+        is_text = has_separator or re.search(rf"\.txt$|{PACKED}", file.name.lower())
         engine = engine_by_name(file) or engine_by_magic(file) or ("csv" if is_text else None)
         if engine == "orc" and not engine_by_name(file) and bytes(file.read(0, 5)).isalpha():
             engine = "csv" if is_text else None  # a header may start so, as with ORCID
