@@ -8,7 +8,7 @@ from nvtab.aliases.members import method_of, property_of
 from nvtab.errors import ColumnError, NotFittedError, NvtabError
 from nvtab.graph import ColumnSelector, Node
 from nvtab.graph.nodes import Apply, Select, as_node, as_op, walk
-from nvtab.graph.resolve import Resolver
+from nvtab.graph.resolve import Resolver, say_nothing
 from nvtab.graph.schedule import is_sampled
 from nvtab.graph.selection import Groups
 from nvtab.schema import Schema
@@ -65,7 +65,7 @@ def _fits(given: Any) -> list[Fit]:
 
 
 def _resolver(fit: Fit) -> Resolver:
-    resolver = Resolver(fit.schema, fit.stats, lambda message: None)
+    resolver = Resolver(fit.schema, fit.stats, say_nothing)
     resolver.resolve(fit.graph)
     return resolver
 

@@ -91,7 +91,7 @@ def _run_samples(
     results: Results = {}
     unsettled = {m: left_to_settle.get(m, m.request) for m in each.measurements}
     partitions = open_pipeline(job, flow, each.pipeline, edges)
-    for sample in _samples(job, partitions, each.pipeline.regroups):
+    for sample in _samples(job, partitions, each.pipeline.shuffles):
         for measurement, request in list(unsettled.items()):
             own = sample.with_columns({n: sample[s] for n, s in measurement.slots.items()}).plain()
             with blaming(measurement.label, sample.origin):

@@ -138,4 +138,4 @@ def measurements_of(each: Pass) -> Sequence[Measurement]:
 
 def reads_every_row(each: Pass) -> bool:
     """Return False for a sample, unless a shuffle must see all rows before it has its first."""
-    return not isinstance(each, SamplePass) or each.pipeline.regroups
+    return not isinstance(each, SamplePass) or each.pipeline.shuffles

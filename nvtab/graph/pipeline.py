@@ -114,7 +114,7 @@ class Pipeline:
         return self.whole.inputs
 
     @property
-    def regroups(self) -> bool:
+    def shuffles(self) -> bool:
         return len(self.stages) > 1
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from nvtab import engine
 from nvtab.deferred import pd
 from nvtab.engine import Flow, Workers
@@ -17,19 +19,23 @@ from nvtab.workflow.transform import Transform
 
 def coverage(fit: Fit, flow: Flow, workers: Workers) -> pd.DataFrame:
     plan = Transform(fit, flow.schema, say_nothing, False).plan
-    asked: dict[tuple[str, str], Measurement] = {}
-    for name in filter(flow.schema.__contains__, fit.input_schema.column_names):
-        asked[name, Nulls.title] = Measurement.of_inputs(plan, Nulls((name,)), "coverage")
+    given = filter(flow.schema.__contains__, fit.input_schema.column_names)
+    nulls = {name: Measurement.of_inputs(plan, Nulls((name,)), "coverage") for name in given}
+    asked = [(name, Nulls.title, measurement) for name, measurement in nulls.items()]
     for step in plan.used.steps:
         for share in filter(None, map(_share_for, step.bound)):
             if not any(plan.lacks(step.reads[name]) for name in share.columns):
-                for each in (Nulls(share.columns), share):
-                    cell = ", ".join(share.columns), each.title
-                    asked.setdefault(cell, Measurement.for_step(step, each))
+                name = ", ".join(share.columns)
+                if name not in nulls:
+                    nulls[name] = Measurement.for_step(step, Nulls(share.columns))
+                    asked.append((name, Nulls.title, nulls[name]))
+                asked.append((name, share.title, Measurement.for_step(step, share)))
     rows: dict[str, dict[str, Any]] = {}
-    found = engine.measure(plan, list(asked.values()), flow, workers)
-    for (name, title), fraction in zip(asked, found, strict=True):
-        rows.setdefault(name, {})[title] = fraction
+    found = engine.measure(plan, [measurement for *_, measurement in asked], flow, workers)
+    for (name, title, _), fraction in zip(asked, found, strict=True):
+        # One op may know a value that another lacks, as a join does beside a vocabulary.
+        row = rows.setdefault(name, {})
+        row[title] = np.fmax(row.get(title, np.nan), np.nan if fraction is None else fraction)
     titles = [kind.title for kind in (Nulls, Unseen, Outside)]
     return pd.DataFrame(list(rows.values()), list(rows), titles, "float64").rename_axis("column")
 

@@ -37,3 +37,16 @@ def test_a_terminal_shows_a_bar_on_long_work(where):
 def test_nothing_is_shown_without_a_terminal():
     done = subprocess.run([sys.executable, "-c", JOB, "threads"], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("6\n", "")
+
+
+def test_a_short_job_in_a_notebook_prints_nothing(tmp_path, monkeypatch):
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    for variable in ("JUPYTER_DATA_DIR", "IPYTHONDIR"):
+        monkeypatch.setenv(variable, str(tmp_path / variable))
+    cell = nbformat.v4.new_code_cell(
+        "import nvtab as nvt, pyarrow as pa\n"
+        "nvt.engine.executors.progress.QUIET_SECONDS = 100\n"
+        "len(nvt.Dataset(pa.table({'a': range(6)}), npartitions=3).compute())"
+    )
+    nbclient.NotebookClient(nbformat.v4.new_notebook(cells=[cell])).execute(cwd=tmp_path)
+    assert [output.get("data", output) for output in cell.outputs] == [{"text/plain": "6"}]

@@ -164,7 +164,7 @@ def test_bad_input_is_refused(arguments, error, message):
 
 def test_explain_tells_the_draws_from_the_copies():
     seen = ["row"] >> ops.History("user", "row", 3)
-    workflow = nvt.Workflow(seen + ["item", "click"] >> ops.NegativeSample("item", "click", 1))
+    workflow = nvt.Workflow(seen + "item" + "click" >> ops.NegativeSample("item", "click", 1))
     transform = workflow.fit(clicks(0)).explain().split("Transform reads")[1]
     assert [line.strip() for line in transform.splitlines() if "NegativeSample" in line] == [
         "NegativeSample's draws of item",

@@ -99,6 +99,15 @@ def test_coverage_gives_the_shares_worked_out_by_hand(partitions, any_client):
     }
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_coverage_gives_the_largest_share_where_several_ops_know_a_column(order):
+    cities = pd.DataFrame({"city": ["Oslo", "Rome", "Bern"], "people": [7, 28, 1]})
+    joined = (["city"] >> ops.JoinExternal(cities, on="city"))["people"]
+    first, second = [joined, ["city"] >> ops.Categorify()][::order]
+    found = nvt.Workflow(first + second).fit(TRAIN).coverage(table(city=["Oslo", "Bern"]))
+    assert found.loc["city", "unseen"] == 0.5
+
+
 class Page(HTMLParser):
     def __init__(self, shown):
         super().__init__()

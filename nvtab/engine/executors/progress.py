@@ -16,11 +16,16 @@ def callbacks(label: str) -> Iterator[list[Any] | None]:
     if not _is_watched():
         yield []
         return
-    from tqdm import tqdm
-    from tqdm.dask import TqdmCallback
+    from dask.callbacks import Callback
+    from tqdm import tqdm  # tqdm.dask would warn in a notebook that has no ipywidgets
 
-    with TqdmCallback(tqdm_class=tqdm, **_look(label)):
-        yield None  # which stands for the active ones
+    with tqdm(**_look(label)) as bar:
+
+        def count_tasks(graph: Any, state: Any) -> None:
+            bar.total = len(state["ready"]) + len(state["waiting"])
+
+        with Callback(start_state=count_tasks, posttask=lambda *_: bar.update()):
+            yield None  # which stands for the active ones
 
 
 def watch(label: str, client: Any, futures: Sequence[Any], token: str) -> None:
