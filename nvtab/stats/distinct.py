@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+
 from nvtab.backend import Array, ArrayColumn, Backend, Batch
 from nvtab.backend.columns import flat_values
 from nvtab.stats.base import Statistic
@@ -22,9 +24,13 @@ class DistinctCount(Statistic):
 
     def partial(self, batch: Batch) -> tuple[Backend, Array]:
         backend, values = batch.backend, flat_values(batch[self.columns[0]])
+        if pa.types.is_decimal(values.dtype):  # as keys, they have only 64 bits
+            values = backend.cast(values, pa.string())
         index = backend.key_index([values.dtype])
         index.add([values])
         (distinct,) = index.keys()
+        if isinstance(distinct, ArrayColumn):  # the hash of a time leaves out its nanoseconds
+            distinct = ArrayColumn(distinct.values, distinct.valid)
         hashes, valid = backend.hash(distinct), backend.valid(distinct)
         return _least(backend, hashes if valid is None else hashes[valid])
 

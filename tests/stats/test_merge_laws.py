@@ -6,6 +6,7 @@ import math
 import pickle
 import pkgutil
 from dataclasses import replace
+from decimal import Decimal
 from fractions import Fraction
 
 import numpy as np
@@ -272,6 +273,23 @@ def test_an_estimate_does_not_depend_on_the_cut_either(case, limits, seed, borde
         (whole,) = states_of(statistic, rows(seed), [])
         merged = statistic.merge(states_of(statistic, rows(seed), borders)[::-1])
         assert statistic.finalize(merged) == statistic.finalize(whole)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "first"),
+    [
+        (pa.timestamp("ns"), 1),
+        (pa.duration("ns"), 1),
+        (pa.decimal128(38, 9), Decimal(10**17)),
+        (pa.decimal128(38, 0), Decimal(10**20)),
+    ],
+    ids=str,
+)
+def test_values_that_differ_in_their_last_digit_are_counted_apart(dtype, first):
+    statistic = DistinctCount(("x",))
+    table = pa.table({"x": pa.array([first, first + 1, first + 2, None] * (ROWS // 4), dtype)})
+    merged = statistic.merge(states_of(statistic, table, [1, 7]))
+    assert statistic.finalize(merged) == {"count": 3, "is_exact": True}
 
 
 def test_no_statistic_is_left_out():
