@@ -42,7 +42,8 @@ def run(session: Any, table: pa.Table, outputs: Schema) -> pa.Table:
     for name in columns_read(session, table).column_names:
         feeds |= _tensors(name, table[name].combine_chunks(), shapes.get(name, [None]))
     results = session.run(None, {name: feeds[name] for name in shapes})
-    names = (each.name.removesuffix(OUTPUT_SUFFIX) for each in session.get_outputs())
+    given = (each.name for each in session.get_outputs())
+    names = (name if name in outputs else name.removesuffix(OUTPUT_SUFFIX) for name in given)
     made = dict(zip(names, results, strict=True))
     return pa.table(
         {c.name: _array(c, made) for c in outputs if c.name in made or c.name + VALUES in made}

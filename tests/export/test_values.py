@@ -236,6 +236,14 @@ def test_decimal_keys_are_found_as_their_nearest_floats():
     assert exported(fitted(data, ["a"] >> ops.Categorify()), data)["a"].to_pylist() == [4, 3]
 
 
+@pytest.mark.parametrize("name", ["a", "a__out"])
+@pytest.mark.parametrize("postfix", ["", "__out"])
+def test_an_output_whose_own_name_ends_in_out_keeps_it(name, postfix):
+    data = pa.table({name: [1, None]})
+    workflow = fitted(data, [name] >> ops.Rename(lambda old: old + postfix))
+    assert exported(workflow, data).to_pydict() == {name + postfix: [1, None]}
+
+
 def test_keys_and_names_that_the_file_cannot_hold_are_refused():
     times = pa.table({"t": pa.array([1_000_000_001, 2_000], pa.timestamp("ns"))})
     with pytest.raises(GraphError, match="keys have nanoseconds"):
