@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend.columns import Array, ArrayColumn, Column, all_valid
-from nvtab.errors import ColumnError
 
 
 def both_plain_numbers(*types: pa.DataType) -> bool:
@@ -65,7 +64,7 @@ def nanoseconds(dtype: pa.DataType) -> int:
     return 86_400 * 10**9 if pa.types.is_date(dtype) else 10**9 // dtypes.TIME_UNITS[dtype.unit]
 
 
-def _rescaled(column: ArrayColumn, dtype: pa.DataType) -> tuple[ArrayColumn, Array | None]:
+def rescaled(column: ArrayColumn, dtype: pa.DataType) -> tuple[ArrayColumn, Array | None]:
     """Times or durations in another unit, and a mask of those that it cannot hold."""
     values, storage = column.values.astype("int64", copy=False), np.dtype(f"int{dtype.bit_width}")
     ours, theirs = nanoseconds(column.dtype), nanoseconds(dtype)
@@ -88,7 +87,7 @@ def cast_times(backend: Any, column: Column, dtype: pa.DataType) -> Column | Non
     source, target = dtypes.family(column.dtype), dtypes.family(dtype)
     if source == target:
         is_local_day = getattr(column.dtype, "tz", None) and pa.types.is_date(dtype)
-        cast, lost = _rescaled(column, dtype)
+        cast, lost = rescaled(column, dtype)
         return None if is_local_day or lost is not None else cast
     if "numbers" not in (source, target):
         return None
@@ -97,14 +96,3 @@ def cast_times(backend: Any, column: Column, dtype: pa.DataType) -> Column | Non
         backend, plain, dtypes.from_numpy(dtypes.storage(dtype)), may_round=False
     )
     return ArrayColumn(cast.values, cast.valid, dtype) if lost is None else None
-
-
-def comparable(backend: Any, column: Any, dtype: pa.DataType) -> tuple[Column, Array | None]:
-    """Keys in the type of a table's, and a mask of those that this type cannot hold."""
-    if dtypes.family(column.dtype) == "numbers":
-        if pa.types.is_decimal(column.dtype):
-            column = backend.cast(column, pa.float64() if column.dtype.scale > 0 else pa.int64())
-        return cast_numbers(backend, column, dtype, may_round=False)
-    if dtypes.unify(column.dtype, dtype) is None:
-        raise ColumnError(f"{column.dtype} keys cannot be matched with {dtype} keys.")
-    return _rescaled(column, dtype)

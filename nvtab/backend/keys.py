@@ -6,16 +6,45 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab import dtypes
+from nvtab.backend import casting
 from nvtab.backend.base import Backend
 from nvtab.backend.columns import Array, ArrayColumn, Column
+from nvtab.deferred import pc
 from nvtab.errors import ColumnError
+
+
+def has_places(dtype: pa.DataType) -> bool:
+    return pa.types.is_decimal(dtype) and dtype.scale > 0
 
 
 def compared_type(dtype: pa.DataType) -> pa.DataType:
     """The type in which keys are compared."""
     if pa.types.is_decimal(dtype):
-        return pa.float64() if dtype.scale > 0 else pa.int64()
+        return pa.float64() if has_places(dtype) else pa.int64()
     return dtypes.interned(pa.int8() if pa.types.is_null(dtype) else dtype)
+
+
+def comparable(backend: Backend, column: Any, dtype: pa.DataType) -> tuple[Column, Array | None]:
+    """Keys in the type of a table's, and a mask of those that this type cannot hold."""
+    if pa.types.is_decimal(column.dtype):
+        if has_places(column.dtype) and pa.types.is_integer(dtype):
+            return _as_integers(backend, column, dtype)
+        column = backend.cast(column, compared_type(column.dtype))
+    if dtypes.family(column.dtype) == "numbers":
+        return casting.cast_numbers(backend, column, dtype, may_round=False)
+    if dtypes.unify(column.dtype, dtype) is None:
+        raise ColumnError(f"{column.dtype} keys cannot be matched with {dtype} keys.")
+    return casting.rescaled(column, dtype)
+
+
+def _as_integers(backend: Backend, decimals: Column, dtype: pa.DataType) -> tuple[Column, Array]:
+    """By way of float64, a large id would become its neighbour."""
+    wide = pa.decimal256(76, decimals.dtype.scale)
+    exact = backend.to_arrow(decimals).cast(wide)
+    integers = exact.cast(dtype, safe=False)
+    lost = backend.from_arrow(pc.not_equal(integers.cast(wide), exact))
+    assert isinstance(lost, ArrayColumn)
+    return backend.from_arrow(integers), backend.fill_array(lost, False)
 
 
 class SingleIndex:

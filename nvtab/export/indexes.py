@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nvtab.backend import ArrayColumn, casting, host_backend, uuids
+from nvtab.backend import ArrayColumn, host_backend, uuids
+from nvtab.backend.keys import comparable
 from nvtab.export import hashes
 from nvtab.export.columns import UUID_TEXT, Flat, offsets_of, ranges
 from nvtab.export.text_bytes import text_bytes
@@ -47,8 +48,9 @@ def _distinct(keys: Sequence[Any], types: Sequence[pa.DataType]) -> tuple[Index,
 def _single_index(keys: Any, dtype: pa.DataType) -> Callable[[Flat], Value]:
     backend = host_backend()
     valid = backend.valid(keys)
-    rows = np.arange(len(keys)) if valid is None else np.flatnonzero(valid)
-    null_place = 0 if valid is None else int(np.argmin(valid)) + 1
+    valid = np.ones(len(keys), bool) if valid is None else valid
+    rows = np.flatnonzero(valid)
+    null_place = 0 if valid.all() else int(np.argmin(valid)) + 1
     keys = backend.take(keys, rows) if len(rows) else None
     find: Callable[[Flat], Value]
     if keys is None:
@@ -66,7 +68,7 @@ def _nowhere(column: Flat) -> Value:
 
 def _number_index(keys: Any, dtype: pa.DataType, places: np.ndarray) -> Callable[[Flat], Value]:
     """Keys match by value, so those that the column's type cannot hold are never found."""
-    alike, lost = casting.comparable(host_backend(), keys, dtype)
+    alike, lost = comparable(host_backend(), keys, dtype)
     assert isinstance(alike, ArrayColumn)
     is_temporal = pa.types.is_timestamp(dtype) or pa.types.is_duration(dtype)
     if (

@@ -13,7 +13,8 @@ import xxhash
 
 import nvtab as nvt
 from nvtab import ops
-from nvtab.export import graph, indexes, runtime
+from nvtab.backend import ArrayColumn
+from nvtab.export import graph, indexes, lookups, runtime
 from tests.engine.test_sharding import NODES, TRAIN, VALID, fitted_tables
 from tests.export.exported import assert_equals_transform, exported, fitted, session_of
 
@@ -100,6 +101,16 @@ def test_keys_match_a_table_of_another_type_by_value():
     found = exported(workflow, data)
     assert found["V"].to_pylist() == [1, None, None, None, 4]
     assert found["v"].to_pylist() == [1, 2, None, None, 4]
+
+
+def test_null_is_not_found_among_keys_whose_mask_hides_none(monkeypatch):
+    def index_of(keys, types):
+        return indexes.index_of([ArrayColumn(k.values, np.ones(len(k), bool)) for k in keys], types)
+
+    monkeypatch.setattr(lookups, "index_of", index_of)
+    data, side = pa.table({"k": [2, None]}), pa.table({"k": [1, 2], "v": [10, 20]})
+    workflow = fitted(data, ["k"] >> ops.JoinExternal(side, "k"))
+    assert exported(workflow, data)["v"].to_pylist() == [20, None]
 
 
 @pytest.mark.parametrize("step", [1, 2**32, 4207 * 4209])

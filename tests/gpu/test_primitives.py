@@ -109,6 +109,16 @@ def test_keys_of_another_type_match_alike(gpu, known, asked):
     assert_alike(gpu, compute)
 
 
+def test_decimals_that_share_a_float_are_never_one_key(gpu):
+    ids = pa.array([2**53, 2**53 + 1, None])
+    decimals = gpu.from_arrow(ids.cast(pa.decimal128(38, 9)))
+    index = gpu.key_index([ids.type])
+    index.add([gpu.from_arrow(ids[:2])])
+    assert index.find([decimals]).tolist() == [0, 1, -1]
+    with pytest.raises(ColumnError, match="cannot be told apart"):
+        gpu.key_index([decimals.dtype]).add([decimals])
+
+
 @pytest.mark.parametrize("source", KEYS, ids=str)
 def test_casts_give_the_same_values_or_the_same_error(gpu, source):
     def compute(backend, target, value):

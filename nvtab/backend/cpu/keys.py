@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import casting, coded
+from nvtab.backend import coded
 from nvtab.backend.base import Backend, KeyIndex
 from nvtab.backend.columns import ArrayColumn, CodedColumn, Column, NativeColumn
 from nvtab.backend.cpu import arrays, arrow
 from nvtab.backend.cpu.kernels import tables
 from nvtab.backend.cpu.memory import allocate, mask_or_none, zeros
-from nvtab.backend.keys import SingleIndex, TupleIndex, compared_type
+from nvtab.backend.decimal_keys import DecimalIndex
+from nvtab.backend.keys import SingleIndex, TupleIndex, comparable, compared_type, has_places
 from nvtab.errors import ColumnError
 
 _MAX_KEYS = 2**30
@@ -26,6 +27,8 @@ def key_index(backend: Backend, types: Sequence[pa.DataType], capacity: int) -> 
     if len(types) > 1:
         return TupleIndex(backend, types, capacity)
     (dtype,) = types
+    if has_places(dtype):
+        return DecimalIndex(backend, dtype, capacity)
     table = _TextIndex if dtypes.family(dtype) == "text" else _NumberIndex
     return table(backend, dtype, capacity)
 
@@ -113,7 +116,7 @@ class _NumberIndex(_HashIndex):
     def _find(self, column: Any) -> np.ndarray:
         lost = None
         if column.dtype is not self._compared and column.dtype != self._compared:
-            column, lost = casting.comparable(self._backend, column, self._compared)
+            column, lost = comparable(self._backend, column, self._compared)
         words = self._words(column)
         codes = allocate(len(words), _CODE)
         tables.find_words(self._slots, words, codes)

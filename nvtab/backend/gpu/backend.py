@@ -14,12 +14,13 @@ from nvtab.backend import as_uint64, casting
 from nvtab.backend.base import Backend, KeyIndex, ParquetWriter, Reduction, Rescaling
 from nvtab.backend.columns import Array, ArrayColumn, Column, ListColumn, NativeColumn
 from nvtab.backend.cpu import CPU
+from nvtab.backend.decimal_keys import DecimalIndex
 from nvtab.backend.gpu import arrays, ranges, spilling, times, transfer
 from nvtab.backend.gpu.keys import SortedIndex
 from nvtab.backend.gpu.on_cudf import CudfSupplier
 from nvtab.backend.gpu.on_host import HostSupplier
 from nvtab.backend.gpu.supplier import Supplier
-from nvtab.backend.keys import TupleIndex
+from nvtab.backend.keys import TupleIndex, has_places
 from nvtab.backend.range_totals import Merging
 from nvtab.schema import Schema
 
@@ -167,6 +168,8 @@ class GpuBackend(Backend):
     def key_index(self, types: Sequence[pa.DataType], capacity: int = 0) -> KeyIndex:
         if len(types) > 1:
             return TupleIndex(self, types, capacity)
+        if has_places(types[0]):
+            return DecimalIndex(self, types[0], capacity)
         is_text = dtypes.family(types[0]) == "text"
         return self.supplier.text_index(types[0]) if is_text else SortedIndex(self, types[0])
 

@@ -6,9 +6,8 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import casting
 from nvtab.backend.columns import Array, ArrayColumn, Column
-from nvtab.backend.keys import SingleIndex, compared_type
+from nvtab.backend.keys import SingleIndex, comparable, compared_type
 
 
 class SortedIndex(SingleIndex):
@@ -84,7 +83,7 @@ class SortedIndex(SingleIndex):
     def _find(self, column: Any) -> Array:
         if column.dtype == self._compared or dtypes.family(column.dtype) == "text":
             return self._codes(column)
-        column, lost = casting.comparable(self._backend, column, self._compared)
+        column, lost = comparable(self._backend, column, self._compared)
         codes = self._codes(column)
         return codes if lost is None else self._backend.xp.where(lost, codes.dtype.type(-1), codes)
 
