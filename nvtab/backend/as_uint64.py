@@ -10,8 +10,6 @@ from nvtab.backend.base import Backend
 from nvtab.backend.columns import Array, ArrayColumn, Column
 from nvtab.errors import ColumnError
 
-NULL_HASH = 2**64 - 1
-
 _MICROSECONDS = dtypes.TIME_UNITS["us"]
 _SIGN = np.uint64(1 << 63)
 

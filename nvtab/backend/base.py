@@ -22,6 +22,7 @@ from nvtab.backend.columns import (
     NativeColumn,
     all_valid,
 )
+from nvtab.backend.hash_constants import PRIMES
 from nvtab.backend.range_totals import Merging
 from nvtab.errors import ColumnError
 from nvtab.schema import Schema
@@ -453,7 +454,7 @@ class Backend(ABC):
         """The hash of a cross: h = hash(h * 0x9E3779B185EBCA87 + the next column's hash)."""
         folded = self.hash(columns[0])
         for column in columns[1:]:
-            mixed = folded * self.xp.uint64(0x9E3779B185EBCA87) + self.hash(column)
+            mixed = folded * self.xp.uint64(PRIMES[0]) + self.hash(column)
             folded = self.hash(ArrayColumn(mixed))
         return folded
 

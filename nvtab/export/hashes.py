@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend import casting
-from nvtab.backend.as_uint64 import NULL_HASH
+from nvtab.backend.hash_constants import NULL_HASH, PRIMES
 from nvtab.export.columns import UUID_TEXT, Flat, Lists
 from nvtab.export.text_bytes import text_bytes
 from nvtab.export.values import (
@@ -24,8 +24,7 @@ from nvtab.export.values import (
     where,
 )
 
-_P1, _P2, _P3 = 0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9
-_P4, _P5 = 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5
+_P1, _P2, _P3, _P4, _P5 = PRIMES
 _STRIPE = 32
 _UINT64 = np.dtype("uint64")
 

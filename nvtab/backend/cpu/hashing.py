@@ -4,12 +4,13 @@ import numpy as np
 
 from nvtab import dtypes
 from nvtab.backend import coded
-from nvtab.backend.as_uint64 import NULL_HASH, hashed_words
+from nvtab.backend.as_uint64 import hashed_words
 from nvtab.backend.base import Backend
 from nvtab.backend.columns import CodedColumn, Column, NativeColumn
 from nvtab.backend.cpu import arrays, arrow
 from nvtab.backend.cpu.kernels import xxh64
 from nvtab.backend.cpu.memory import allocate
+from nvtab.backend.hash_constants import NULL_HASH
 
 
 def hash_column(backend: Backend, column: Column) -> np.ndarray:

@@ -12,17 +12,9 @@ from nvtab import dtypes
 from nvtab.backend import as_uint64
 from nvtab.backend.base import Backend, Rescaling
 from nvtab.backend.columns import Array
+from nvtab.backend.hash_constants import PRIMES
 
-_P1, _P2, _P3, _P4, _P5 = map(
-    np.uint64,
-    (
-        0x9E3779B185EBCA87,
-        0xC2B2AE3D27D4EB4F,
-        0x165667B19E3779F9,
-        0x85EBCA77C2B2AE63,
-        0x27D4EB2F165667C5,
-    ),
-)
+_P1, _P2, _P3, _P4, _P5 = map(np.uint64, PRIMES)
 
 
 def _rotated(words: Array, bits: int) -> Array:

@@ -20,6 +20,7 @@ from nvtab.backend.gpu.keys import SortedIndex
 from nvtab.backend.gpu.on_cudf import CudfSupplier
 from nvtab.backend.gpu.on_host import HostSupplier
 from nvtab.backend.gpu.supplier import Supplier
+from nvtab.backend.hash_constants import NULL_HASH
 from nvtab.backend.keys import TupleIndex, has_places
 from nvtab.backend.range_totals import Merging
 from nvtab.schema import Schema
@@ -159,7 +160,7 @@ class GpuBackend(Backend):
             hashes = self.supplier.hash_text(column)
         else:
             hashes = arrays.hash_words(as_uint64.hashed_words(self, column))
-        valid, of_null = self.valid(column), np.uint64(as_uint64.NULL_HASH)
+        valid, of_null = self.valid(column), np.uint64(NULL_HASH)
         return hashes if valid is None else self.xp.where(valid, hashes, of_null)
 
     def draw(self, positions: Array, seed: int, count: int) -> Array:

@@ -4,12 +4,9 @@ import numpy as np
 from numpy import uint64
 
 from nvtab.backend.cpu.kernels.jit import helper, kernel, load_prefix, load_word
+from nvtab.backend.hash_constants import PRIMES
 
-P1 = uint64(0x9E3779B185EBCA87)
-P2 = uint64(0xC2B2AE3D27D4EB4F)
-P3 = uint64(0x165667B19E3779F9)
-P4 = uint64(0x85EBCA77C2B2AE63)
-P5 = uint64(0x27D4EB2F165667C5)
+P1, P2, P3, P4, P5 = map(uint64, PRIMES)
 ZERO = uint64(0)
 
 
