@@ -42,6 +42,9 @@ class Rescaling(NamedTuple):
     dtype: pa.DataType = dtypes.interned(pa.float32())
 
 
+_LOG = Rescaling(takes_log=True)
+
+
 class KeyIndex(Protocol):
     """Numbers distinct keys from 0, in order of first appearance. Null is a key like any other."""
 
@@ -109,9 +112,9 @@ class Backend(ABC):
 
     # Arithmetic
 
-    @abstractmethod
     def log1p(self, column: ArrayColumn) -> tuple[Array, int]:
         """ln(1 + x) as float32, and how many values were -1 or less. Those and nulls give NaN."""
+        return self.rescale(column, _LOG)
 
     @abstractmethod
     def rescale(self, column: ArrayColumn, how: Rescaling) -> tuple[Array, int]:

@@ -151,11 +151,10 @@ def _with_starts(cuts: Sequence[tuple[SpillFile, np.ndarray]]) -> _Cuts:
 
 def _ranks(work: _Work, band: int, cuts: _Cuts) -> SpillFile:
     """Spill the ranks of a band's rows, in a piece for each shard."""
-    pieces, xp = [work.read(file, band, band + 1) for file in cuts.files], work.backend.xp
+    pieces = [work.read(file, band, band + 1) for file in cuts.files]
     borders = np.cumsum([0, *(piece.num_rows for piece in pieces)]).tolist()
     order = work.statistic.order(Batch.concat(pieces))
-    ranks = xp.empty(len(order), "int64")
-    ranks[order] = xp.arange(len(order)) + cuts.first_ranks[band]
+    ranks = work.backend.inverse_order(order).astype("int64") + cuts.first_ranks[band]
     return work.spill(Batch({ROW: ArrayColumn(ranks)}, len(ranks), work.backend), borders)
 
 

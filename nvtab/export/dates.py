@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend.zones import DAY, ERA, SETTLED, clock_changes
+from nvtab.backend.zones import DAY, ERA, clock_changes, within_known_years
 from nvtab.export.columns import Flat, search
 from nvtab.export.values import Value, constant, where
 
@@ -40,8 +40,7 @@ def _seconds(column: Flat, zone: str | None) -> Value:
     if not zone:
         return seconds
     changes, offsets = clock_changes(zone)
-    alike = where(seconds > SETTLED, (seconds - SETTLED) % (ERA * DAY) + SETTLED, seconds)
-    return seconds + constant(offsets)[search(changes, alike)]
+    return seconds + constant(offsets)[search(changes, within_known_years(seconds, where))]
 
 
 def _civil(days: Value) -> tuple[Value, Value, Value, Value]:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab.backend import ArrayColumn, host_backend, uuids
+from nvtab.backend.cpu.arrow import text_buffers
 from nvtab.backend.keys import comparable
 from nvtab.export import hashes
 from nvtab.export.columns import UUID_TEXT, Flat, offsets_of, ranges
@@ -157,9 +158,9 @@ def _hashed_text_index(keys: pa.Array, places: np.ndarray) -> Callable[[Flat], V
             "two of its texts have one hash. Leave one of them out of the fit."
         )
     find_hash = _integer_index(known, np.arange(len(keys)) + 1)
-    offsets = np.frombuffer(keys.buffers()[1], "int64")[keys.offset :][: len(keys) + 1]
+    offsets, data = text_buffers(keys)
     ends = constant(np.r_[0, offsets])  # entry 0 is for no key
-    heap = constant(np.append(np.frombuffer(keys.buffers()[2], "uint8"), np.uint8(0)))
+    heap = constant(np.append(data, np.uint8(0)))
     entry_places = constant(np.r_[0, places].astype("int32"))
 
     def find(column: Flat) -> Value:

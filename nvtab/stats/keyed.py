@@ -11,7 +11,7 @@ from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, KeyIndex, 
 from nvtab.backend.columns import flat_values
 from nvtab.backend.gpu.spilling import MayBeOnDevice
 from nvtab.stats.base import Accumulator, Statistic
-from nvtab.stats.table import footprint
+from nvtab.stats.table import footprint, key_name
 from nvtab.stats.totals import Arrays, Totals
 
 
@@ -154,7 +154,7 @@ class KeyedStatistic(Statistic):
 
     def resumed(self, rows: Batch) -> KeyedState:
         keys = {
-            str(i): rows.backend.cast(rows[f"key_{i}"], t) for i, t in enumerate(self.key_types)
+            str(i): rows.backend.cast(rows[key_name(i)], t) for i, t in enumerate(self.key_types)
         }
         return KeyedState(rows.with_columns(keys), self.totals_of(rows))
 

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from nvtab.arithmetic import ceil_div
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, host_backend
+from nvtab.backend.cpu.arrow import held_type
 from nvtab.deferred import pc
 from nvtab.errors import SavedWorkflowError
 from nvtab.io.scratch import Scratch
@@ -130,8 +131,7 @@ class ShardedTable:
     def gathered(self) -> Table:
         data = pa.concat_tables(self.pieces())
         if ROW in data.column_names:
-            order = np.empty(len(data), "int64")
-            order[data[ROW].to_numpy()] = np.arange(len(data))
+            order = host_backend().inverse_order(data[ROW].to_numpy())
             data = data.drop_columns(ROW)
             # One Arrow array of plain text holds at most 2 GiB.
             data = (data.cast(_large(data.schema)) if data.nbytes >= 2**31 else data).take(order)
@@ -204,5 +204,4 @@ def _unnamed_file() -> Any:
 
 
 def _large(schema: pa.Schema) -> pa.Schema:
-    wider = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
-    return pa.schema(field.with_type(wider.get(field.type, field.type)) for field in schema)
+    return pa.schema(field.with_type(held_type(field.type)) for field in schema)

@@ -18,6 +18,11 @@ _INDEX_BYTES = 64  # for each key, in a hash table that has just grown
 _alive: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
+def key_name(number: int) -> str:
+    """Return the name under which a fitted table stores one of its key columns."""
+    return f"key_{number}"
+
+
 def footprint(rows: int, nbytes: int, key_columns: int) -> int:
     """Return the memory that rows take together with their index."""
     return nbytes + rows * _INDEX_BYTES * max(2 * key_columns - 1, 0)
@@ -61,7 +66,7 @@ class Table:
     def from_columns(
         cls, keys: Sequence[Column], values: Mapping[str, Column], backend: Backend
     ) -> "Table":
-        named = {f"key_{i}": column for i, column in enumerate(keys)}
+        named = {key_name(i): column for i, column in enumerate(keys)}
         columns = {**named, **values}
         rows = max(map(len, columns.values()), default=0)
         return cls(Batch(columns, rows, backend).to_arrow(), list(named))

@@ -19,7 +19,7 @@ from nvtab.errors import ColumnError
 from nvtab.io.scratch import Scratch
 from nvtab.stats.events import Timeline
 from nvtab.stats.sharded import HASH, Shard, ShardedTable
-from nvtab.stats.table import Table
+from nvtab.stats.table import Table, key_name
 
 Versions = Mapping[str, Any]
 
@@ -47,7 +47,7 @@ class VersionColumns:
 
     @property
     def _stored_keys(self) -> list[str]:
-        return [f"key_{number}" for number in range(len(self.keys))]
+        return [key_name(number) for number in range(len(self.keys))]
 
     def _times(self, batch: Batch) -> ArrayColumn:
         try:

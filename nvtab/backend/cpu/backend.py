@@ -15,7 +15,6 @@ from nvtab.backend.cpu.memory import allocate
 from nvtab.deferred import pc
 from nvtab.errors import ColumnError
 
-_LOG = Rescaling(takes_log=True)
 _DATE_PARTS = {"weekday": "day_of_week", "dayofyear": "day_of_year", "week": "iso_week"}
 
 
@@ -56,9 +55,6 @@ class CpuBackend(Backend):
 
     def parquet_writer(self, file: Any, schema: pa.Schema, compression: Any) -> ParquetWriter:
         return parquet.Writer(self, file, schema, compression)
-
-    def log1p(self, column: ArrayColumn) -> tuple[np.ndarray, int]:
-        return arrays.rescale(column, _LOG)
 
     def scale(self, values: Any, centre: float, spread: float, dtype: pa.DataType) -> np.ndarray:
         how = Rescaling(centre=float(centre), spread=float(spread), dtype=dtype)

@@ -130,9 +130,6 @@ class GpuBackend(Backend):
 
     # Arithmetic
 
-    def log1p(self, column: ArrayColumn) -> tuple[Array, int]:
-        return self.rescale(column, Rescaling(takes_log=True))
-
     def scale(self, values: Array, centre: float, spread: float, dtype: pa.DataType) -> Array:
         return arrays.scale(values, centre, spread, dtype)
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from nvtab import dtypes
 from nvtab.backend.columns import Array, ArrayColumn
 from nvtab.backend.cpu import CPU
-from nvtab.backend.zones import DAY, ERA, SETTLED, clock_changes
+from nvtab.backend.zones import DAY, clock_changes, within_known_years
 
 _CLOCK_PARTS = {"hour": (DAY, 3600), "minute": (3600, 60), "second": (60, 1)}
 
@@ -42,5 +42,5 @@ def _local_seconds(backend: Any, column: ArrayColumn, zone: str | None) -> Array
     changes, offsets = clock_changes(zone)
     if not len(changes):
         return seconds + int(offsets[0])
-    alike = xp.where(seconds > SETTLED, (seconds - SETTLED) % (ERA * DAY) + SETTLED, seconds)
+    alike = within_known_years(seconds, xp.where)
     return seconds + xp.asarray(offsets)[xp.searchsorted(xp.asarray(changes), alike, side="right")]

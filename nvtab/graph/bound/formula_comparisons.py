@@ -50,8 +50,7 @@ def _numbered(left: Column, right: Column, in_order: bool, backend: Backend) -> 
         shorter, longer = sorted((left, right), key=len)
         return [index.add([shorter]), index.find([longer])]
     numbers = [index.add([left]), index.add([right])]
-    ranks = backend.xp.zeros(len(index), "int64")
-    ranks[backend.sort_order(index.keys())] = backend.xp.arange(len(index))
+    ranks = backend.inverse_order(backend.sort_order(index.keys()))
     return [backend.gather(ranks, each) for each in numbers]
 
 
