@@ -1,5 +1,6 @@
-"""How the totals of two runs of rows give those of both. Nothing is ever subtracted.
+"""Merging the totals of two adjacent runs of rows, from which a window's totals are built.
 
+A window is never the difference of two running totals, so rows outside it leave no rounding error.
 Totals are four floats, and zeros stand for no rows. The arithmetic has no branches, so the same
 functions are compiled for single values on the CPU and run on whole arrays on a GPU.
 """

@@ -111,7 +111,7 @@ def _matching(column: Flat, pattern: str, fault: str) -> Value:
     return unless(where(column.mask, False, ~matches), column.values, fault)
 
 
-def in_microseconds(dtype: pa.DataType) -> pa.DataType:
+def graph_type(dtype: pa.DataType) -> pa.DataType:
     """Return the type in which the graph takes and gives such values."""
     if dtypes.family(dtype) == "times":
         return pa.timestamp("us", getattr(dtype, "tz", None))

@@ -176,8 +176,8 @@ def search(
 ) -> Value:
     """Return the place after the last value that is <= each target, by a binary search.
 
-    The values rise throughout, or `within` each target's start and stop, which lie at most the
-    third number apart.
+    The values rise throughout, unless `within` gives `(starts, stops, longest)`. Then each target
+    is sought between its own start and stop, which lie at most `longest` apart.
     """
     places, stops, longest = within or (targets.astype(bool).astype("int64") * 0, len(rising), 0)
     steps = (longest if within else len(rising)).bit_length()

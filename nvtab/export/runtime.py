@@ -66,7 +66,7 @@ def _tensors(name: str, cells: pa.Array, shape: list[Any]) -> dict[str, np.ndarr
 def _values(cells: pa.Array) -> np.ndarray:
     if cells.type == pa.uuid():
         cells = uuids.converted(cells.storage, uuids.AS_TEXT)
-    dtype = casts.in_microseconds(dtypes.canonical(cells.type))
+    dtype = casts.graph_type(dtypes.canonical(cells.type))
     if (held := storage(dtype)) == TEXT:
         return cells.cast(dtype).fill_null("").to_numpy(zero_copy_only=False)
     if pat.is_decimal(cells.type):  # Arrow's own cast may miss the nearest float
@@ -93,7 +93,7 @@ def _cells(values: np.ndarray, nulls: np.ndarray | None, dtype: pa.DataType) -> 
         texts = pa.array(values, pa.string(), mask=nulls)
         return uuids.converted(texts, uuids.FROM_TEXT) if pat.is_binary(dtype) else texts
     nulls = np.isnan(values) if values.dtype.kind == "f" else nulls
-    cells = pa.array(values, casts.in_microseconds(dtype), mask=nulls)
+    cells = pa.array(values, casts.graph_type(dtype), mask=nulls)
     return (cells.cast(pa.decimal128(38, dtype.scale)) if pat.is_decimal(dtype) else cells).cast(
         dtype
     )

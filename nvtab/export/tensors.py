@@ -38,7 +38,7 @@ _ANY_LENGTH: Shape = (None,)
 
 def as_input(column: ColumnSchema) -> ColumnSchema:
     """Return a column as the graph takes it, with times in microseconds and UUIDs as text."""
-    dtype = pa.string() if column._extension == UUID else casts.in_microseconds(column.dtype)
+    dtype = pa.string() if column._extension == UUID else casts.graph_type(column.dtype)
     if dtype != column.dtype:
         properties = {} if column._extension else column.properties
         column = replace(column, dtype=dtype, properties=properties)
@@ -106,7 +106,7 @@ def _checked(offsets: Value, values: Value, name: str) -> Value:
 def outputs_of(column: Column, schema: ColumnSchema) -> dict[str, Value]:
     """Return the tensors of an output column. What lies under a mask is 0, or empty text."""
     name, width = schema.name, schema.list_length
-    dtype = casts.in_microseconds(schema.dtype)
+    dtype = casts.graph_type(schema.dtype)
     column = each_value(lambda flat: _conformed(flat, dtype, name), column)
     if isinstance(column, Flat):
         return _tensors(name, name, column, PER_ROW)

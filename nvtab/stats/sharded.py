@@ -58,7 +58,7 @@ class Shard:
 
 
 class ShardedTable:
-    """It offers what a Table does, but holds in memory only the rows that are asked for.
+    """A fitted table in files, which brings into memory only the rows that are looked up.
 
     A process decodes a shard once, sorts it by hash into an unnamed temporary file, and maps that
     only while it searches it. So a look-up costs by the keys asked for, not by the table's size,
@@ -147,7 +147,7 @@ class ShardedTable:
     def look_up(
         self, keys: Sequence[Column], backend: Backend, names: Sequence[str] | None = None
     ) -> tuple[Array, Table]:
-        """Return a table of the values of just these keys, and each key's row in it or -1."""
+        """Return each key's row or -1, and a table in memory of just those rows' values."""
         names = names or [name for name in self.schema.names if name not in self.keys]
         xp, hashes, count = backend.xp, backend.hash_rows(keys), len(self.shards)
         order, offsets = backend.group_order(bucket_of(hashes) * count // BUCKETS, count)

@@ -117,7 +117,7 @@ class Table:
         return (self._index(backend) if index is None else index).find(keys)
 
     def look_up(self, keys: Sequence[Column], backend: Backend) -> tuple[Array, "Table"]:
-        """Return a table in memory with these keys' values, and each key's row in it or -1."""
+        """Return each key's row or -1, and the table in memory that has those rows."""
         return self.find(keys, backend), self
 
     def column(self, name: str, backend: Backend) -> Column:

@@ -9,7 +9,8 @@ from nvtab.stats.keyed import KeyedState, KeyedStatistic, Tally
 from nvtab.stats.table import ROW, Table
 from nvtab.stats.totals import ROWS, Arrays
 
-# A key's rank in the earlier fit. As a least value, it is the greatest number for a new key.
+# A key's rank in the earlier fit. It is merged as a minimum, which starts at the greatest
+# integer, so new keys sort after all the earlier ones.
 _EARLIER = ("", "min")
 
 

@@ -10,7 +10,7 @@ from nvtab.backend.base import Rescaling
 from nvtab.backend.columns import ArrayColumn
 from nvtab.backend.cpu.kernels import numeric
 from nvtab.backend.cpu.kernels import rows as row_kernels
-from nvtab.backend.cpu.memory import allocate, mask_or_none
+from nvtab.backend.cpu.memory import allocate, mask_or_empty
 
 # Counts are mostly small, and a look-up is several times as fast as a logarithm.
 _SMALL_LOGS = np.log1p(np.arange(8192)).astype("float32")
@@ -72,7 +72,7 @@ def rescaling_steps(hows: Sequence[Rescaling]) -> np.ndarray:
 
 def rescale_into(out: np.ndarray, column: ArrayColumn, steps: np.ndarray) -> int:
     """Give each row of `steps` an equal share of the values. Returns how many have no logarithm."""
-    return numeric.rescale(column.values, mask_or_none(column.valid), steps, _SMALL_LOGS, out)
+    return numeric.rescale(column.values, mask_or_empty(column.valid), steps, _SMALL_LOGS, out)
 
 
 def buckets(values: np.ndarray, edges: np.ndarray, offsets: np.ndarray, count: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from nvtab.backend.base import Backend, KeyIndex
 from nvtab.backend.columns import ArrayColumn, CodedColumn, Column, NativeColumn
 from nvtab.backend.cpu import arrays, arrow
 from nvtab.backend.cpu.kernels import tables
-from nvtab.backend.cpu.memory import allocate, mask_or_none, zeros
+from nvtab.backend.cpu.memory import allocate, mask_or_empty, zeros
 from nvtab.backend.decimal_keys import DecimalIndex
 from nvtab.backend.keys import SingleIndex, TupleIndex, comparable, compared_type, has_places
 from nvtab.errors import ColumnError
@@ -102,7 +102,7 @@ class _NumberIndex(_HashIndex):
 
     def _add(self, column: Any) -> np.ndarray:
         column = self._backend.cast(column, self._compared)
-        words, valid = self._words(column), mask_or_none(self._backend.valid(column))
+        words, valid = self._words(column), mask_or_empty(self._backend.valid(column))
         codes, done = allocate(len(words), _CODE), 0
         while True:
             state = (self._slots, self._keys, self._size, self._null_code)
@@ -154,7 +154,7 @@ class _TextIndex(_HashIndex):
         codes, done = allocate(len(words), _CODE), 0
         while True:
             state = (self._slots, self._ends, self._heap, self._size, self._null_code)
-            rows = (words[done:], offsets[done:], data, mask_or_none(valid)[done:], codes[done:])
+            rows = (words[done:], offsets[done:], data, mask_or_empty(valid)[done:], codes[done:])
             count, self._size, self._null_code = tables.add_texts(*state, *rows)
             done += count
             if done == len(words):
@@ -199,10 +199,10 @@ class IndexStack:
         if len(column) != out.size:
             raise IndexError(f"There are {len(column)} keys for {out.size} cells.")
         if self._is_text:
-            valid, words = mask_or_none(arrow.validity(column.data)), np.empty(out.size, "uint64")
+            valid, words = mask_or_empty(arrow.validity(column.data)), np.empty(out.size, "uint64")
             offsets, data = arrow.text_buffers(column.data)
             tables.find_texts_in_each(self._lanes, offsets, data, valid, words, out)
         else:
             valid = column.values == column.values if first._is_float else column.valid
-            tables.find_words_in_each(self._lanes, first._words(column), mask_or_none(valid), out)
+            tables.find_words_in_each(self._lanes, first._words(column), mask_or_empty(valid), out)
         return out

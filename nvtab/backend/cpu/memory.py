@@ -25,5 +25,5 @@ def zeros(size: int, dtype: Any) -> np.ndarray:
     return out
 
 
-def mask_or_none(valid: np.ndarray | None) -> np.ndarray:
+def mask_or_empty(valid: np.ndarray | None) -> np.ndarray:
     return NO_NULLS if valid is None else valid

@@ -9,7 +9,7 @@ from nvtab.backend.base import Backend
 from nvtab.backend.columns import ArrayColumn, CodedColumn, Column, ListColumn, NativeColumn
 from nvtab.backend.cpu import arrow
 from nvtab.backend.cpu.kernels import digits, text_rows
-from nvtab.backend.cpu.memory import allocate, mask_or_none
+from nvtab.backend.cpu.memory import allocate, mask_or_empty
 from nvtab.deferred import pc
 from nvtab.errors import ColumnError
 
@@ -55,7 +55,7 @@ def iso_times(text: pa.Array, dtype: pa.DataType, may_drop_utc: bool) -> pa.Arra
 def short_integers(text: pa.Array) -> pa.Array | None:
     """The values as int64, several times as fast as a cast; or None unless all are plain."""
     out, valid = allocate(len(text), "int64"), arrow.validity(text)
-    is_plain = digits.parse_short_integers(*arrow.text_buffers(text), mask_or_none(valid), out)
+    is_plain = digits.parse_short_integers(*arrow.text_buffers(text), mask_or_empty(valid), out)
     return arrow.to_arrow(ArrayColumn(out, valid)) if is_plain else None
 
 

@@ -64,8 +64,10 @@ def encode(content: Any, kind: int = STRUCT) -> bytes:
         return b"".join([*parts, b"\0"])
     if kind == _LIST:
         kind, items = content
-        size = bytes([min(len(items), 15) << 4 | kind]) + varint(len(items)) * (len(items) >= 15)
-        return b"".join([size, *(encode(item, kind) for item in items)])
+        head = bytes([min(len(items), 15) << 4 | kind])
+        if len(items) >= 15:
+            head += varint(len(items))
+        return b"".join([head, *(encode(item, kind) for item in items)])
     return varint(len(content)) + content if kind == BINARY else content
 
 
