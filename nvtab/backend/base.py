@@ -22,6 +22,7 @@ from nvtab.backend.columns import (
     NativeColumn,
     all_valid,
 )
+from nvtab.backend.hash_constants import PRIMES
 from nvtab.backend.range_totals import Merging
 from nvtab.errors import ColumnError
 from nvtab.schema import Schema
@@ -39,6 +40,9 @@ class Rescaling(NamedTuple):
     centre: float = 0.0
     spread: float = 1.0
     dtype: pa.DataType = dtypes.interned(pa.float32())
+
+
+_LOG = Rescaling(takes_log=True)
 
 
 class KeyIndex(Protocol):
@@ -108,9 +112,9 @@ class Backend(ABC):
 
     # Arithmetic
 
-    @abstractmethod
     def log1p(self, column: ArrayColumn) -> tuple[Array, int]:
         """ln(1 + x) as float32, and how many values were -1 or less. Those and nulls give NaN."""
+        return self.rescale(column, _LOG)
 
     @abstractmethod
     def rescale(self, column: ArrayColumn, how: Rescaling) -> tuple[Array, int]:
@@ -453,7 +457,7 @@ class Backend(ABC):
         """The hash of a cross: h = hash(h * 0x9E3779B185EBCA87 + the next column's hash)."""
         folded = self.hash(columns[0])
         for column in columns[1:]:
-            mixed = folded * self.xp.uint64(0x9E3779B185EBCA87) + self.hash(column)
+            mixed = folded * self.xp.uint64(PRIMES[0]) + self.hash(column)
             folded = self.hash(ArrayColumn(mixed))
         return folded
 

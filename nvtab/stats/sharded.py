@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from nvtab.arithmetic import ceil_div
 from nvtab.backend import Array, ArrayColumn, Backend, Batch, Column, host_backend
+from nvtab.backend.cpu.arrow import held_type
 from nvtab.deferred import pc
 from nvtab.errors import SavedWorkflowError
 from nvtab.io.scratch import Scratch
@@ -57,7 +58,7 @@ class Shard:
 
 
 class ShardedTable:
-    """It offers what a Table does, but holds in memory only the rows that are asked for.
+    """A fitted table in files, which brings into memory only the rows that are looked up.
 
     A process decodes a shard once, sorts it by hash into an unnamed temporary file, and maps that
     only while it searches it. So a look-up costs by the keys asked for, not by the table's size,
@@ -130,8 +131,7 @@ class ShardedTable:
     def gathered(self) -> Table:
         data = pa.concat_tables(self.pieces())
         if ROW in data.column_names:
-            order = np.empty(len(data), "int64")
-            order[data[ROW].to_numpy()] = np.arange(len(data))
+            order = host_backend().inverse_order(data[ROW].to_numpy())
             data = data.drop_columns(ROW)
             # One Arrow array of plain text holds at most 2 GiB.
             data = (data.cast(_large(data.schema)) if data.nbytes >= 2**31 else data).take(order)
@@ -147,7 +147,7 @@ class ShardedTable:
     def look_up(
         self, keys: Sequence[Column], backend: Backend, names: Sequence[str] | None = None
     ) -> tuple[Array, Table]:
-        """Return a table of the values of just these keys, and each key's row in it or -1."""
+        """Return each key's row or -1, and a table in memory of just those rows' values."""
         names = names or [name for name in self.schema.names if name not in self.keys]
         xp, hashes, count = backend.xp, backend.hash_rows(keys), len(self.shards)
         order, offsets = backend.group_order(bucket_of(hashes) * count // BUCKETS, count)
@@ -204,5 +204,4 @@ def _unnamed_file() -> Any:
 
 
 def _large(schema: pa.Schema) -> pa.Schema:
-    wider = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
-    return pa.schema(field.with_type(wider.get(field.type, field.type)) for field in schema)
+    return pa.schema(field.with_type(held_type(field.type)) for field in schema)

@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab import dtypes
-from nvtab.backend import casting, coded
+from nvtab.backend import coded
 from nvtab.backend.base import Backend, KeyIndex
 from nvtab.backend.columns import ArrayColumn, CodedColumn, Column, NativeColumn
 from nvtab.backend.cpu import arrays, arrow
 from nvtab.backend.cpu.kernels import tables
-from nvtab.backend.cpu.memory import allocate, mask_or_none, zeros
-from nvtab.backend.keys import SingleIndex, TupleIndex, compared_type
+from nvtab.backend.cpu.memory import allocate, mask_or_empty, zeros
+from nvtab.backend.decimal_keys import DecimalIndex
+from nvtab.backend.keys import SingleIndex, TupleIndex, comparable, compared_type, has_places
 from nvtab.errors import ColumnError
 
 _MAX_KEYS = 2**30
@@ -26,6 +27,8 @@ def key_index(backend: Backend, types: Sequence[pa.DataType], capacity: int) -> 
     if len(types) > 1:
         return TupleIndex(backend, types, capacity)
     (dtype,) = types
+    if has_places(dtype):
+        return DecimalIndex(backend, dtype, capacity)
     table = _TextIndex if dtypes.family(dtype) == "text" else _NumberIndex
     return table(backend, dtype, capacity)
 
@@ -99,7 +102,7 @@ class _NumberIndex(_HashIndex):
 
     def _add(self, column: Any) -> np.ndarray:
         column = self._backend.cast(column, self._compared)
-        words, valid = self._words(column), mask_or_none(self._backend.valid(column))
+        words, valid = self._words(column), mask_or_empty(self._backend.valid(column))
         codes, done = allocate(len(words), _CODE), 0
         while True:
             state = (self._slots, self._keys, self._size, self._null_code)
@@ -113,7 +116,7 @@ class _NumberIndex(_HashIndex):
     def _find(self, column: Any) -> np.ndarray:
         lost = None
         if column.dtype is not self._compared and column.dtype != self._compared:
-            column, lost = casting.comparable(self._backend, column, self._compared)
+            column, lost = comparable(self._backend, column, self._compared)
         words = self._words(column)
         codes = allocate(len(words), _CODE)
         tables.find_words(self._slots, words, codes)
@@ -151,7 +154,7 @@ class _TextIndex(_HashIndex):
         codes, done = allocate(len(words), _CODE), 0
         while True:
             state = (self._slots, self._ends, self._heap, self._size, self._null_code)
-            rows = (words[done:], offsets[done:], data, mask_or_none(valid)[done:], codes[done:])
+            rows = (words[done:], offsets[done:], data, mask_or_empty(valid)[done:], codes[done:])
             count, self._size, self._null_code = tables.add_texts(*state, *rows)
             done += count
             if done == len(words):
@@ -196,10 +199,10 @@ class IndexStack:
         if len(column) != out.size:
             raise IndexError(f"There are {len(column)} keys for {out.size} cells.")
         if self._is_text:
-            valid, words = mask_or_none(arrow.validity(column.data)), np.empty(out.size, "uint64")
+            valid, words = mask_or_empty(arrow.validity(column.data)), np.empty(out.size, "uint64")
             offsets, data = arrow.text_buffers(column.data)
             tables.find_texts_in_each(self._lanes, offsets, data, valid, words, out)
         else:
             valid = column.values == column.values if first._is_float else column.valid
-            tables.find_words_in_each(self._lanes, first._words(column), mask_or_none(valid), out)
+            tables.find_words_in_each(self._lanes, first._words(column), mask_or_empty(valid), out)
         return out
