@@ -151,8 +151,8 @@ class _Jagged:
 
 
 def _padding_id(column: ColumnSchema) -> int | None:
-    """Among ids that were never encoded, 0 may be a value."""
-    usual = 0 if "cardinality" in column.properties else None
+    """Return the id that the layers leave out. Among ids with no table, 0 may be a value."""
+    usual = 0 if column.properties.keys() & {"cardinality", "embedding_sizes"} else None
     return column.properties.get("padding_id", usual) if column.is_list else None
 
 

@@ -13,6 +13,7 @@ from torchrec.models.dlrm import DLRM, DLRMTrain
 import nvtab as nvt
 from nvtab import ops
 from nvtab.errors import ColumnError
+from nvtab.framework_utils.torch.layers import MultiHotEmbeddings
 from nvtab.loader.torch import DLDataLoader
 from nvtab.loader.torchrec import Loader
 from tests.helpers import table
@@ -52,6 +53,21 @@ def test_padding_is_left_out_but_a_zero_that_is_a_value_stays():
         "other": [[0, 0], [0], []],
         "raw": [[0, 1], [0], []],
     }
+
+
+@pytest.mark.parametrize(
+    ("padding", "kept"), [({}, [[1], []]), ({"padding_id": None}, [[1, 0], [0]])]
+)
+def test_ids_with_a_declared_size_are_padded_as_in_the_layers(padding, kept):
+    data = table(ids=[[1, 0], [0]])
+    sized = ops.AddMetadata(properties={"embedding_sizes": {"cardinality": 2}, **padding})
+    workflow = nvt.Workflow(["ids"] >> sized).fit(data)
+    (batch,) = Loader(data, 2, workflow=workflow, cats=["ids"])
+    assert ids_in(batch) == {"ids": kept}
+    layer = MultiHotEmbeddings(ops.get_embedding_sizes(workflow)[1])
+    pooled = layer({"ids": (torch.tensor([1, 0, 0]), torch.tensor([0, 2, 3]))})
+    weight = layer.embedding_layers[0].weight
+    torch.testing.assert_close(pooled, torch.stack([weight[ids].sum(0) for ids in kept]))
 
 
 def test_a_batch_without_numbers_or_labels_can_be_moved():
