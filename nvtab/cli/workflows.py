@@ -4,8 +4,10 @@ import argparse
 from typing import Any
 
 from nvtab.cli import datasets, own_code
+from nvtab.dataset import Dataset
 from nvtab.errors import ArgumentError, OutputExistsError
 from nvtab.io import Shuffle
+from nvtab.schema import Schema
 from nvtab.workflow import Workflow
 from nvtab.workflow.partial_fit import classes_in, no_such_op
 from nvtab.workflow.saved import document
@@ -57,17 +59,18 @@ def _fit(options: argparse.Namespace) -> None:
             "it, give that folder twice, and --partial; or else pass --overwrite."
         )
     data = datasets.source(options)
+    frozen = _classes(workflow, data, options.freeze) if options.freeze else []
     if extends:
-        workflow.partial_fit(data, freeze=_classes(workflow, options.freeze or []))
+        workflow.partial_fit(data, freeze=frozen)
     else:
         workflow.fit(data)
     workflow.save(options.destination, allow_pickle=options.allow_pickle)
     print(f"Saved the {'extended' if extends else 'fitted'} workflow in {destination}.")
 
 
-def _classes(workflow: Workflow, names: list[str]) -> list[type]:
+def _classes(workflow: Workflow, data: Dataset, names: list[str]) -> list[type]:
     """Return the workflow's op classes of these names. Nothing is imported by its name."""
-    fit = workflow._fitted("--freeze")
+    fit = workflow._fit or workflow._unfitted(workflow._dataset(data, Schema()).schema)
     known = {each.__name__: each for each in classes_in(fit).values()}
     if unknown := [name for name in names if name not in known]:
         raise no_such_op(unknown[0], fit)

@@ -69,6 +69,15 @@ def test_a_slip_does_not_cost_the_fit(fit, line, message):
     assert lima("fitted") == {"city": 2, "age": 1}
 
 
+@pytest.mark.parametrize("make", [by_graph, by_lists])
+def test_a_misspelt_op_to_freeze_is_refused_on_the_first_night_too(fit, make):
+    make().save("plan")
+    code, said = fit("plan mon.parquet plan --partial --freeze Normalise")
+    assert code == 1 and "no Normalise to freeze" in said
+    assert nvt.Workflow.load("plan").output_schema is None
+    assert fit("plan mon.parquet plan --partial --freeze Normalize") == (0, "")
+
+
 def test_an_extended_fit_does_not_replace_another(fit):
     fit("plan mon.parquet fitted")
     fit("plan tue.csv other")
