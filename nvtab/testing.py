@@ -69,7 +69,8 @@ def check_op(op: Any, data: pd.DataFrame | pa.Table, columns: Any = None) -> Non
             workflow = Workflow(node)
             whole = workflow.fit_transform(table)
             unseen = workflow.transform(table, out_of_fold=False)
-        _check_apply(Workflow(node).fit(data), source.batch)
+            fitted_as_given = Workflow(node).fit(data)
+        _check_apply(fitted_as_given, source.batch)
         with _check("one partition gives the same as many"):
             for count in (2, 7):
                 many = Workflow(node).fit_transform(Dataset(table, npartitions=count))
@@ -119,8 +120,9 @@ def _check_apply(workflow: Workflow, source: Batch) -> None:
     """Run the op bare, before the engine casts its outputs, on buffers that it could write to."""
     assert workflow._fit is not None and workflow.output_schema is not None
     plan, batch = workflow._fit.plan(), pickle.loads(pickle.dumps(source, protocol=4))
-    program = Pipeline.of(plan, plan.outputs, plan.row_set).whole.program()
-    made = program.run(with_positions(batch, 0))
+    with _check("it fits and transforms"):
+        program = Pipeline.of(plan, plan.outputs, plan.row_set).whole.program()
+        made = program.run(with_positions(batch, 0))
     with _check("its inputs are unchanged"):
         _assert_same(batch.to_arrow(), source.to_arrow(), in_order=True)
     with _check("the declared schema is the real one"):
