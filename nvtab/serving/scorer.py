@@ -1,6 +1,5 @@
 """A trained model that takes its workflow's outputs, as the loader gave them, and gives scores."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 from nvtab.arithmetic import ceil_div
 from nvtab.backend import ArrayColumn, Batch, Column, ListColumn, host_backend
 from nvtab.errors import ArgumentError, ColumnError, DataError
-from nvtab.framework_utils.torch.model_folder import METRICS, read_file
+from nvtab.framework_utils.torch.model_folder import read_metrics
 from nvtab.loader.blocks import rebatched
 from nvtab.loader.forms import Triple
 from nvtab.loader.trees import map_arrays
@@ -58,7 +57,8 @@ class Scorer:
         has_classes = has_one_label and output.ndim == 2 and output.shape[1] > 1
         if activation == "softmax" and output[0].numel() == 1:
             raise ArgumentError("A softmax of this model's one output is always 1. Use 'sigmoid'.")
-        metrics = json.loads(read_file(model_dir, METRICS) or "{}")
+        # Only an older folder, which does not name its loss, is judged by its metrics.
+        metrics = {} if activation or "loss" in description else read_metrics(model_dir)
         self.activation = activation or activation_of(description, metrics, labels, has_classes)
         self.shape = tuple(self.activated(output).shape[1:])
 

@@ -73,15 +73,27 @@ def _needed_file(model_dir: Any, name: str) -> bytes:
 
 def read_description(model_dir: Any) -> dict[str, Any]:
     """Return the contents of `model.json`."""
-    where, text = f"{model_dir}/{DESCRIPTION}", _needed_file(model_dir, DESCRIPTION)
-    try:
-        description = json.loads(text)
-    except ValueError as error:
-        raise DataError(f"{where} is damaged: {error}") from None
+    where = f"{model_dir}/{DESCRIPTION}"
+    description = _parsed(_needed_file(model_dir, DESCRIPTION), where)
     if not isinstance(description, dict) or "format_version" not in description:
         raise DataError(f"{where} is not nvtab's.")
     check_version(description, where)
     return description
+
+
+def read_metrics(model_dir: Any) -> dict[str, Any]:
+    """Return the contents of `metrics.json`, which are empty if there is none."""
+    where = f"{model_dir}/{METRICS}"
+    if not isinstance(metrics := _parsed(read_file(model_dir, METRICS) or b"{}", where), dict):
+        raise DataError(f"{where} is damaged: it holds no JSON object.")
+    return metrics
+
+
+def _parsed(text: bytes, where: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise DataError(f"{where} is damaged: {error}") from None
 
 
 def model_fn(model_dir: Any, factory: Factory | None = None) -> torch.nn.Module:
