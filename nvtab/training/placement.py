@@ -96,16 +96,18 @@ class Placement:
         if {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= env.keys():
             return cls._of_torchrun(env, nproc)
         if (config := _sagemaker_resources(env)) is not None:
-            gpus = int(env["SM_NUM_GPUS"]) if "SM_NUM_GPUS" in env else None
+            gpus = _number(env, "SM_NUM_GPUS") if "SM_NUM_GPUS" in env else None
             place = (config["hosts"], config["current_host"], nproc, None, gpus)
-            port = int(env.get("MASTER_PORT", cls.port))
+            port = _number(env, "MASTER_PORT", cls.port)
             return cls(*place, config.get("network_interface_name"), port)
         return cls(processes_per_host=nproc)
 
     @classmethod
     def _of_torchrun(cls, env: Mapping[str, str], nproc: int | None) -> "Placement":
-        rank, world_size, port = int(env["RANK"]), int(env["WORLD_SIZE"]), int(env["MASTER_PORT"])
-        count = int(env.get("LOCAL_WORLD_SIZE", 1))
+        rank, world_size, port = (_number(env, n) for n in ("RANK", "WORLD_SIZE", "MASTER_PORT"))
+        count = as_count("LOCAL_WORLD_SIZE", _number(env, "LOCAL_WORLD_SIZE", 1))
+        if not 0 <= rank < world_size:
+            raise ArgumentError(f"RANK is {rank}, but WORLD_SIZE is only {world_size}.")
         if nproc not in (None, count):
             raise ArgumentError(
                 f"nproc is {nproc}, but the launcher started {count}. Leave it out."
@@ -115,7 +117,7 @@ class Placement:
         # torchrun names only the master.
         hosts = [env["MASTER_ADDR"], *(f"host {index}" for index in range(1, world_size // count))]
         host_index, local_index = divmod(rank, count)
-        local_rank = int(env.get("LOCAL_RANK", local_index))
+        local_rank = _number(env, "LOCAL_RANK", local_index)
         is_in_host_order = "LOCAL_WORLD_SIZE" in env and local_rank == local_index
         if "LOCAL_RANK" not in env or is_in_host_order:
             return cls(hosts, hosts[host_index], count, local_index, port=port)
@@ -145,6 +147,17 @@ class _GivenRanks(Placement):
     @property
     def _may_share_host(self) -> bool:
         return self.world_size > 1 and self.gpus > 1
+
+
+def _number(env: Mapping[str, str], name: str, default: int | None = None) -> int:
+    if (given := env.get(name, default)) is None:
+        raise ArgumentError(
+            f"{name} is not set. A launcher must set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT."
+        )
+    try:
+        return int(given)
+    except ValueError:
+        raise ArgumentError(f"{name} must be a whole number, but is {given!r}.") from None
 
 
 def sagemaker_folder() -> Path | None:
