@@ -7,15 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from nvtab.errors import ArgumentError, NvtabWarning
+from nvtab.framework_utils.loss_names import takes_logits
 from nvtab.schema import Schema
 
 ACTIVATIONS = ("sigmoid", "softmax", "none")
-# torch's losses, as classes and functions, without case or underscores.
-_ON_CLASS_LOGITS = ("crossentropyloss", "crossentropy", "nllloss")
-_ON_THE_OUTPUT_ITSELF = (
-    *("bceloss", "binarycrossentropy"),
-    *("mseloss", "l1loss", "smoothl1loss", "huberloss"),
-)
 
 
 def checked(activation: str | None) -> str | None:
@@ -60,12 +55,10 @@ def _best_guess(
     loss, is_binary = description["loss"], description["binary_labels"]
     if loss is None:
         return on_logits if has_classes or is_binary else "none", None
-    name, unknown = loss.lower().replace("_", ""), f"The model was trained with your loss {loss!r}"
-    if has_classes:
-        return "softmax", None if name in _ON_CLASS_LOGITS else unknown
-    if "logits" in name:  # the rule by which training finds the accuracy
-        return "sigmoid", None
-    return "none", unknown if is_binary and name not in _ON_THE_OUTPUT_ITSELF else None
+    are_logits = takes_logits(loss, has_classes)
+    is_doubtful = are_logits is None and (has_classes or is_binary)
+    doubt = f"The model was trained with your loss {loss!r}" if is_doubtful else None
+    return on_logits if has_classes or are_logits else "none", doubt
 
 
 def _were_binary(metrics: Mapping[str, Any], labels: Schema) -> bool | None:

@@ -1,20 +1,18 @@
 """`train`: checks its arguments, makes the loaders, and runs or starts the ranks."""
 
 import copy
-import hashlib
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 import torch
 
 from nvtab.dataset import Dataset
-from nvtab.engine import DaskFrameFlow, Flow, SourceFlow, measure
+from nvtab.engine import measure
 from nvtab.errors import ArgumentError, ColumnError, NvtabWarning, SavedWorkflowError
 from nvtab.graph.passes import Measurement
 from nvtab.graph.plan import Plan
-from nvtab.io.formats.memory import MemorySource
 from nvtab.io.sizes import as_count
 from nvtab.io.storage import display, is_file, locate
 from nvtab.loader.core import loaded_dataset
@@ -22,14 +20,13 @@ from nvtab.loader.torch import TorchAsyncItr
 from nvtab.ops.embedding_sizes import get_embedding_sizes, shared_table
 from nvtab.schema import Names, Tags, as_names
 from nvtab.stats.ranges import IsBinary
-from nvtab.training import artifacts, group, launch, loop, stopping
+from nvtab.training import artifacts, group, identity, launch, loop, losses, stopping
 from nvtab.training.hyperparameters import Hyperparameters
-from nvtab.training.metrics import Loss, loss_name
+from nvtab.training.metrics import Loss
 from nvtab.training.placement import Placement
 from nvtab.training.ranking import ByKey
 from nvtab.training.warm_start import id_columns
 from nvtab.workflow import Workflow
-from nvtab.workflow.counted import frame_digest
 from nvtab.workflow.id_meanings import meanings_of, other_fit_in
 from nvtab.workflow.saved.encoder import Encoder
 
@@ -128,20 +125,21 @@ def train(
     config = None if factory else _model_config(training)
     columns = dict(zip(("cats", "conts", "labels"), roles, strict=True))
     ids = id_columns(training.schema, training.cat_names, training.label_names)
-    if workflow is None:
+    fit = None if workflow is None else workflow._fitted("train")
+    if fit is None:
         _warn_of_earlier_workflow(model_dir)
-    elif mismatch := other_fit_in(ids, workflow._fitted("train")):
+    elif mismatch := other_fit_in(ids, fit):
         if init_from is not None:
             raise ColumnError(mismatch)
         warnings.warn(mismatch, NvtabWarning, stacklevel=2)
-    meanings = workflow and meanings_of(workflow._fitted("train"), ids, training.cont_names)
+    meanings = None if fit is None else meanings_of(fit, ids, training.cont_names)
     description = {
         "model": config,
         **columns,
         "hyperparameters": asdict(settings),
         # From these two a Predictor knows whether the model gives logits.
         "binary_labels": is_binary,
-        "loss": None if loss is None else loss_name(loss),
+        "loss": None if loss is None else losses.name_of(loss),
         "ids": meanings,
     }
     task = loop.Task(
@@ -150,9 +148,11 @@ def train(
         valid=validation,
         factory=factory,
         loss=loss,
+        gives_logits=losses.is_on_logits(loss, training.schema.select_by_name(columns["labels"])),
         by_key=by_key,
         description=description,
-        fingerprint=_fingerprint(data, training, columns, by_sources=init_from is not None),
+        fingerprint=identity.fingerprint_of(data, training, columns, init_from is not None),
+        digests=identity.digests_for(data, training, loss, meanings),
         workflow=workflow,
         init_from=None if init_from is None else display(*locate(init_from, None)),
         model_dir=display(*locate(model_dir, None)),
@@ -248,23 +248,3 @@ def _are_binary(data: Dataset, labels: list[str]) -> bool:
     plan = Plan.of_columns(data.schema)
     asked = [Measurement.of_inputs(plan, IsBinary((name,)), "the labels") for name in labels]
     return all(measure(plan, asked, data._flow, data._workers()))
-
-
-def _fingerprint(
-    data: Dataset, loader: TorchAsyncItr, columns: Mapping[str, Any], by_sources: bool
-) -> str:
-    """`by_sources` tells two nights' frames apart, lest the second pass for a finished run."""
-    content = data._flow.fingerprint()
-    if content is None and by_sources:
-        content = repr([_source_digest(each) for each in data._flow.lineage()])
-    known = [content, sum(loader._partitions.rows), columns]
-    return hashlib.sha256(repr(known).encode()).hexdigest()
-
-
-def _source_digest(flow: Flow) -> str | None:
-    match flow:
-        case SourceFlow(source=MemorySource() as source):
-            return frame_digest(source)
-        case DaskFrameFlow():
-            return flow._frame._name
-    return flow.fingerprint()

@@ -14,19 +14,14 @@ import torch
 import torch.distributed as dist
 
 from nvtab.errors import ArgumentError, TrainingError
-from nvtab.framework_utils.torch.layers import PADDING_IDS
 from nvtab.loader.position import Position
 from nvtab.loader.torch import TorchAsyncItr
-from nvtab.training import artifacts, metrics, ranking
-from nvtab.training.hyperparameters import INCIDENTAL, Hyperparameters
+from nvtab.training import artifacts, identity, metrics, ranking
+from nvtab.training.hyperparameters import Hyperparameters
 from nvtab.training.placement import Placement
 from nvtab.training.stopping import Sigterm, Stopped, StopVote
-from nvtab.training.warm_start import WarmStart, digest_of
+from nvtab.training.warm_start import WarmStart
 from nvtab.workflow import Workflow
-
-# A rerun may change these and still go on from the checkpoint.
-_FREE_SETTINGS = ("epochs", *INCIDENTAL)
-_START = "starting weights"
 
 
 @dataclass(frozen=True)
@@ -38,9 +33,11 @@ class Task:
     valid: TorchAsyncItr | None
     factory: Callable[[], torch.nn.Module] | None
     loss: metrics.Loss | None
+    gives_logits: bool | None
     by_key: ranking.ByKey | None
     description: Mapping[str, Any]
     fingerprint: str
+    digests: identity.Digests
     workflow: Workflow | None
     init_from: str | None
     model_dir: str
@@ -63,7 +60,7 @@ class _Rank:
         for loader in (each for each in (task.train, task.valid) if each is not None):
             loader._ranks, loader.device = (place.rank, place.world_size), self.device
         start = self._from_first(self._read_start())
-        self.start_digest = start and start.digest
+        self.start_digest = start.digest if start else None
         self.config = start.config if start else task.description["model"]
         self.is_binary = start.is_binary if start else task.description["binary_labels"]
         self.loss = task.loss or partial(metrics.default_loss, self.is_binary)
@@ -216,7 +213,7 @@ class _Rank:
         loss, rows = (sum(share[part] for share in shares) for part in (0, 1))
         _check_finite(loss, "on the validation data")
         hits, outputs, labels = metrics.joined([batch for share in shares for batch in share[2]])
-        found = metrics.scores(hits, outputs, labels, self.task.loss)
+        found = metrics.scores(hits, outputs, labels, self.task.gives_logits)
         if self.task.by_key is not None and self.keys is not None and outputs is not None:
             found |= self.task.by_key.scores(self.keys, outputs, labels)
         return {"rows": rows, "loss": loss / rows, **found}
@@ -245,23 +242,15 @@ class _Rank:
             )
 
     def _identity(self) -> dict[str, Any]:
-        settings = {k: v for k, v in asdict(self.settings).items() if k not in _FREE_SETTINGS}
-        # A checkpoint of format 1 has no padding ids, but is of the same model.
-        state = self.model.state_dict().items()
-        shapes = {name: list(each.shape) for name, each in state if not name.endswith(PADDING_IDS)}
-        shared = (self.config or {}).get(artifacts.SHARED_TABLES)
-        model = {"model": shapes, "shared tables": shared or None}  # older checkpoints have none
-        return {
-            **settings,
-            "training data": self.task.fingerprint,
-            _START: self.start_digest,
-            **model,
-        }
+        return identity.identity_of(
+            self.settings, self.task.fingerprint, self.start_digest, self.model, self.config
+        )
 
     def _checkpoint(self) -> None:
         if self.place.rank == 0:
             state = {
                 "identity": self._identity(),
+                "digests": self.task.digests,
                 "model": self.model.state_dict(),
                 "optimizer": self.optimizer.state_dict(),
                 # After its last batch the loader is in the next epoch, but validation is to come.
@@ -276,7 +265,8 @@ class _Rank:
         """Only rank 0 reads the checkpoint, so the hosts need share no folder."""
         folder, reads = self.task.checkpoint_dir, self.place.rank == 0 and self.task.resume
         state = artifacts.load_checkpoint(folder) if reads else None
-        if state is not None and not self._is_of_this_run(state):
+        ours = self._identity(), self.task.digests, self.settings.epochs
+        if state is not None and not identity.is_of_this_run(state, *ours, folder):
             state = None
         if (state := self._from_first(state)) is not None:
             self.model.load_state_dict(state["model"])
@@ -285,23 +275,6 @@ class _Rank:
             self.epochs, self.totals = state["epochs"], state["totals"]
             self.position = self.task.train._progress.upcoming()
             self._log(f"resuming after {len(self.epochs)} epochs and {self.position.step} steps")
-
-    def _is_of_this_run(self, state: Mapping[str, Any]) -> bool:
-        """Return False for the checkpoint that the starting weights came from. Refuse any other."""
-        theirs = state["identity"]
-        others = [name for name, ours in self._identity().items() if theirs.get(name) != ours]
-        if len(state["epochs"]) + bool(state["loader"]["step"]) > self.settings.epochs:
-            others.append("epochs")
-        if not others:
-            return True
-        if self.start_digest and digest_of(state["model"]) == self.start_digest:
-            # A run that has ended in place has replaced the weights that it started from.
-            return others == [_START] and theirs.get(_START) is not None
-        raise ArgumentError(
-            f"The checkpoint in {self.task.checkpoint_dir} is from a run with other "
-            f"{' and '.join(others)}. Choose another folder, or start afresh with resume=False "
-            "(--no-resume)."
-        )
 
     def _from_first(self, value: Any) -> Any:
         held = [value]

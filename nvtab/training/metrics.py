@@ -30,10 +30,6 @@ def default_loss(is_binary: bool, output: torch.Tensor, labels: torch.Tensor) ->
     return torch.nn.functional.mse_loss(output, labels)
 
 
-def loss_name(loss: Loss) -> str:
-    return getattr(loss, "__name__", type(loss).__name__)
-
-
 def kept_for_scoring(output: torch.Tensor, labels: torch.Tensor, is_binary: bool) -> Any:
     """As little of a batch as `scores` needs: whether each class is right, or scores and labels."""
     if are_class_scores(output, labels):
@@ -51,13 +47,13 @@ def joined(kept: list[Any]) -> list[Any]:
     return [None if part[0] is None else np.concatenate(part) for part in zip(*kept, strict=True)]
 
 
-def scores(hits: Any, outputs: Any, labels: Any, loss: Loss | None) -> dict[str, float]:
+def scores(hits: Any, outputs: Any, labels: Any, are_logits: bool | None) -> dict[str, float]:
     """`accuracy` and `auc`, where they apply. Several binary labels give their means."""
     found = {}
     if outputs is not None and labels is not None:
-        gives_logits = loss is None or "logits" in loss_name(loss).lower()
-        # Any other loss compares the output itself with 0 and 1.
-        hits = (outputs > (0 if gives_logits else 0.5)) == labels if hits is None else hits
+        if are_logits is None:  # the loss does not tell, but probabilities lie in [0, 1]
+            are_logits = outputs.min() < 0 or outputs.max() > 1
+        hits = (outputs > (0 if are_logits else 0.5)) == labels if hits is None else hits
         columns = zip(*(each.reshape(len(each), -1).T for each in (outputs, labels)), strict=True)
         if areas := [_auc(*pair) for pair in columns if 0 < pair[1].sum() < len(labels)]:
             found["auc"] = float(np.mean(areas))

@@ -13,6 +13,7 @@ from sklearn import metrics as sk
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import OneHotEncoder
+from torch.nn import functional
 
 import nvtab as nvt
 from nvtab import ops
@@ -127,6 +128,36 @@ def test_the_default_model_follows_the_label(tmp_path, label, scores):
     assert found.keys() & {"auc", "accuracy"} == scores and found["loss"] < 0.5
 
 
+@pytest.mark.parametrize(
+    ("loss", "threshold"),
+    [
+        (partial(functional.binary_cross_entropy_with_logits, pos_weight=torch.tensor(1.5)), 0),
+        (lambda output, labels: functional.binary_cross_entropy_with_logits(output, labels), 0),
+        (lambda output, labels: functional.binary_cross_entropy(output.sigmoid(), labels), 0),
+        (partial(functional.huber_loss, delta=2.0), 0.5),
+        (lambda output, labels: (output - labels).square().mean(), 0.5),
+    ],
+)
+def test_accuracy_is_on_the_scale_of_the_loss(clicks, tmp_path, loss, threshold):
+    settings = Hyperparameters(batch_size=64, learning_rate=0.02)
+    found = train(*clicks, tmp_path / "m", settings, factory=Plain, loss=loss)
+    labels, outputs = predictions(model_fn(tmp_path / "m", Plain), clicks[1])
+    assert found["accuracy"] == pytest.approx(sk.accuracy_score(labels, outputs > threshold))
+
+
+def test_a_loss_that_takes_only_probabilities_has_its_accuracy_at_a_half(clicks, tmp_path):
+    class Chances(Plain):
+        def forward(self, cats, conts):
+            return super().forward(cats, conts).sigmoid()
+
+    def loss(output, labels):
+        return functional.binary_cross_entropy(output, labels)
+
+    found = train(*clicks, tmp_path / "m", factory=Chances, loss=loss)
+    labels, outputs = predictions(model_fn(tmp_path / "m", Chances), clicks[1])
+    assert found["accuracy"] == pytest.approx(sk.accuracy_score(labels, outputs > 0.5))
+
+
 def test_bad_data_is_named(clicks, tmp_path):
     roles = {"conts": "price", "labels": "clicked"}
     with pytest.raises(TrainingError, match="loss is nan.*FillMissing"):
@@ -219,6 +250,25 @@ def test_a_rank_takes_the_gpu_of_its_local_rank(gpus, local_world_size, local_ra
                 assert dist.init_process_group.call_args.kwargs["rank"] == rank
                 assert dist.init_process_group.call_args.kwargs["world_size"] == 4
     assert [call.args[0] for call in set_device.call_args_list] == devices
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({}, "MASTER_PORT is not set"),
+        ({"MASTER_PORT": ""}, "MASTER_PORT must be a whole number"),
+        ({"MASTER_PORT": "7", "LOCAL_RANK": "first"}, "LOCAL_RANK must be a whole number"),
+        ({"MASTER_PORT": "7", "LOCAL_WORLD_SIZE": "0"}, "LOCAL_WORLD_SIZE must be a whole number"),
+        ({"MASTER_PORT": "7", "RANK": "2"}, "RANK is 2, but WORLD_SIZE is only 2"),
+    ],
+)
+def test_a_launchers_missing_or_bad_variable_is_named(change, message):
+    variables = {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"} | change
+    with (
+        mock.patch.dict("os.environ", variables, clear=True),
+        pytest.raises(ArgumentError, match=message),
+    ):
+        Placement.detect()
 
 
 def test_a_local_rank_without_a_gpu_is_refused(monkeypatch):
