@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nvtab.errors import PathNotFoundError
+from nvtab.framework_utils.folder_layout import holds_description, holds_workflow, workflow_folder
 from nvtab.io import archives
 from nvtab.io.storage import is_file, locate
 from nvtab.workflow import Workflow
@@ -16,10 +17,9 @@ from nvtab.workflow import Workflow
 
 def holds_model(path: Any) -> bool:
     """Return True for a model folder or an archive, and False for a saved workflow."""
-    fs, folder = locate(path, None)
-    if is_file(fs, folder) or is_file(fs, f"{folder}/model.json"):
+    if is_file(*locate(path, None)) or holds_description(path):
         return True
-    if is_file(fs, f"{folder}/workflow.json"):
+    if holds_workflow(path):
         return False
     raise PathNotFoundError(
         f"There is neither a trained model nor a saved workflow in {path}: it has no model.json "
@@ -49,8 +49,8 @@ def workflow_beside(model_dir: Any, **options: Any) -> Workflow:
 
 
 def _workflow_in(folder: Any, model_dir: Any, options: Mapping[str, Any]) -> Workflow:
-    saved = f"{str(folder).rstrip('/')}/workflow"
-    if not is_file(*locate(f"{saved}/workflow.json", None)):
+    saved = workflow_folder(folder)
+    if not holds_workflow(saved):
         raise PathNotFoundError(
             f"The model in {model_dir} has no workflow beside it, so it cannot take raw rows. Give "
             "train the workflow that encoded its data, or save that in the model folder as "

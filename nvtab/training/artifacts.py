@@ -10,30 +10,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from nvtab.errors import DataError
+from nvtab.framework_utils.folder_layout import CHECKPOINT, CURVES, DESCRIPTION, METRICS, WEIGHTS
 from nvtab.framework_utils.torch.model_folder import (
-    DESCRIPTION,
     FORMAT_VERSION,
-    METRICS,
-    SHARED_TABLES,
-    WEIGHTS,
     check_version,
-    default_model,
     model_fn,
     read_file,
     read_tensors,
 )
 from nvtab.io.storage import locate, make_lasting_folder, put_file
 
-__all__ = [
-    "SHARED_TABLES",
-    "default_model",
-    "load_checkpoint",
-    "model_fn",
-    "save_checkpoint",
-    "save_results",
-]
-
-CHECKPOINT = "checkpoint.pt"
+__all__ = ["load_checkpoint", "model_fn", "save_checkpoint", "save_results"]
 
 
 def _put(folder: str, name: str, data: bytes) -> None:
@@ -68,7 +55,7 @@ def save_results(
     _put_tensors(folder, WEIGHTS, {name: each.cpu() for name, each in model.state_dict().items()})
     _put(folder, DESCRIPTION, json.dumps(described, indent=1).encode())
     _put(folder, METRICS, json.dumps(metrics, indent=1).encode())
-    _put(folder, "curves.png", _plot([*metrics["history"], metrics]))
+    _put(folder, CURVES, _plot([*metrics["history"], metrics]))
 
 
 def _plot(epochs: Sequence[Mapping[str, Any]]) -> bytes:

@@ -11,16 +11,18 @@ import torch
 from nvtab.dataset import Dataset
 from nvtab.engine import measure
 from nvtab.errors import ArgumentError, ColumnError, NvtabWarning, SavedWorkflowError
+from nvtab.framework_utils.folder_layout import holds_description, holds_workflow, workflow_folder
+from nvtab.framework_utils.torch.model_folder import SHARED_TABLES
 from nvtab.graph.passes import Measurement
 from nvtab.graph.plan import Plan
 from nvtab.io.sizes import as_count
-from nvtab.io.storage import display, is_file, locate
+from nvtab.io.storage import display, locate
 from nvtab.loader.core import loaded_dataset
 from nvtab.loader.torch import TorchAsyncItr
 from nvtab.ops.embedding_sizes import get_embedding_sizes, shared_table
 from nvtab.schema import Names, Tags, as_names
 from nvtab.stats.ranges import IsBinary
-from nvtab.training import artifacts, group, identity, launch, loop, losses, stopping
+from nvtab.training import group, identity, launch, loop, losses, stopping
 from nvtab.training.hyperparameters import Hyperparameters
 from nvtab.training.metrics import Loss
 from nvtab.training.placement import Placement
@@ -125,6 +127,7 @@ def train(
     config = None if factory else _model_config(training)
     columns = dict(zip(("cats", "conts", "labels"), roles, strict=True))
     ids = id_columns(training.schema, training.cat_names, training.label_names)
+    model_dir = display(*locate(model_dir, None))
     fit = None if workflow is None else workflow._fitted("train")
     if fit is None:
         _warn_of_earlier_workflow(model_dir)
@@ -155,7 +158,7 @@ def train(
         digests=identity.digests_for(data, training, loss, meanings),
         workflow=workflow,
         init_from=None if init_from is None else display(*locate(init_from, None)),
-        model_dir=display(*locate(model_dir, None)),
+        model_dir=model_dir,
         checkpoint_dir=display(*locate(checkpoint_dir or model_dir, None)),
         checkpoint_seconds=checkpoint_seconds,
         resume=resume,
@@ -188,14 +191,13 @@ def _check_savable(workflow: Workflow | None) -> None:
             ) from None
 
 
-def _warn_of_earlier_workflow(model_dir: Any) -> None:
+def _warn_of_earlier_workflow(model_dir: str) -> None:
     """A Predictor will put the workflow in the model's folder before the new weights."""
-    fs, folder = locate(model_dir, None)
-    if all(is_file(fs, f"{folder}/{name}") for name in ("model.json", "workflow/workflow.json")):
+    if holds_description(model_dir) and holds_workflow(workflow_folder(model_dir)):
         warnings.warn(
-            f"{display(fs, folder)} holds an earlier model's workflow, which will stay beside the "
-            "new one. If another fit encoded this data, its scores will be wrong: pass that one "
-            "as workflow=.",
+            f"{model_dir} holds an earlier model's workflow, which will stay beside the new one. "
+            "If another fit encoded this data, its scores will be wrong: pass that one as "
+            "workflow=.",
             NvtabWarning,
             stacklevel=3,
         )
@@ -233,9 +235,7 @@ def _model_config(loader: TorchAsyncItr) -> dict[str, Any]:
     shapes = {**single, **multi}
     return {
         "embedding_table_shapes": [single, multi],
-        artifacts.SHARED_TABLES: {
-            n: t for n in shapes if (t := shared_table(shapes[n])) is not None
-        },
+        SHARED_TABLES: {n: t for n in shapes if (t := shared_table(shapes[n])) is not None},
         "num_continuous": sum(schema[name].list_length or 1 for name in loader.cont_names),
         "emb_dropout": 0.1,
         "layer_hidden_dims": [128, 64],

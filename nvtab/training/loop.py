@@ -14,6 +14,8 @@ import torch
 import torch.distributed as dist
 
 from nvtab.errors import ArgumentError, TrainingError
+from nvtab.framework_utils.folder_layout import workflow_folder
+from nvtab.framework_utils.torch.model_folder import default_model
 from nvtab.loader.position import Position
 from nvtab.loader.torch import TorchAsyncItr
 from nvtab.training import artifacts, identity, metrics, ranking
@@ -67,7 +69,7 @@ class _Rank:
         if isinstance(self.loss, torch.nn.Module):
             self.loss.to(self.device)
         torch.manual_seed(self.settings.seed)
-        self.model = task.factory() if task.factory else artifacts.default_model(self.config)
+        self.model = task.factory() if task.factory else default_model(self.config)
         if not isinstance(self.model, torch.nn.Module):
             raise ArgumentError(f"factory must give an nn.Module, but gave {self.model!r}.")
         if start:
@@ -126,7 +128,7 @@ class _Rank:
         results = {**self.epochs[-1], "history": self.epochs[:-1]}
         if self.place.rank == 0:
             if task.workflow is not None:
-                task.workflow.save(f"{task.model_dir}/workflow")
+                task.workflow.save(workflow_folder(task.model_dir))
             description = {
                 **task.description,
                 "model": self.config,

@@ -15,6 +15,7 @@ from nvtab.errors import (
     ColumnError,
     SavedWorkflowError,
 )
+from nvtab.framework_utils.folder_layout import WEIGHTS, holds_workflow, workflow_folder
 from nvtab.framework_utils.torch import model_folder
 from nvtab.framework_utils.torch.layers import PADDING_IDS
 from nvtab.io import archives
@@ -59,11 +60,11 @@ class WarmStart:
         """`today` is what `model.json` would hold after a start from nothing."""
         ids, meanings = id_columns(schema, today["cats"], today["labels"]), None
         with _as_folder(where) as folder:
-            if (data := model_folder.read_file(folder, model_folder.WEIGHTS)) is None:
+            if (data := model_folder.read_file(folder, WEIGHTS)) is None:
                 raise model_folder.no_model(where)
             earlier = model_folder.read_description(folder)
             _check_columns(earlier, today, where)
-            has_workflow = is_file(*locate(f"{folder}/workflow/workflow.json", None))
+            has_workflow = holds_workflow(workflow_folder(folder))
             if workflow is not None:
                 fit = workflow._fitted("init_from")
                 # The note comes first, as the workflow there may since have been saved over.
@@ -76,7 +77,7 @@ class WarmStart:
                         "model's workflow with partial_fit instead of a new fit, or leave "
                         "init_from out."
                     )
-        weights = model_folder.read_tensors(data, f"{where}/{model_folder.WEIGHTS}")
+        weights = model_folder.read_tensors(data, f"{where}/{WEIGHTS}")
         config = today["model"] and _grown_config(earlier["model"], today["model"], where)
         counts = frozenset(filter(None, (column.properties.get("cardinality") for column in ids)))
         checked = meanings.keys() & today["ids"] if meanings else ()
@@ -147,7 +148,7 @@ def _fit_in(folder: str, today: Workflow, where: str) -> Fit:
     encoder = Encoder(lambda table: "", allow_pickle=False)
     encoder.encode(today._fitted("init_from").graph)
     try:
-        return Workflow.load(f"{folder}/workflow", functions=encoder.code)._fitted("init_from")
+        return Workflow.load(workflow_folder(folder), functions=encoder.code)._fitted("init_from")
     except SavedWorkflowError as error:
         raise SavedWorkflowError(
             f"The ids of the model in {where} cannot be checked, as its workflow does not open "

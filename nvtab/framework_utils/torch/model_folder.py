@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from nvtab.errors import ArgumentError, DataError, PathNotFoundError
+from nvtab.framework_utils.folder_layout import DESCRIPTION, METRICS, WEIGHTS
 from nvtab.framework_utils.torch.models import Model
 from nvtab.io.archives import read_member
 from nvtab.io.storage import is_file, locate
@@ -16,7 +17,6 @@ from nvtab.ops.embedding_sizes import TableShape
 
 FORMAT_VERSION = 2
 SHARED_TABLES = "shared_tables"
-WEIGHTS, DESCRIPTION, METRICS = "model.pth", "model.json", "metrics.json"
 
 Factory = Callable[[], torch.nn.Module]
 
