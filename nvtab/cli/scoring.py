@@ -3,7 +3,8 @@
 import argparse
 from typing import Any
 
-from nvtab.cli import datasets, own_code
+from nvtab.cli import own_code
+from nvtab.cli.source import add_source, dataset_of, listed
 from nvtab.errors import ArgumentError
 from nvtab.extras import needing
 from nvtab.serving.folders import name_of
@@ -14,10 +15,10 @@ from nvtab.workflow.onnx_graph import onnx_graph
 def register(commands: Any) -> None:
     predict = commands.add_parser("predict", help="score raw data with a model, and write parquet")
     predict.add_argument("model_dir", help="the model's folder or .tar.gz, as a path or URL")
-    datasets.add_source(predict)
+    add_source(predict)
     predict.add_argument("destination", help="a folder or URL")
     predict.add_argument(
-        "--keep", type=datasets._listed, action="extend", help="raw columns to copy, as a,b,c"
+        "--keep", type=listed, action="extend", help="raw columns to copy, as a,b,c"
     )
     predict.add_argument("--output-files", type=int, help="how many files to write")
     predict.add_argument("--overwrite", action="store_true", help="replace the data that is there")
@@ -35,7 +36,7 @@ def register(commands: Any) -> None:
 
 def _predict(options: argparse.Namespace) -> None:
     predictor = Predictor.load(options.model_dir, **own_code.for_model(options))
-    scored = predictor._scored(datasets.source(options), options.keep or ())
+    scored = predictor._scored(dataset_of(options), options.keep or ())
     written = scored.to_parquet(
         options.destination, output_files=options.output_files, overwrite=options.overwrite
     )

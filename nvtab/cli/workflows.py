@@ -3,7 +3,8 @@
 import argparse
 from typing import Any
 
-from nvtab.cli import datasets, own_code
+from nvtab.cli import own_code
+from nvtab.cli.source import add_source, dataset_of
 from nvtab.dataset import Dataset
 from nvtab.errors import ArgumentError, OutputExistsError
 from nvtab.io import Shuffle
@@ -22,7 +23,7 @@ def register(commands: Any) -> None:
         parser.add_argument("workflow", help="its folder or URL")
         own_code.add_for_workflow(parser)
         parser.set_defaults(run=run)
-    datasets.add_source(fit)
+    add_source(fit)
     fit.add_argument("destination", help="for the fitted workflow; it may be the first folder")
     fit.add_argument("--partial", action="store_true", help="add to the fit, and keep its ids")
     fit.add_argument(
@@ -32,7 +33,7 @@ def register(commands: Any) -> None:
         help="with --partial, the ops that keep their fit, as Normalize,TargetEncoding",
     )
     fit.add_argument("--overwrite", action="store_true", help="replace another fit that is there")
-    datasets.add_source(transform)
+    add_source(transform)
     transform.add_argument("destination", help="a folder or URL")
     transform.add_argument("--shuffle", type=str.upper, choices=list(Shuffle.__members__))
     transform.add_argument("--output-files", type=int, help="how many files to write")
@@ -58,7 +59,7 @@ def _fit(options: argparse.Namespace) -> None:
             f"{destination} holds a fitted workflow, whose ids a model may depend on. To add to "
             "it, give that folder twice, and --partial; or else pass --overwrite."
         )
-    data = datasets.source(options)
+    data = dataset_of(options)
     frozen = _classes(workflow, data, options.freeze) if options.freeze else []
     if extends:
         workflow.partial_fit(data, freeze=frozen)
@@ -79,7 +80,7 @@ def _classes(workflow: Workflow, data: Dataset, names: list[str]) -> list[type]:
 
 def _transform(options: argparse.Namespace) -> None:
     written = _opened(options).apply(
-        datasets.source(options),
+        dataset_of(options),
         record_stats=False,
         output_path=options.destination,
         shuffle=options.shuffle,
