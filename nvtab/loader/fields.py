@@ -39,7 +39,7 @@ class Field:
             return Field.continuous(column)
         if only_numbers or dtypes.is_list(column.dtype):
             _require_numbers(column)
-        if column._extension or dtypes.family(column.dtype) not in ("numbers", "nulls"):
+        if not _holds_numbers(column):
             return Field(column, None)
         is_plain = dtypes.storage(column.dtype) is not None
         return Field(column, column.dtype if is_plain else pa.float64())
@@ -104,8 +104,12 @@ def _own(values: Array, order: Array | None, backend: Backend) -> Array:
     return backend.gather(values, order) if is_plain else values.take(order, axis=0)
 
 
+def _holds_numbers(column: ColumnSchema) -> bool:
+    return not column._extension and dtypes.family(column.dtype) in ("numbers", "nulls")
+
+
 def _require_numbers(column: ColumnSchema) -> None:
-    if column._extension or dtypes.family(column.dtype) not in ("numbers", "nulls"):
+    if not _holds_numbers(column):
         raise ColumnError(
             f"A tensor holds numbers or lists of them, but {column.name!r} is "
             f"{column._type_name}. Encode it with Categorify or DateParts, or "

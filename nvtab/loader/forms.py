@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from nvtab.backend import Array, Backend, Batch
 from nvtab.errors import ArgumentError, ColumnError
+from nvtab.export.tensors import OFFSETS, VALUES
 from nvtab.loader.blocks import Block, Ragged
 from nvtab.loader.embeddings import PretrainedEmbeddings
 from nvtab.loader.fields import Field
@@ -73,8 +74,8 @@ class Dicts:
         own = [field.name for field in [*features, *targets]]
         self.names = list(dict.fromkeys([*own, *self._lookups.columns]))
         ragged = [field.name for field in features if field.column.is_ragged]
-        for name in {f"{n}__{part}" for n in ragged for part in Ragged._fields} & set(own):
-            raise ColumnError(f"A list column needs the name {name!r}. Rename that column.")
+        if taken := {name + end for name in ragged for end in (VALUES, OFFSETS)} & set(own):
+            raise ColumnError(f"A list column needs the name {min(taken)!r}. Rename that column.")
 
     def block(self, batch: Batch, order: Array | None) -> Block:
         arrays = {f.name: f.array(batch, order) for f in [*self._features, *self._targets]}
@@ -92,7 +93,7 @@ def _spelt_out(block: Block) -> Block:
     flat = {}
     for name, array in block.items():
         if isinstance(array, Ragged):
-            flat[f"{name}__values"], flat[f"{name}__offsets"] = array
+            flat[name + VALUES], flat[name + OFFSETS] = array
         else:
             flat[name] = array
     return flat

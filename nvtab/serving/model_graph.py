@@ -16,11 +16,11 @@ from nvtab.export.protos import OPSETS
 from nvtab.export.tensors import NULL, OFFSETS, VALUES
 from nvtab.export.values import PER_ROW, NotExportableError, Value, arange, node, unless, where
 from nvtab.schema import ColumnSchema, Schema
+from nvtab.serving.scored_flow import SCORE_OUTPUT
 from nvtab.serving.scorer import Scorer
 from nvtab.workflow.fitted import Fit
 from nvtab.workflow.onnx_graph import onnx_graph
 
-SCORE = "score"
 # For each trial of the exported model, the length of each row's lists. The first is traced.
 _TRIALS = ([2, 1, 4], [3], [0, 5, 0, 1, 2, 0], [0, 0])
 
@@ -28,9 +28,9 @@ _TRIALS = ([2, 1, 4], [3], [0, 5, 0, 1, 2, 0], [0, 0])
 def model_graph(fit: Fit, scorer: Scorer) -> Graph:
     """Return the graph. It reads only the inputs that the model needs."""
     graph = onnx_graph(fit, scorer.features.column_names)
-    if any(each.attributes["name"] == SCORE for each in graph.inputs):
+    if any(each.attributes["name"] == SCORE_OUTPUT for each in graph.inputs):
         raise NotExportableError(
-            f"An input is named {SCORE!r}, as the output must be, and ONNX gives a name one "
+            f"An input is named {SCORE_OUTPUT!r}, as the output must be, and ONNX gives a name one "
             "meaning. Rename that column in the data, and fit again."
         )
     tensors = [
@@ -40,7 +40,7 @@ def model_graph(fit: Fit, scorer: Scorer) -> Graph:
     model = _exported(_ByColumn(scorer))
     inputs = {each.name: value for each, value in zip(model.graph.input, tensors, strict=True)}
     (score,) = graph.inline(model, inputs).values()
-    graph.outputs = {SCORE: node("Identity", score, shape=(*PER_ROW, *scorer.shape))}
+    graph.outputs = {SCORE_OUTPUT: node("Identity", score, shape=(*PER_ROW, *scorer.shape))}
     return graph
 
 

@@ -11,7 +11,7 @@ from nvtab.schema import Schema, missing_column
 from nvtab.serving.scoring_graph import PLACE, SCORE, as_column, in_their_places, score_column
 from nvtab.workflow import arrays
 
-OUTPUT = "score"
+SCORE_OUTPUT = "score"  # in written files, in the ONNX file and from the servers
 
 
 class ScoredFlow(Flow):
@@ -21,12 +21,12 @@ class ScoredFlow(Flow):
         # Its parent has the very partitions that the scores are made from.
         self._raw, self._scores = scores.parent, scores
         super().__init__(self._raw.files, columnar=False, has_lengths=self._raw.has_lengths)
-        if OUTPUT in keep:
-            raise ColumnError(f"{OUTPUT!r} cannot be kept, as the scores have that name.")
+        if SCORE_OUTPUT in keep:
+            raise ColumnError(f"{SCORE_OUTPUT!r} cannot be kept, as the scores have that name.")
         if lacking := [name for name in keep if name not in self._raw.schema]:
             raise missing_column(lacking[0], self._raw.schema.column_names, "the data, to keep")
         kept = self._raw.schema.select_by_name(dict.fromkeys(keep))
-        self._schema = Schema([*kept, score_column(OUTPUT, shape)])
+        self._schema = Schema([*kept, score_column(SCORE_OUTPUT, shape)])
 
     @property
     def schema(self) -> Schema:
@@ -43,8 +43,8 @@ class ScoredFlow(Flow):
         self._raw.survey(workers)
 
     def open(self, job: Any, names: Sequence[str]) -> Any:
-        kept, made = [name for name in names if name != OUTPUT], self._scores.schema
-        if OUTPUT not in names:
+        kept, made = [name for name in names if name != SCORE_OUTPUT], self._scores.schema
+        if SCORE_OUTPUT not in names:
             return self._raw.open(job, kept)
         raw = (self._raw.open_numbered if PLACE in made else self._raw.open)(job, kept)
         scores = self._scores.open(job, made.column_names)
@@ -59,5 +59,5 @@ def _side_by_side(pair: tuple[Batch, Batch], made: Schema, names: Sequence[str])
         scores = as_column(in_their_places(found[SCORE], found[PLACE] - start, raw.num_rows))
         scored = Batch({SCORE: scores}, raw.num_rows, host_backend()).on(raw.backend)
     assert scored.num_rows == raw.num_rows
-    columns = {name: scored[SCORE] if name == OUTPUT else raw[name] for name in names}
+    columns = {name: scored[SCORE] if name == SCORE_OUTPUT else raw[name] for name in names}
     return Batch(columns, raw.num_rows, raw.backend, origin=raw.origin)

@@ -14,6 +14,7 @@ from nvtab.graph.blame import Label, blaming
 from nvtab.logical_types import UUID
 from nvtab.schema import ColumnSchema, Schema, Tags
 from nvtab.serving.predictor import Predictor
+from nvtab.serving.scored_flow import SCORE_OUTPUT
 from nvtab.serving.server.signature import ANY_LENGTH, ColumnTensors, Tensor, by_name
 from nvtab.workflow import Workflow
 from nvtab.workflow.arrays import Arrays
@@ -23,7 +24,7 @@ from nvtab.workflow.served import Served
 from nvtab.workflow.state import State
 from nvtab.workflow.transform import Transform, warn_now
 
-SCORE, ROW = "score", "__row"
+ROW = "__row"
 
 
 class Scores:
@@ -39,10 +40,10 @@ class Scores:
         self._predictor, self._state = predictor, state
         self.inputs = _needed_inputs(predictor._fit, state is not None)
         shape = (ANY_LENGTH, *predictor._scorer.shape)
-        self.outputs = {SCORE: Tensor(SCORE, np.dtype("float32"), shape)}
+        self.outputs = {SCORE_OUTPUT: Tensor(SCORE_OUTPUT, np.dtype("float32"), shape)}
 
     def __call__(self, arrays: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        return {SCORE: self._predictor.predict(arrays, self._state)}
+        return {SCORE_OUTPUT: self._predictor.predict(arrays, self._state)}
 
 
 class Features:

@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from nvtab.errors import ArgumentError, ColumnError
+from nvtab.export.tensors import OFFSETS, VALUES
 from nvtab.framework_utils.tensorflow.layers.specs import Spec, specs_of
 from nvtab.io.sizes import as_count
 
@@ -84,7 +85,7 @@ class _Features(keras.layers.Layer):
 
 
 def _ragged_keys(spec: Spec) -> tuple[str, str]:
-    return f"{spec.name}__values", f"{spec.name}__offsets"
+    return spec.name + VALUES, spec.name + OFFSETS
 
 
 def _is_ragged(spec: Spec, inputs: Any) -> bool:
