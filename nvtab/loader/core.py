@@ -84,7 +84,7 @@ class BaseLoader:
         self._digest = hashlib.sha256(repr(list(self._partitions.rows)).encode()).hexdigest()[:16]
 
     def _cut_as_for(self, state: Mapping[str, Any]) -> None:
-        """Take the first release's partitions, if it was those that the state was saved with."""
+        """Leave partitions unsplit for wide rows, if the state was saved with such partitions."""
         if self._dataset is not None and state.get("partitions") != self._digest:
             ours = self._partitions, self._unranked, self._digest
             self._cut(self._dataset, ignores_widening=True)

@@ -13,11 +13,10 @@ from nvtab.schema import Schema
 ACTIVATIONS = ("sigmoid", "softmax", "none")
 
 
-def checked(activation: str | None) -> str | None:
+def checked(activation: str | None) -> None:
     if activation is not None and activation not in ACTIVATIONS:
         choices = ", ".join(map(repr, ACTIVATIONS))
         raise ArgumentError(f"activation must be one of {choices}, but is {activation!r}.")
-    return activation
 
 
 def activation_of(

@@ -85,9 +85,9 @@ class Scorer:
             done += size
         return scores
 
-    def sample(self, ids: Mapping[str, int] | None = None) -> Batch:
+    def _sample(self, ids: Mapping[str, int]) -> Batch:
         """Return a few rows that hold 0 in every column but those given."""
-        columns = {c.name: _filled(c, (ids or {}).get(c.name, 0)) for c in self.features}
+        columns = {c.name: _filled(c, ids.get(c.name, 0)) for c in self.features}
         return Batch(columns, _SAMPLE_ROWS, host_backend())
 
     def _output(self, block: Any) -> torch.Tensor:
@@ -96,7 +96,7 @@ class Scorer:
             return self.model(cats, conts)
 
     def _output_for(self, ids: Mapping[str, int]) -> torch.Tensor:
-        return self._output(self._form.block(self.sample(ids), None))
+        return self._output(self._form.block(self._sample(ids), None))
 
     def _first_output(self, model_dir: Any) -> torch.Tensor:
         try:

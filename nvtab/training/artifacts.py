@@ -60,17 +60,12 @@ def save_results(
 
 def _plot(epochs: Sequence[Mapping[str, Any]]) -> bytes:
     by_key = {name: name for name in epochs[-1] if "_by_" in name}
-    panels = [
-        {"train_loss": "training", "loss": "validation"},
-        *[{"auc": "AUC", "accuracy": "accuracy", **by_key}] * ("accuracy" in epochs[-1]),
-    ]
+    panels = {"Loss": {"train_loss": "training", "loss": "validation"}}
+    if "accuracy" in epochs[-1]:
+        panels["Validation"] = {"auc": "AUC", "accuracy": "accuracy", **by_key}
     figure = Figure((5 * len(panels), 3.5), layout="constrained")
-    for axes, title, curves in zip(
-        figure.subplots(1, len(panels), squeeze=False)[0],
-        ("Loss", "Validation"),
-        panels,
-        strict=False,
-    ):
+    (row,) = figure.subplots(1, len(panels), squeeze=False)
+    for axes, (title, curves) in zip(row, panels.items(), strict=True):
         for key in (key for key in curves if key in epochs[-1]):
             points = [(each["epoch"], each[key]) for each in epochs if key in each]
             axes.plot(*zip(*points, strict=True), marker="o", label=curves[key])

@@ -68,9 +68,9 @@ class Hyperparameters:
         """From JSON text or a dict. Values may be text, as SageMaker makes them."""
         values = {name: _decoded(value) for name, value in _by_name(given).items()}
         known = [field.name for field in fields(cls)]
-        for name in sorted(values.keys() - set(known)):
+        if unknown := values.keys() - set(known):
             raise ArgumentError(
-                f"There is no hyperparameter {name!r}. They are {', '.join(known)}."
+                f"There is no hyperparameter {min(unknown)!r}. They are {', '.join(known)}."
             )
         return cls(**values)
 

@@ -88,7 +88,7 @@ def _agree(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
 def fingerprint_of(
     data: Dataset, loader: TorchAsyncItr, columns: Mapping[str, Any], has_start: bool
 ) -> str:
-    """Return the digest of the data that every checkpoint holds, so it can never change."""
+    """Return the data's digest. Every checkpoint holds it, so its recipe must not change."""
     content = data._flow.fingerprint()
     if content is None and has_start:
         content = repr([_source_digest(each) for each in data._flow.lineage()])

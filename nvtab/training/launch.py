@@ -79,10 +79,8 @@ def _watch(store: Any, place: Placement, ranks: Sequence[subprocess.Popen[bytes]
         if all(rank.poll() == 0 for rank in ranks):
             result = json.loads(store.get("result"))
             store.add("finished", 1)
-            # The store must outlast the other hosts' last look at it.
-            deadline = time.monotonic() + _SILENT_SECONDS * (place.current_host == place.master)
-            while time.monotonic() < deadline and store.add("finished", 0) < len(place.hosts):
-                time.sleep(_POLL_SECONDS)
+            if place.current_host == place.master:
+                _wait_for_other_hosts(store, place)
             return result
         _note_deaths(store, place, ranks)
         for host, (count, since) in heard.items():
@@ -103,6 +101,13 @@ def _watch(store: Any, place: Placement, ranks: Sequence[subprocess.Popen[bytes]
             message = store.get("error")
     time.sleep(_NOTICE_SECONDS if len(place.hosts) > 1 else 0)
     raise TrainingError(message.decode())
+
+
+def _wait_for_other_hosts(store: Any, place: Placement) -> None:
+    """The master's store must outlast their last look at it."""
+    deadline = time.monotonic() + _SILENT_SECONDS
+    while time.monotonic() < deadline and store.add("finished", 0) < len(place.hosts):
+        time.sleep(_POLL_SECONDS)
 
 
 def _note_deaths(store: Any, place: Placement, ranks: Sequence[subprocess.Popen[bytes]]) -> None:

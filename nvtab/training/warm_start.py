@@ -67,7 +67,7 @@ class WarmStart:
             has_workflow = holds_workflow(workflow_folder(folder))
             if workflow is not None:
                 fit = workflow._fitted("init_from")
-                # The note comes first, as the workflow there may since have been saved over.
+                # Trust `model.json` before the workflow beside it, which may have been replaced.
                 if (meanings := earlier.get("ids")) is None and has_workflow:
                     meanings = meanings_of(_fit_in(folder, workflow, where), ids)
                 if others := with_other_ids(meanings or {}, fit):

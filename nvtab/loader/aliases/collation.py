@@ -41,9 +41,10 @@ def _on_list_of_one(function: Callable[[Any], Any], batch: Any) -> Any:
 
 
 class _EitherWay:
-    """With no `batch_size`, NVTabular passed a list of one batch, and nvtab 0.1 the batch itself.
+    """Calls a function with the batch, or with a list of it, as NVTabular does.
 
-    The first batch shows which a function is written for: the list, if it takes only `[0]`.
+    With no `batch_size` it may be written for either. It gets the list if, on the first batch,
+    it takes only `[0]`.
     """
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
