@@ -1,6 +1,5 @@
 """A trained model that takes its workflow's outputs, as the loader gave them, and gives scores."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 from nvtab.arithmetic import ceil_div
 from nvtab.backend import ArrayColumn, Batch, Column, ListColumn, host_backend
 from nvtab.errors import ArgumentError, ColumnError, DataError
-from nvtab.framework_utils.torch.model_folder import METRICS, read_file
+from nvtab.framework_utils.torch.model_folder import read_metrics
 from nvtab.loader.blocks import rebatched
 from nvtab.loader.forms import Triple
 from nvtab.loader.trees import map_arrays
@@ -58,7 +57,8 @@ class Scorer:
         has_classes = has_one_label and output.ndim == 2 and output.shape[1] > 1
         if activation == "softmax" and output[0].numel() == 1:
             raise ArgumentError("A softmax of this model's one output is always 1. Use 'sigmoid'.")
-        metrics = json.loads(read_file(model_dir, METRICS) or "{}")
+        # Only an older folder, which does not name its loss, is judged by its metrics.
+        metrics = {} if activation or "loss" in description else read_metrics(model_dir)
         self.activation = activation or activation_of(description, metrics, labels, has_classes)
         self.shape = tuple(self.activated(output).shape[1:])
 
@@ -85,9 +85,9 @@ class Scorer:
             done += size
         return scores
 
-    def sample(self, ids: Mapping[str, int] | None = None) -> Batch:
+    def _sample(self, ids: Mapping[str, int]) -> Batch:
         """Return a few rows that hold 0 in every column but those given."""
-        columns = {c.name: _filled(c, (ids or {}).get(c.name, 0)) for c in self.features}
+        columns = {c.name: _filled(c, ids.get(c.name, 0)) for c in self.features}
         return Batch(columns, _SAMPLE_ROWS, host_backend())
 
     def _output(self, block: Any) -> torch.Tensor:
@@ -96,7 +96,7 @@ class Scorer:
             return self.model(cats, conts)
 
     def _output_for(self, ids: Mapping[str, int]) -> torch.Tensor:
-        return self._output(self._form.block(self.sample(ids), None))
+        return self._output(self._form.block(self._sample(ids), None))
 
     def _first_output(self, model_dir: Any) -> torch.Tensor:
         try:

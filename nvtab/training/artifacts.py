@@ -10,30 +10,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from nvtab.errors import DataError
+from nvtab.framework_utils.folder_layout import CHECKPOINT, CURVES, DESCRIPTION, METRICS, WEIGHTS
 from nvtab.framework_utils.torch.model_folder import (
-    DESCRIPTION,
     FORMAT_VERSION,
-    METRICS,
-    SHARED_TABLES,
-    WEIGHTS,
     check_version,
-    default_model,
     model_fn,
     read_file,
     read_tensors,
 )
 from nvtab.io.storage import locate, make_lasting_folder, put_file
 
-__all__ = [
-    "SHARED_TABLES",
-    "default_model",
-    "load_checkpoint",
-    "model_fn",
-    "save_checkpoint",
-    "save_results",
-]
-
-CHECKPOINT = "checkpoint.pt"
+__all__ = ["load_checkpoint", "model_fn", "save_checkpoint", "save_results"]
 
 
 def _put(folder: str, name: str, data: bytes) -> None:
@@ -68,22 +55,17 @@ def save_results(
     _put_tensors(folder, WEIGHTS, {name: each.cpu() for name, each in model.state_dict().items()})
     _put(folder, DESCRIPTION, json.dumps(described, indent=1).encode())
     _put(folder, METRICS, json.dumps(metrics, indent=1).encode())
-    _put(folder, "curves.png", _plot([*metrics["history"], metrics]))
+    _put(folder, CURVES, _plot([*metrics["history"], metrics]))
 
 
 def _plot(epochs: Sequence[Mapping[str, Any]]) -> bytes:
     by_key = {name: name for name in epochs[-1] if "_by_" in name}
-    panels = [
-        {"train_loss": "training", "loss": "validation"},
-        *[{"auc": "AUC", "accuracy": "accuracy", **by_key}] * ("accuracy" in epochs[-1]),
-    ]
+    panels = {"Loss": {"train_loss": "training", "loss": "validation"}}
+    if "accuracy" in epochs[-1]:
+        panels["Validation"] = {"auc": "AUC", "accuracy": "accuracy", **by_key}
     figure = Figure((5 * len(panels), 3.5), layout="constrained")
-    for axes, title, curves in zip(
-        figure.subplots(1, len(panels), squeeze=False)[0],
-        ("Loss", "Validation"),
-        panels,
-        strict=False,
-    ):
+    (row,) = figure.subplots(1, len(panels), squeeze=False)
+    for axes, (title, curves) in zip(row, panels.items(), strict=True):
         for key in (key for key in curves if key in epochs[-1]):
             points = [(each["epoch"], each[key]) for each in epochs if key in each]
             axes.plot(*zip(*points, strict=True), marker="o", label=curves[key])

@@ -1,35 +1,34 @@
 """`train`: checks its arguments, makes the loaders, and runs or starts the ranks."""
 
 import copy
-import hashlib
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 import torch
 
 from nvtab.dataset import Dataset
-from nvtab.engine import DaskFrameFlow, Flow, SourceFlow, measure
+from nvtab.engine import measure
 from nvtab.errors import ArgumentError, ColumnError, NvtabWarning, SavedWorkflowError
+from nvtab.framework_utils.folder_layout import holds_description, holds_workflow, workflow_folder
+from nvtab.framework_utils.torch.model_folder import SHARED_TABLES
 from nvtab.graph.passes import Measurement
 from nvtab.graph.plan import Plan
-from nvtab.io.formats.memory import MemorySource
 from nvtab.io.sizes import as_count
-from nvtab.io.storage import display, is_file, locate
+from nvtab.io.storage import display, locate
 from nvtab.loader.core import loaded_dataset
 from nvtab.loader.torch import TorchAsyncItr
 from nvtab.ops.embedding_sizes import get_embedding_sizes, shared_table
 from nvtab.schema import Names, Tags, as_names
 from nvtab.stats.ranges import IsBinary
-from nvtab.training import artifacts, group, launch, loop, stopping
+from nvtab.training import group, identity, launch, loop, losses, stopping
 from nvtab.training.hyperparameters import Hyperparameters
-from nvtab.training.metrics import Loss, loss_name
+from nvtab.training.metrics import Loss
 from nvtab.training.placement import Placement
 from nvtab.training.ranking import ByKey
 from nvtab.training.warm_start import id_columns
 from nvtab.workflow import Workflow
-from nvtab.workflow.counted import frame_digest
 from nvtab.workflow.id_meanings import meanings_of, other_fit_in
 from nvtab.workflow.saved.encoder import Encoder
 
@@ -128,20 +127,22 @@ def train(
     config = None if factory else _model_config(training)
     columns = dict(zip(("cats", "conts", "labels"), roles, strict=True))
     ids = id_columns(training.schema, training.cat_names, training.label_names)
-    if workflow is None:
+    model_dir = display(*locate(model_dir, None))
+    fit = None if workflow is None else workflow._fitted("train")
+    if fit is None:
         _warn_of_earlier_workflow(model_dir)
-    elif mismatch := other_fit_in(ids, workflow._fitted("train")):
+    elif mismatch := other_fit_in(ids, fit):
         if init_from is not None:
             raise ColumnError(mismatch)
         warnings.warn(mismatch, NvtabWarning, stacklevel=2)
-    meanings = workflow and meanings_of(workflow._fitted("train"), ids, training.cont_names)
+    meanings = None if fit is None else meanings_of(fit, ids, training.cont_names)
     description = {
         "model": config,
         **columns,
         "hyperparameters": asdict(settings),
         # From these two a Predictor knows whether the model gives logits.
         "binary_labels": is_binary,
-        "loss": None if loss is None else loss_name(loss),
+        "loss": None if loss is None else losses.name_of(loss),
         "ids": meanings,
     }
     task = loop.Task(
@@ -150,12 +151,14 @@ def train(
         valid=validation,
         factory=factory,
         loss=loss,
+        gives_logits=losses.is_on_logits(loss, training.schema.select_by_name(columns["labels"])),
         by_key=by_key,
         description=description,
-        fingerprint=_fingerprint(data, training, columns, by_sources=init_from is not None),
+        fingerprint=identity.fingerprint_of(data, training, columns, init_from is not None),
+        digests=identity.digests_for(data, training, loss, meanings),
         workflow=workflow,
         init_from=None if init_from is None else display(*locate(init_from, None)),
-        model_dir=display(*locate(model_dir, None)),
+        model_dir=model_dir,
         checkpoint_dir=display(*locate(checkpoint_dir or model_dir, None)),
         checkpoint_seconds=checkpoint_seconds,
         resume=resume,
@@ -188,14 +191,13 @@ def _check_savable(workflow: Workflow | None) -> None:
             ) from None
 
 
-def _warn_of_earlier_workflow(model_dir: Any) -> None:
+def _warn_of_earlier_workflow(model_dir: str) -> None:
     """A Predictor will put the workflow in the model's folder before the new weights."""
-    fs, folder = locate(model_dir, None)
-    if all(is_file(fs, f"{folder}/{name}") for name in ("model.json", "workflow/workflow.json")):
+    if holds_description(model_dir) and holds_workflow(workflow_folder(model_dir)):
         warnings.warn(
-            f"{display(fs, folder)} holds an earlier model's workflow, which will stay beside the "
-            "new one. If another fit encoded this data, its scores will be wrong: pass that one "
-            "as workflow=.",
+            f"{model_dir} holds an earlier model's workflow, which will stay beside the new one. "
+            "If another fit encoded this data, its scores will be wrong: pass that one as "
+            "workflow=.",
             NvtabWarning,
             stacklevel=3,
         )
@@ -233,9 +235,7 @@ def _model_config(loader: TorchAsyncItr) -> dict[str, Any]:
     shapes = {**single, **multi}
     return {
         "embedding_table_shapes": [single, multi],
-        artifacts.SHARED_TABLES: {
-            n: t for n in shapes if (t := shared_table(shapes[n])) is not None
-        },
+        SHARED_TABLES: {n: t for n in shapes if (t := shared_table(shapes[n])) is not None},
         "num_continuous": sum(schema[name].list_length or 1 for name in loader.cont_names),
         "emb_dropout": 0.1,
         "layer_hidden_dims": [128, 64],
@@ -248,23 +248,3 @@ def _are_binary(data: Dataset, labels: list[str]) -> bool:
     plan = Plan.of_columns(data.schema)
     asked = [Measurement.of_inputs(plan, IsBinary((name,)), "the labels") for name in labels]
     return all(measure(plan, asked, data._flow, data._workers()))
-
-
-def _fingerprint(
-    data: Dataset, loader: TorchAsyncItr, columns: Mapping[str, Any], by_sources: bool
-) -> str:
-    """`by_sources` tells two nights' frames apart, lest the second pass for a finished run."""
-    content = data._flow.fingerprint()
-    if content is None and by_sources:
-        content = repr([_source_digest(each) for each in data._flow.lineage()])
-    known = [content, sum(loader._partitions.rows), columns]
-    return hashlib.sha256(repr(known).encode()).hexdigest()
-
-
-def _source_digest(flow: Flow) -> str | None:
-    match flow:
-        case SourceFlow(source=MemorySource() as source):
-            return frame_digest(source)
-        case DaskFrameFlow():
-            return flow._frame._name
-    return flow.fingerprint()
