@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from nvtab.backend import Batch, host_backend
+from nvtab.comparing import assert_same, flattened
 from nvtab.dataset import Dataset
 from nvtab.deferred import pd
 from nvtab.engine import with_positions
@@ -74,7 +75,7 @@ def check_op(op: Any, data: pd.DataFrame | pa.Table, columns: Any = None) -> Non
         with _check("one partition gives the same as many"):
             for count in (2, 7):
                 many = Workflow(node).fit_transform(Dataset(table, npartitions=count))
-                _assert_same(_gathered(many), whole, in_order)
+                assert_same(_gathered(many), whole, in_order)
         if not op.changes_rows:
             with _check("rows keep their order beside another branch"):
                 _check_beside(node, table, whole)
@@ -88,7 +89,7 @@ def check_op(op: Any, data: pd.DataFrame | pa.Table, columns: Any = None) -> Non
                 edges = [*range(min(len(table), _ROWS_TRIED_ALONE)), len(table)]
                 pieces = (table[start:stop] for start, stop in pairwise(edges))
                 alone = [workflow.transform(piece, out_of_fold=False) for piece in pieces]
-                _assert_same(pa.concat_tables(alone), unseen, in_order)
+                assert_same(pa.concat_tables(alone), unseen, in_order)
                 _check_records(workflow, table[: len(alone) - 1], alone)
         with _check("empty and all-null partitions work"):
             nulls = pa.table(
@@ -99,11 +100,11 @@ def check_op(op: Any, data: pd.DataFrame | pa.Table, columns: Any = None) -> Non
                 Workflow(node).fit_transform(odd)
             mixed = pa.concat_tables([nulls, table])
             many = Workflow(node).fit_transform(Dataset(mixed, npartitions=len(mixed) + 2))
-            _assert_same(_gathered(many), Workflow(node).fit_transform(mixed), in_order)
+            assert_same(_gathered(many), Workflow(node).fit_transform(mixed), in_order)
         with _check("saving and loading change nothing"):
             loaded = _reloaded(workflow)
             assert loaded.output_schema == workflow.output_schema, "the output schemas differ"
-            _assert_same(loaded.transform(table), whole, in_order)
+            assert_same(loaded.transform(table), whole, in_order)
         with _check("onnxruntime gives the same"):
             _check_exported(workflow, [table, table[:1], table[:0], nulls])
 
@@ -124,7 +125,7 @@ def _check_apply(workflow: Workflow, source: Batch) -> None:
         program = Pipeline.of(plan, plan.outputs, plan.row_set).whole.program()
         made = program.run(with_positions(batch, 0))
     with _check("its inputs are unchanged"):
-        _assert_same(batch.to_arrow(), source.to_arrow(), in_order=True)
+        assert_same(batch.to_arrow(), source.to_arrow(), in_order=True)
     with _check("the declared schema is the real one"):
         for column in workflow.output_schema:
             found = made[column.name].dtype
@@ -132,9 +133,7 @@ def _check_apply(workflow: Workflow, source: Batch) -> None:
                 f"{column.name!r} is {found}, not {column.arrow_type}"
             )
             if cardinality := column.properties.get("cardinality"):
-                ids = (
-                    _flattened(made.backend.to_arrow(made[column.name]))[-1].drop_null().to_numpy()
-                )
+                ids = flattened(made.backend.to_arrow(made[column.name]))[-1].drop_null().to_numpy()
                 assert np.all((ids >= 0) & (ids < cardinality)), (
                     f"{column.name!r} leaves its domain"
                 )
@@ -145,7 +144,7 @@ def _check_beside(node: Node, table: pa.Table, whole: pa.Table) -> None:
     numbers = pa.array(range(len(table)), pa.int64())
     numbered = Dataset(table.append_column(_ROW_NUMBER, numbers), npartitions=3)
     found = _gathered(Workflow(node + _ROW_NUMBER).fit_transform(numbered))
-    _assert_same(found, whole.append_column(_ROW_NUMBER, numbers), in_order=True)
+    assert_same(found, whole.append_column(_ROW_NUMBER, numbers), in_order=True)
 
 
 def _check_keys_alone(
@@ -159,7 +158,7 @@ def _check_keys_alone(
     alone = [workflow.transform(table.take(each), out_of_fold=False) for each in rows]
     if alone:
         expected = together.take(np.concatenate(rows)) if in_order else together
-        _assert_same(pa.concat_tables(alone), expected, in_order)
+        assert_same(pa.concat_tables(alone), expected, in_order)
 
 
 def _check_records(workflow: Workflow, rows: pa.Table, alone: Sequence[pa.Table]) -> None:
@@ -167,7 +166,7 @@ def _check_records(workflow: Workflow, rows: pa.Table, alone: Sequence[pa.Table]
         if len(expected) <= 1:
             served = workflow.transform_row(record)
             found = pa.Table.from_pylist([] if served is None else [served], expected.schema)
-            _assert_same(found, expected, in_order=True)
+            assert_same(found, expected, in_order=True)
 
 
 def _check_exported(workflow: Workflow, tables: Sequence[pa.Table]) -> None:
@@ -185,7 +184,7 @@ def _check_exported(workflow: Workflow, tables: Sequence[pa.Table]) -> None:
         session = runtime.open_session(path)
         for table in (runtime.columns_read(session, each) for each in tables):
             found = runtime.run(session, table, workflow.output_schema)
-            _assert_same(found, workflow.transform(table, out_of_fold=False), True, tolerance=1e-6)
+            assert_same(found, workflow.transform(table, out_of_fold=False), True, tolerance=1e-6)
 
 
 def _gathered(dataset: Dataset) -> pa.Table:
@@ -200,40 +199,3 @@ def _reloaded(workflow: Workflow) -> Workflow:
         workflow.save(folder, allow_pickle=has_lambda)
         functions = {} if has_lambda else finder.code
         return Workflow.load(folder, functions=functions, allow_pickle=has_lambda)
-
-
-def _flattened(array: pa.Array) -> list[pa.Array]:
-    """Return the lengths at each level of lists, and then the values."""
-    if not pa.types.is_list(array.type):
-        return [array]
-    return [array.value_lengths(), *_flattened(array.flatten())]
-
-
-def _assert_same(ours: pa.Table, theirs: pa.Table, in_order: bool, tolerance: float = 1e-5) -> None:
-    assert ours.column_names == theirs.column_names, f"{ours.column_names} != {theirs.column_names}"
-    assert len(ours) == len(theirs), f"{len(ours)} rows against {len(theirs)}"
-    if not in_order:
-        ours, theirs = _sorted(ours), _sorted(theirs)
-    for name in ours.column_names:
-        levels = (_flattened(table[name].combine_chunks()) for table in (ours, theirs))
-        for left, right in zip(*levels, strict=True):
-            assert left.type == right.type, f"{name!r} is {left.type} against {right.type}"
-            if pa.types.is_floating(left.type):
-                a, b = (side.to_numpy(zero_copy_only=False) for side in (left, right))
-                np.testing.assert_allclose(
-                    a, b, rtol=tolerance, atol=tolerance / 10, err_msg=repr(name)
-                )
-            else:
-                assert left.equals(right), (
-                    f"{name!r} is {left.tolist()[:9]} against {right.tolist()[:9]}"
-                )
-
-
-def _sorted(table: pa.Table) -> pa.Table:
-    def rounded(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(rounded, value))
-        return f"{value:.4g}" if isinstance(value, float) else value
-
-    keys = [repr(rounded(list(row.values()))) for row in table.to_pylist()]
-    return table.take(pa.array(sorted(range(len(keys)), key=keys.__getitem__), pa.int64()))

@@ -41,9 +41,14 @@ class Batch(Mapping[str, Column], MayBeOnDevice):
     def __len__(self) -> int:
         return len(self.columns)
 
+    @property
+    def plain_nbytes(self) -> int:
+        """The bytes that the columns take, or would once their codes are spelt out."""
+        return sum(map(self.backend.nbytes, self.columns.values()))
+
     def __sizeof__(self) -> int:  # Dask decides from this what to spill
         if self.backend is not host_backend():
-            return sum(map(self.backend.nbytes, self.columns.values()))
+            return self.plain_nbytes
         return sum(column.nbytes for column in self.columns.values())
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -14,11 +14,11 @@ import pyarrow.parquet as pq
 from nvtab import __version__
 from nvtab.backend import gpu_backend
 from nvtab.cli import doctor_jobs
+from nvtab.comparing import assert_same
 from nvtab.dataset import Dataset
 from nvtab.engine import Workers
 from nvtab.errors import NvtabWarning
 from nvtab.io import Shuffle
-from nvtab.testing import _assert_same
 from nvtab.workflow import Workflow
 
 _PACKAGES = (
@@ -73,4 +73,4 @@ def _compare(node: Any, source: Path, folder: Path, tolerance: float) -> None:
             warnings.simplefilter("ignore", NvtabWarning)
             Workflow(node).fit_transform(data).to_parquet(folder / str(cpu), shuffle=Shuffle.FULL)
         outputs.append(pq.read_table(folder / str(cpu)))
-    _assert_same(outputs[1], outputs[0], in_order=True, tolerance=tolerance)
+    assert_same(outputs[1], outputs[0], in_order=True, tolerance=tolerance)

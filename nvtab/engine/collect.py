@@ -36,7 +36,7 @@ def head(flow: Flow, count: int, workers: Workers) -> Batch:
 def row_bytes(flow: Flow, workers: Workers) -> float:
     """Return the mean size of a row in memory, judged from the first ones."""
     sample = head(flow, SAMPLE_ROWS, workers)
-    return sum(map(sample.backend.nbytes, sample.values())) / max(sample.num_rows, 1)
+    return sample.plain_nbytes / max(sample.num_rows, 1)
 
 
 def to_dask_frame(flow: Flow, schema: Schema, workers: Workers) -> Any:

@@ -59,7 +59,7 @@ class _Waiting:
         if self._held_bytes > _MOST_HELD_BYTES:
             self._spill()
         self.rounds, self._backend = len(borders) - 1, rows.backend
-        self._held_bytes += sum(map(rows.backend.nbytes, rows.values()))
+        self._held_bytes += rows.plain_nbytes
         for number, (start, stop) in enumerate(pairwise(borders)):
             if start < stop:
                 self._held.setdefault(number, []).append(rows.slice(start, stop))

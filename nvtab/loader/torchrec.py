@@ -13,7 +13,7 @@ from nvtab.loader.core import loaded_dataset
 from nvtab.loader.fields import Field
 from nvtab.loader.forms import Triple, roles
 from nvtab.loader.torch import _Tensors
-from nvtab.ops.embedding_sizes import get_embedding_sizes, shared_table
+from nvtab.ops.embedding_sizes import shared_table, single_and_multi_hot
 from nvtab.schema import ColumnSchema, Names, Schema
 from nvtab.workflow import Workflow
 
@@ -67,8 +67,8 @@ class Loader(_Tensors):
             embedding_dim: One width for all tables, as DLRM needs. By default those of
                 `get_embedding_sizes`, rounded up to a multiple of 4, as sharded tables need.
         """
-        sizes = get_embedding_sizes(self.schema.select_by_name(self.cat_names))
-        shapes = sizes[0] | sizes[1] if isinstance(sizes, tuple) else sizes
+        single, multi = single_and_multi_hot(self.schema.select_by_name(self.cat_names))
+        shapes = single | multi
         tables: dict[object, list[str]] = {}
         for name in self.cat_names:
             if name not in shapes:

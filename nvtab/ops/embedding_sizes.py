@@ -71,6 +71,12 @@ def get_embedding_sizes(
     return (single, multi) if multi else single
 
 
+def single_and_multi_hot(schema: Schema, max_size: int = 512) -> tuple[Sizes, Sizes]:
+    """Return `get_embedding_sizes` as a pair, even if no column holds lists."""
+    sizes = get_embedding_sizes(schema, max_size=max_size)
+    return sizes if isinstance(sizes, tuple) else (sizes, {})
+
+
 def _declared_sizes(column: ColumnSchema) -> Mapping[str, int]:
     """Return what a user has set. A plain copy lacks the sizes that an alias works out."""
     return dict(column.properties).get("embedding_sizes", {})

@@ -19,7 +19,7 @@ from nvtab.io.sizes import as_count
 from nvtab.io.storage import display, locate
 from nvtab.loader.core import loaded_dataset
 from nvtab.loader.torch import TorchAsyncItr
-from nvtab.ops.embedding_sizes import get_embedding_sizes, shared_table
+from nvtab.ops.embedding_sizes import shared_table, single_and_multi_hot
 from nvtab.schema import Names, Tags, as_names
 from nvtab.stats.ranges import IsBinary
 from nvtab.training import group, identity, launch, loop, losses, stopping
@@ -220,8 +220,7 @@ def _check_alike(training: TorchAsyncItr, validation: TorchAsyncItr) -> None:
 
 def _model_config(loader: TorchAsyncItr) -> dict[str, Any]:
     schema = loader.schema
-    sizes = get_embedding_sizes(schema.select_by_name(loader.cat_names), max_size=64)
-    single, multi = sizes if isinstance(sizes, tuple) else (sizes, {})
+    single, multi = single_and_multi_hot(schema.select_by_name(loader.cat_names), max_size=64)
     if unsized := [name for name in loader.cat_names if name not in {*single, *multi}]:
         raise ColumnError(
             f"{unsized[0]!r} has no cardinality to size a table by. Put Categorify on it."

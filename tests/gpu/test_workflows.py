@@ -13,9 +13,10 @@ from benchmarks import criteo
 from benchmarks.jobs import make_clicks
 from nvtab import ops
 from nvtab.backend import host_backend
+from nvtab.comparing import assert_same
 from nvtab.errors import ArgumentError, ColumnError, NvtabWarning
 from nvtab.loader.trees import map_arrays
-from nvtab.testing import _assert_same, check_op
+from nvtab.testing import check_op
 from tests.engine.test_sharding import NODES, TRAIN
 from tests.gpu.strict import Strict
 from tests.helpers import fitted_tables, values
@@ -41,7 +42,7 @@ def test_one_hot_of_ids_equals_the_cpu(gpu):
     ids = ["city", "tags"] >> ops.Categorify() >> ops.OneHot(max_size=5)
     node = ids + (["at"] >> ops.DateParts("month") >> ops.OneHot())
     made = (nvt.Workflow(node).fit_transform(nvt.Dataset(sample(), cpu=c)) for c in (False, True))
-    _assert_same(*map(arrow, made), in_order=True)
+    assert_same(*map(arrow, made), in_order=True)
 
 
 @pytest.mark.parametrize("name", ["cut", "shared keys", "groups"])
@@ -53,7 +54,7 @@ def test_sharded_fits_serve_on_either_backend(gpu, name, little_memory, tmp_path
         loaded = nvt.Workflow.load(tmp_path)
         assert any(hasattr(each, "shards") for each in fitted_tables(loaded))
         outputs += [arrow(loaded.transform(data[not cpu]))]
-    _assert_same(*outputs, in_order=True)
+    assert_same(*outputs, in_order=True)
 
 
 @pytest.mark.parametrize("shuffle", [None, "PER_PARTITION", "PER_WORKER"])
@@ -78,7 +79,7 @@ def test_the_main_job_writes_the_cpus_files_and_with_cudf_stays_on_the_device(
                 )
             ]
     assert written[0].schema == written[1].schema
-    _assert_same(pq.read_table(tmp_path / "True"), pq.read_table(tmp_path / "False"), in_order=True)
+    assert_same(pq.read_table(tmp_path / "True"), pq.read_table(tmp_path / "False"), in_order=True)
 
 
 def test_remote_files_filters_hive_folders_and_csv_read_alike(gpu, tmp_path):
@@ -243,7 +244,7 @@ def test_splits_sorts_and_joins_equal_the_cpus(gpu, monkeypatch):
         ]
 
     for ours, theirs in zip(results(False), results(True), strict=True):
-        _assert_same(arrow(ours), arrow(theirs), in_order=True)
+        assert_same(arrow(ours), arrow(theirs), in_order=True)
 
 
 def test_functions_compare_ordered_categories_by_their_order(gpu):

@@ -46,7 +46,7 @@ class MemorySource(Source):
         return self.options.retyped(self._schema)
 
     def fragments(self, spread: Spread) -> Sequence[Fragment]:
-        nbytes = sum(map(self.batch.backend.nbytes, self.batch.values()))
+        nbytes = self.batch.plain_nbytes
         return [Fragment(self.batch, self.batch.num_rows, nbytes)]
 
     def whole(self) -> Span:

@@ -6,7 +6,7 @@ from typing import Any
 
 from nvtab import dtypes
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.ops.embedding_sizes import get_embedding_sizes, shared_table
+from nvtab.ops.embedding_sizes import shared_table, single_and_multi_hot
 from nvtab.schema import ColumnSchema, Schema, Tags
 
 
@@ -27,8 +27,8 @@ class Spec:
 def specs_of(columns: Any) -> list[Spec]:
     """Sorted by name."""
     if isinstance(columns, Schema):
-        sizes = get_embedding_sizes(columns)
-        widths = {**sizes[0], **sizes[1]} if isinstance(sizes, tuple) else sizes
+        single, multi = single_and_multi_hot(columns)
+        widths = single | multi
         found = [_of_column(c, widths) for c in columns.excluding_by_tag(Tags.TARGET)]
     elif isinstance(columns, list | tuple):
         found = [Spec(**c) if isinstance(c, dict) else _of_feature_column(c) for c in columns]

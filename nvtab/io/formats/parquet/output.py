@@ -61,7 +61,7 @@ class _RowGroups:
             return
         self._held.append(batch)
         self._rows += batch.num_rows
-        self._bytes += sum(map(batch.backend.nbytes, batch.values()))
+        self._bytes += batch.plain_nbytes
         sizes = self._sizes
         if sizes.group_rows or sizes.group_bytes:
             size = sizes.group_rows or self._rows_in(sizes.group_bytes or 0)
