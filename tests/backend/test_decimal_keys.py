@@ -8,7 +8,7 @@ import pytest
 import nvtab as nvt
 from nvtab import ops
 from nvtab.backend import host_backend
-from nvtab.errors import ColumnError
+from nvtab.errors import ColumnError, NvtabWarning
 
 CPU = host_backend()
 WIDE = pa.decimal128(38, 18)
@@ -63,6 +63,29 @@ def test_a_key_that_was_saved_as_its_float_is_still_found():
     saved, given = decimals(["0.100000000000000006"]), decimals(["0.1", "0.2"])
     assert found(index_of(saved), given) == [0, -1]
     assert len(index_of(saved, given)) == len(index_of(given, saved)) == 2
+
+
+def test_long_keys_that_release_0_1_saved_as_floats_are_found_with_a_warning():
+    saved = index_of(decimals(["123456789012345680", "987654321098765440"]))
+    with pytest.warns(NvtabWarning, match="match fitted ones only as float64"):
+        assert found(saved, decimals(["987654321098765433", "5", "123456789012345678"])) == [
+            1,
+            -1,
+            0,
+        ]
+
+
+def test_a_state_keeps_long_decimal_keys_apart():
+    log = pa.table({"k": decimals([TWINS[0], "7.5"]), "t": [1, 2], "v": [10, 20]})
+    workflow = nvt.Workflow(["v"] >> ops.Rolling("k", "t", "all", "sum")).fit(log)
+    state = workflow.state(log)
+
+    def seen(key):
+        return workflow.transform_row({"k": key, "t": 9}, state=state)["v_sum_all_by_k"]
+
+    assert [seen(key) for key in (Decimal(TWINS[0]), Decimal("7.5"), 7.5, 8)] == [10, 20, 20, 0]
+    with pytest.raises(ColumnError, match="cannot be told apart"):
+        seen(Decimal(TWINS[1]))
 
 
 def test_a_float_finds_the_decimal_that_it_is_nearest_to():

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from nvtab import dtypes, engine
 from nvtab.backend import Batch, Column, host_backend, ticks
-from nvtab.backend.keys import compared_type
+from nvtab.backend.keys import compared_type, has_places
 from nvtab.dataset import Dataset
 from nvtab.errors import ArgumentError
 from nvtab.extras import described_type
@@ -190,6 +190,8 @@ def _widest(key: pa.DataType) -> pa.DataType:
     """Return a type that holds the keys which later events may bring."""
     if dtypes.family(key) == "times":
         return ticks.tick_type(key)
+    if has_places(key):
+        return pa.decimal128(38, key.scale) if key.precision <= 38 else key
     return pa.int64() if pa.types.is_integer(key) and key.bit_width < 64 else compared_type(key)
 
 
