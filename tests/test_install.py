@@ -1,5 +1,6 @@
 """The package as users get it."""
 
+import importlib
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import zipfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from tests.helpers import ROOT
 
@@ -92,3 +94,11 @@ def test_kernels_compile_where_no_cache_can_be_written(tmp_path):
     )
     assert printed.strip() == f"{tmp_path}/nvtab/__init__.py [4, 3, 3]"
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_an_fbgemm_that_cannot_load_is_explained(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    (tmp_path / "torchrec.py").write_text("raise OSError('Could not load this library')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ImportError, match=r"needs fbgemm-gpu-cpu.*Could not load"):
+        importlib.import_module("nvtab.loader.torchrec")

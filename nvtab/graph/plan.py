@@ -43,6 +43,7 @@ class Plan:
         removed: Absent too, and the outputs that need them are left out.
         casts: The types to read inputs in, where the data at hand has others.
         has_state: Whether rows look back into a serving state, for which keys and times suffice.
+        has_helpers: If False, helpers' outputs count as absent, so NegativeSample adds no rows.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class Plan:
         removed: Collection[str] = (),
         casts: Mapping[str, pa.DataType] | None = None,
         has_state: bool = False,
+        has_helpers: bool = True,
     ) -> None:
         resolver = Resolver(schema, fitted, warn, out_of_fold)
         branch = resolver.resolve(output)
@@ -69,6 +71,9 @@ class Plan:
         self._has_state = has_state
         self._places = {name: place for place, name in enumerate(self.source)}
         self._lacking = {name: name for name in [*absent, *removed]}
+        if not has_helpers:
+            helped = (step for step in self.steps if step.op._helper)
+            self._lacking |= {step.reads[n].slot: n for step in helped for n in step.optional}
         if self._lacking:
             self._find_lacking()
         if removed:

@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import Any
 
 from nvtab.backend import Array, Backend, Batch
-from nvtab.errors import ColumnError
+from nvtab.errors import ColumnError, MissingExtraError
 from nvtab.extras import needing
 from nvtab.io.sizes import as_count
 from nvtab.loader.blocks import Block, Ragged
@@ -17,9 +17,15 @@ from nvtab.ops.embedding_sizes import shared_table, single_and_multi_hot
 from nvtab.schema import ColumnSchema, Names, Schema
 from nvtab.workflow import Workflow
 
-with needing("torchrec", "nvtab.loader.torchrec"):
-    from torchrec import EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
-    from torchrec.datasets.utils import Batch as TorchRecBatch
+try:
+    with needing("torchrec", "nvtab.loader.torchrec"):
+        from torchrec import EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
+        from torchrec.datasets.utils import Batch as TorchRecBatch
+except OSError as error:
+    raise MissingExtraError(
+        "TorchRec's fbgemm does not suit this torch. They must be releases made for each other, "
+        f"and a torch without CUDA needs fbgemm-gpu-cpu in place of fbgemm-gpu. {error}"
+    ) from error
 
 __all__ = ["Loader"]
 

@@ -45,9 +45,13 @@ def ranking_metrics(
     scores, labels = (_known_numbers(rows, name) for name in (score, label))
     if len(others := labels[(labels != 0) & (labels != 1)]):
         raise DataError(f"The labels must be 0 and 1, but {label!r} holds {others[0]}.")
+    if not labels.any():
+        raise DataError(
+            f"{label!r} is 1 in none of the {len(rows):,} rows, so there is no ranking."
+        )
     # Only the order counts, and places can be negated whatever type the scores have.
     places = np.unique(scores, return_inverse=True)[1]
-    return by_key.scores(numbered(rows[by]), places, labels == 1) if len(rows) else {}
+    return by_key.scores(numbered(rows[by]), places, labels == 1)
 
 
 def _named(argument: str, name: Any, schema: Schema, where: str) -> ColumnSchema:

@@ -18,7 +18,7 @@ from nvtab.workflow.transform import Transform
 
 
 def coverage(fit: Fit, flow: Flow, workers: Workers) -> pd.DataFrame:
-    plan = Transform(fit, flow.schema, say_nothing, False).plan
+    plan = Transform(fit, flow.schema, say_nothing, False, has_helpers=False).plan
     given = filter(flow.schema.__contains__, fit.input_schema.column_names)
     nulls = {name: Measurement.of_inputs(plan, Nulls((name,)), "coverage") for name in given}
     asked = [(name, Nulls.title, measurement) for name, measurement in nulls.items()]

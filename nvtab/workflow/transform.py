@@ -45,7 +45,7 @@ class Transform:
         out_of_fold: bool,
         subject: str = "the data",
         origin: str = "",
-        has_state: bool = False,
+        **plan_options: bool,
     ) -> None:
         columns, casts = {column.name: column for column in fit.schema}, {}
         for name in filter(given.__contains__, fit.input_schema.column_names):
@@ -62,7 +62,7 @@ class Transform:
             out_of_fold=out_of_fold,
             absent=[name for name in columns if name not in given],
             casts=casts,
-            has_state=has_state,
+            **plan_options,
         )
         self.schema = _outputs(self.plan, given, fit.keeps_other_columns, subject)
 

@@ -11,7 +11,7 @@ import pytest
 
 import nvtab as nvt
 from nvtab import ops
-from nvtab.engine import sources
+from nvtab.engine import dask_frames, sources
 from nvtab.engine.executors import Threads
 from nvtab.io.formats.csv import source as csv_source
 from nvtab.io.reader import PartitionReader
@@ -67,8 +67,9 @@ def reads(monkeypatch):
         return [[name for name in DATA if job[name] >= 4] for job in whole]
 
     monkeypatch.setattr(dask.threaded, "get_async", counted_run)
-    for way in ("_read", "_read_kept", "_convert"):  # from files or memory, a cache, a Dask frame
-        monkeypatch.setattr(sources, way, counted(getattr(sources, way)))
+    # From files or memory, from a cache, and from a Dask frame.
+    for module, way in ((sources, "_read"), (sources, "_read_kept"), (dask_frames, "_convert")):
+        monkeypatch.setattr(module, way, counted(getattr(module, way)))
     monkeypatch.setattr(csv_source, "_survey", counted_survey)
     passes()
     return passes

@@ -67,8 +67,11 @@ def test_a_column_of_scores_is_ranked_like_a_models_across_partitions(dtype, lea
     assert found == pytest.approx(expected(keys, scores, labels, 3), rel=1e-12)
 
 
-def test_no_rows_give_no_ranking_metrics():
-    assert ranking_metrics(pd.DataFrame({"k": [1], "s": [1], "y": [1]})[:0], "k", "s", "y") == {}
+@pytest.mark.parametrize("rows", [0, 2])
+def test_rows_with_no_positive_cannot_be_ranked(rows):
+    data = pd.DataFrame({"k": [1, 1], "s": [1, 2], "y": [0, 0]})[:rows]
+    with pytest.raises(DataError, match=f"'y' is 1 in none of the {rows} rows"):
+        ranking_metrics(data, "k", "s", "y")
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,15 @@ def test_coverage_gives_the_largest_share_where_several_ops_know_a_column(order)
     assert found.loc["city", "unseen"] == 0.5
 
 
+@pytest.mark.parametrize("by", [None, "shop"])
+def test_coverage_leaves_sampled_negatives_out(by):
+    fitted = table(city=["Oslo", "Rome", "Bern"], shop=[1, 2, 3], y=[1, 0, 1])
+    rows = ["city", "shop", "y"] >> ops.NegativeSample("city", "y", 4, by=by)
+    workflow = nvt.Workflow(rows["city"] >> ops.Categorify()).fit(fitted)
+    found = workflow.coverage(table(city=["Lima", "Oslo"], shop=[1, 1], y=[1, 1]))
+    assert found.loc["city", "unseen"] == 0.5
+
+
 class Page(HTMLParser):
     def __init__(self, shown):
         super().__init__()
