@@ -72,5 +72,5 @@ def cold_start(source: Path, outputs: Path) -> None:
     print(f"{'|---' * 4}|")
     for state in ("Empty", "Filled"):
         with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(outputs / "numba")):
-            imported, _, first, _, second = run_script("cold_start.py", source, outputs / state)[0]
+            imported, first, second = run_script("cold_start.py", source, outputs / state)[0]
         print(f"| {state} | {imported} | {first} | {second} |", flush=True)
