@@ -10,6 +10,7 @@ import hashlib
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import nvtab_libraries  # noqa: F401
 import pyarrow.parquet as pq
@@ -44,7 +45,8 @@ if __name__ == "__main__":
     with contextlib.ExitStack() as stack:
         limit, client = sys.argv[3], None
         if limit == "none":  # so that nothing spills, whatever this machine has
-            memory_budget._MOST_TASK_BYTES, resources.machine_memory = 2**50, lambda: 2**50
+            stack.enter_context(mock.patch.object(memory_budget, "_MOST_TEXT_BYTES", 2**50))
+            stack.enter_context(mock.patch.object(resources, "machine_memory", lambda: 2**50))
         else:
             client = stack.enter_context(small_workers(limit))
         main(Path(sys.argv[1]), Path(sys.argv[2]), client)
