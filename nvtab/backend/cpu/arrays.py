@@ -16,6 +16,8 @@ from nvtab.backend.cpu.memory import allocate, mask_or_empty
 _SMALL_LOGS = np.log1p(np.arange(8192)).astype("float32")
 _NONE = np.empty(0, "int64")
 
+_CACHED_WORDS = 1 << 16
+
 
 def bits(values: np.ndarray) -> np.ndarray:
     """Kernels that only move values are compiled once for each width, not for each type."""
@@ -29,10 +31,23 @@ def fill(values: np.ndarray, valid: np.ndarray, value: Any) -> np.ndarray:
 
 
 def gather(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    out = allocate(len(rows), values.dtype)
-    if not row_kernels.gather(bits(values), rows, bits(out)):
+    out, words = allocate(len(rows), values.dtype), bits(values)
+    if values.itemsize == 8 and _CACHED_WORDS < len(words) <= len(rows):
+        words = _narrowed(words)
+    if not row_kernels.gather(words, rows, bits(out)):
         raise IndexError(f"A row lies outside a column of {len(values)} rows.")
     return out
+
+
+def _narrowed(words: np.ndarray) -> np.ndarray:
+    """Ids seldom fill their 64 bits, and in fewer they stay in the cache while being shuffled."""
+    seen = int(np.bitwise_or.reduce(words[:256]))
+    for dtype, limit in (("uint16", 2**16), ("uint32", 2**32)):
+        if seen < limit:
+            narrow = allocate(len(words), dtype)
+            if (seen := row_kernels.narrow(words, narrow)) < limit:
+                return narrow
+    return words
 
 
 def compress(values: np.ndarray, kept: np.ndarray) -> np.ndarray:

@@ -30,6 +30,16 @@ def gather(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> bool:
 
 
 @kernel("out")
+def narrow(words: np.ndarray, out: np.ndarray) -> uint64:
+    """Copy the words' low bits. Returns every bit that is set in any word."""
+    seen = uint64(0)
+    for i in range(len(words)):
+        out[i] = words[i]
+        seen |= words[i]
+    return seen
+
+
+@kernel("out")
 def compress(values: np.ndarray, kept: np.ndarray, out: np.ndarray) -> int:
     count = 0
     for i in range(len(values)):
