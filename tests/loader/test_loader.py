@@ -38,7 +38,9 @@ def flat(batches):
 
 
 def loader_threads():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("nvtab")]
+    """Not the keeper of a scratch folder, which may be that of another test's workflow."""
+    ours = (thread for thread in threading.enumerate() if thread.name.startswith("nvtab"))
+    return [thread for thread in ours if thread.name != "nvtab-scratch"]
 
 
 def test_without_shuffle_rows_keep_their_order_in_full_batches(tmp_path):
