@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.backend import host_backend
-from nvtab.dataset import Dataset
 from nvtab.errors import ArgumentError, ColumnError, DataError
 from nvtab.io.sizes import as_count
+from nvtab.loader.core import loaded_dataset
 from nvtab.schema import ColumnSchema, Schema, missing_column
 
 _NO_KEY = -1
@@ -32,7 +32,7 @@ def ranking_metrics(
         label: A column of 0 and 1.
         top_k: How many of a key's best-scored rows count for NDCG and recall.
     """
-    dataset = data if isinstance(data, Dataset) else Dataset(data)
+    dataset = loaded_dataset(data, None)
     by_key, schema = ByKey(by, as_count("top_k", top_k)), dataset.schema
     by_key.check(schema, "by", "the data")
     for argument, name in (("score", score), ("label", label)):

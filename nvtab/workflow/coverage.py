@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,23 +20,21 @@ from nvtab.workflow.transform import Transform
 
 def coverage(fit: Fit, flow: Flow, workers: Workers) -> pd.DataFrame:
     plan = Transform(fit, flow.schema, say_nothing, False, has_helpers=False).plan
-    given = filter(flow.schema.__contains__, fit.input_schema.column_names)
-    nulls = {name: Measurement.of_inputs(plan, Nulls((name,)), "coverage") for name in given}
-    asked = [(name, Nulls.title, measurement) for name, measurement in nulls.items()]
+    asked: dict[tuple[str, str], list[Measurement]] = {}
+    for name in filter(flow.schema.__contains__, fit.input_schema.column_names):
+        asked[name, Nulls.title] = [Measurement.of_inputs(plan, Nulls((name,)), "coverage")]
     for step in plan.used.steps:
         for share in filter(None, map(_share_for, step.bound)):
             if not any(plan.lacks(step.reads[name]) for name in share.columns):
-                name = ", ".join(share.columns)
-                if name not in nulls:
-                    nulls[name] = Measurement.for_step(step, Nulls(share.columns))
-                    asked.append((name, Nulls.title, nulls[name]))
-                asked.append((name, share.title, Measurement.for_step(step, share)))
+                name, nulls = ", ".join(share.columns), Nulls(share.columns)
+                asked.setdefault((name, Nulls.title), [Measurement.for_step(step, nulls)])
+                asked.setdefault((name, share.title), []).append(Measurement.for_step(step, share))
     rows: dict[str, dict[str, Any]] = {}
-    found = engine.measure(plan, [measurement for *_, measurement in asked], flow, workers)
-    for (name, title, _), fraction in zip(asked, found, strict=True):
+    found = iter(engine.measure(plan, list(chain(*asked.values())), flow, workers))
+    for (name, title), alike in asked.items():
         # One op may know a value that another lacks, as a join does beside a vocabulary.
-        row = rows.setdefault(name, {})
-        row[title] = np.fmax(row.get(title, np.nan), np.nan if fraction is None else fraction)
+        shares = np.array([next(found) for _ in alike], "float64")
+        rows.setdefault(name, {})[title] = np.fmax.reduce(shares)
     titles = [kind.title for kind in (Nulls, Unseen, Outside)]
     return pd.DataFrame(list(rows.values()), list(rows), titles, "float64").rename_axis("column")
 
