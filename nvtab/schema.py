@@ -68,6 +68,8 @@ _KNOWN_TAGS: dict[str, str] = {tag.value: tag for tag in Tags if tag not in _PAI
 _KINDS = frozenset({Tags.CATEGORICAL, Tags.CONTINUOUS})
 EMBEDDING_TABLE = "embedding_table"
 ENCODED_AS = "encoded_as"
+# A ragged column is two arrays, whose names are its own with these endings.
+VALUES, OFFSETS = "__values", "__offsets"
 # These describe the values, so they lapse when an op changes the values.
 _VALUE_PROPERTIES = (
     "cardinality",

@@ -13,9 +13,9 @@ from nvtab.backend import host_backend, uuids
 from nvtab.export import casts
 from nvtab.export.columns import storage
 from nvtab.export.graph import OUTPUT_SUFFIX
-from nvtab.export.tensors import NULL, OFFSETS, VALUES
+from nvtab.export.tensors import NULL
 from nvtab.export.values import TEXT
-from nvtab.schema import ColumnSchema, Schema
+from nvtab.schema import OFFSETS, VALUES, ColumnSchema, Schema
 
 _ERRORS_ONLY = 3
 

@@ -30,9 +30,9 @@ from nvtab.export.values import (
     where,
 )
 from nvtab.logical_types import UUID
-from nvtab.schema import ColumnSchema
+from nvtab.schema import OFFSETS, VALUES, ColumnSchema
 
-NULL, VALUES, OFFSETS = "__null", "__values", "__offsets"
+NULL = "__null"
 _ANY_LENGTH: Shape = (None,)
 
 

@@ -6,11 +6,10 @@ from typing import Any, Protocol
 
 from nvtab.backend import Array, Backend, Batch
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.export.tensors import OFFSETS, VALUES
 from nvtab.loader.blocks import Block, Ragged
 from nvtab.loader.embeddings import PretrainedEmbeddings
 from nvtab.loader.fields import Field
-from nvtab.schema import Names, Schema, Tags, as_names
+from nvtab.schema import OFFSETS, VALUES, Names, Schema, Tags, as_names
 
 
 class Form(Protocol):

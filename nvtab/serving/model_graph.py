@@ -13,9 +13,9 @@ from nvtab.export import runtime
 from nvtab.export.columns import Flat, lists_from
 from nvtab.export.graph import Graph
 from nvtab.export.protos import OPSETS
-from nvtab.export.tensors import NULL, OFFSETS, VALUES
+from nvtab.export.tensors import NULL
 from nvtab.export.values import PER_ROW, NotExportableError, Value, arange, node, unless, where
-from nvtab.schema import ColumnSchema, Schema
+from nvtab.schema import OFFSETS, VALUES, ColumnSchema, Schema
 from nvtab.serving.scored_flow import SCORE_OUTPUT
 from nvtab.serving.scorer import Scorer
 from nvtab.workflow.fitted import Fit

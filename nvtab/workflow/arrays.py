@@ -14,7 +14,7 @@ from nvtab.errors import ArgumentError, ColumnError
 from nvtab.graph.blame import Label, blaming
 from nvtab.graph.program import Recall
 from nvtab.io.frames import convert_values
-from nvtab.schema import ColumnSchema, Schema
+from nvtab.schema import OFFSETS, VALUES, ColumnSchema, Schema
 from nvtab.workflow.fields import Field, Fields
 from nvtab.workflow.fitted import Fit
 from nvtab.workflow.route import Pick, Rows
@@ -67,11 +67,11 @@ class Arrays:
             if not isinstance(key, str):
                 raise ColumnError(f"Column names must be text, but one is {key!r}.")
             name, _, part = key.rpartition("__")
-            if part == "offsets" and f"{name}__values" in given:
+            if part == "offsets" and name + VALUES in given:
                 continue
-            if part == "values" and f"{name}__offsets" in given:
+            if part == "values" and name + OFFSETS in given:
                 with blaming(Label(f"Column {key!r}")):
-                    offsets = np.asarray(given[f"{name}__offsets"])
+                    offsets = np.asarray(given[name + OFFSETS])
                     columns[name] = _lists(offsets, self._to_arrow(name, values))
                 continue
             columns[key] = values
@@ -150,7 +150,7 @@ def with_copies(made: dict[str, np.ndarray], served: Served, rows: Arrays) -> di
         with blaming(Label(f"Column {name!r}")):
             column, schema = convert_values(rows.arrays[name], name, host_backend())
         made |= from_batch(Batch({name: column}, rows.count, host_backend()), Schema([schema]))
-    keys = (f"{n}{end}" for n in (*served.names, *others) for end in ("", "__values", "__offsets"))
+    keys = (f"{n}{end}" for n in (*served.names, *others) for end in ("", VALUES, OFFSETS))
     return {key: made[key] for key in keys if key in made}
 
 
@@ -174,8 +174,8 @@ def from_batch(batch: Batch, schema: Schema) -> dict[str, np.ndarray]:
         if not isinstance(cells, ListColumn):
             arrays[name] = _array(cells, column)
         elif column.list_length is None:
-            arrays[f"{name}__values"] = _array(cells.values, column)
-            arrays[f"{name}__offsets"] = cells.offsets.copy()
+            arrays[name + VALUES] = _array(cells.values, column)
+            arrays[name + OFFSETS] = cells.offsets.copy()
         else:
             rows = cells.offsets[:-1, None] + np.arange(column.list_length)
             rows[cells.lengths == 0] = -1

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from nvtab.graph.program import Recall
-from nvtab.schema import Schema
+from nvtab.schema import OFFSETS, VALUES, Schema
 from nvtab.workflow.fields import Fields
 from nvtab.workflow.fitted import Fit
 from nvtab.workflow.route import Made, Route, Rows
@@ -85,7 +85,7 @@ class Served:
         names = []
         for column in self.schema:
             if column.is_list and column.list_length is None:
-                names += [f"{column.name}__values", f"{column.name}__offsets"]
+                names += [column.name + VALUES, column.name + OFFSETS]
             else:
                 names.append(column.name)
         return dict.fromkeys(names)

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from nvtab import dtypes
 from nvtab.errors import GraphError
-from nvtab.export.tensors import NULL, OFFSETS, VALUES, as_input
-from nvtab.schema import ColumnSchema
+from nvtab.export.tensors import NULL, as_input
+from nvtab.schema import OFFSETS, VALUES, ColumnSchema
 
 ANY_LENGTH = -1
 TEXT = np.dtype(object)

@@ -9,9 +9,9 @@ import numpy as np
 from keras import ops
 
 from nvtab.errors import ArgumentError, ColumnError
-from nvtab.export.tensors import OFFSETS, VALUES
 from nvtab.framework_utils.tensorflow.layers.specs import Spec, specs_of
 from nvtab.io.sizes import as_count
+from nvtab.schema import OFFSETS, VALUES
 
 _SKIPS_PADDING = "skips_padding"
 
